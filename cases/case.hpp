@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "seamcheck/core/problem.hpp"
+
+namespace seamcheck {
+
+// What input padding holds. Ops that move rows ignore this: their padding is marked, and judged.
+enum class Poison { nan, large, zero };
+
+// How tensors lie in memory.
+enum class Memory {
+  dense,
+  strided,  // With gaps between heads, rows and batch rows.
+  fused,    // Inputs of one axis and type interleave by token, as after a fused projection.
+};
+
+// A check that takes further calls of the backend.
+enum class Probe {
+  none,
+  isolation,  // Changing the other sequences leaves one sequence's results alone.
+  causality,  // Changing later tokens leaves earlier outputs alone.
+  repeat,     // After a call on other data, the same call gives the same result.
+};
+
+// A problem, its data and the way it is put to a backend.
+struct Case {
+  Problem problem;
+  std::string data = "normal";  // One of the op's fills.
+  uint64_t seed = 0;
+  Poison poison = Poison::nan;
+  Memory memory = Memory::dense;
+  Probe probe = Probe::none;
+  int64_t sample = 0;  // If positive, the rows at the edges and this many others are judged.
+  bool expect_refusal = false;
+
+  bool operator==(const Case&) const = default;
+};
+
+// One line that fixes a case and its data on every machine, such as
+// "roll format=thd lens=7,11 padded=8,12 cp=2". Keys at their defaults are left out.
+std::string describe(const Case& c);
+
+// Throws InvalidInput for a malformed line, and for an invalid case without expect=refuse.
+Case parse_case(std::string_view descriptor);
+
+}  // namespace seamcheck

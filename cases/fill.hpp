@@ -1,0 +1,21 @@
+// A case's inputs. Values depend on (seed, tensor, sequence, position, element) alone, so they are
+// the same on every machine and in every layout, and shrinking keeps those that survive.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "seamcheck/cases/case.hpp"
+
+namespace seamcheck {
+
+// The values that `data` may take for this op.
+std::vector<std::string> fill_names(const std::string& op);
+
+// Packed inputs (see reference/placement.hpp), in the types that a backend receives.
+TensorMap make_inputs(const Case& c);
+
+// What the padding rows of an input hold.
+double poison_value(const Case& c, const TensorSpec& input);
+
+}  // namespace seamcheck

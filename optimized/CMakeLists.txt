@@ -1,0 +1,8 @@
+foreach(folder cpu parallel transport)
+  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+if(SEAMCHECK_CUDA AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt")
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+
+#include "seamcheck/optimized/arguments.hpp"
+#include "seamcheck/optimized/context.hpp"
+
+namespace seamcheck {
+struct Problem;
+}
+
+namespace seamcheck::optimized {
+
+// Queues its work on the context's stream, and gives its scratch back before it returns. It may be
+// called with empty tables, and while the context is sizing.
+template <class Arguments>
+using Kernel = std::function<void(const Arguments&, Context&)>;
+
+// All that the parallel schemes need from a device.
+struct Kernels {
+  // Throws Unsupported for a dtype or a size that these kernels do not serve.
+  std::function<void(const Problem&)> check_support;
+  // Copies host bytes in stream order. They may be freed as soon as it returns.
+  std::function<void(void* to, const void* from, std::size_t bytes, Context&)> upload;
+
+  Kernel<MoveRows> move_rows;
+  Kernel<SumRows> sum_rows;
+  Kernel<AttentionForward> attention_forward;
+  Kernel<AttentionBackward> attention_backward;
+  Kernel<NormRotate> norm_rotate;
+  Kernel<SelectBlocks> select_blocks;
+  Kernel<SparseAttentionForward> sparse_attention_forward;
+  Kernel<SparseAttentionBackward> sparse_attention_backward;
+  Kernel<GdnForward> gdn_forward;
+  Kernel<GdnBackward> gdn_backward;
+  Kernel<ApplyTransition> apply_transition;
+  Kernel<ConvForward> conv_forward;
+  Kernel<ConvBackward> conv_backward;
+};
+
+Kernels cpu_kernels();
+// In seamcheck::cuda, which needs nvcc.
+Kernels cuda_kernels();
+
+}  // namespace seamcheck::optimized

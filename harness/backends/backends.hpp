@@ -1,0 +1,28 @@
+// From a backend's name to executors that run it in a worker process.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "seamcheck/core/executor.hpp"
+
+namespace seamcheck {
+
+struct BackendOptions {
+  // "" (cuda where usable, else cpu), "cpu", "cuda", "PATH.so", "fault:NAME" or "FILE.py:FUNCTION".
+  std::string backend;
+  std::string transport = "threads";  // Or "mpi", "nccl".
+  double timeout_seconds = 60;        // For one small case; large ones get more.
+};
+
+// Throws InvalidInput if the backend is missing. When the default falls back to cpu,
+// BackendInfo::device also says why cuda was unusable.
+//
+// With a transport other than threads, every process of the job calls this. It returns on process 0
+// alone, whose factory gives one executor at a time; the others serve it and then exit.
+ExecutorFactory open_backend(const BackendOptions& options);
+
+// The same for any program that speaks the worker protocol of docs/backends.md.
+ExecutorFactory open_worker(std::vector<std::string> argv, double timeout_seconds);
+
+}  // namespace seamcheck

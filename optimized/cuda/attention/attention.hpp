@@ -1,0 +1,12 @@
+#pragma once
+
+#include "seamcheck/optimized/arguments.hpp"
+#include "seamcheck/optimized/context.hpp"
+
+namespace seamcheck::optimized::cuda {
+
+void attention_forward(const AttentionForward& arguments, Context& context);
+// Always repeats bit for bit.
+void attention_backward(const AttentionBackward& arguments, Context& context);
+
+}  // namespace seamcheck::optimized::cuda

@@ -1,0 +1,47 @@
+// Host bytes reach the device as the arguments of a kernel. The driver copies those at the launch,
+// so there is no staging buffer to guard or wait for, and a captured graph keeps its own copy.
+#include <algorithm>
+#include <cstring>
+
+#include "seamcheck/optimized/cuda/common/launch.cuh"
+
+namespace seamcheck::optimized::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+template <int kBytes>
+struct Parcel {
+  char* to;
+  int size;
+  char bytes[kBytes];
+};
+
+template <int kBytes>
+__global__ void unpack_parcel(const __grid_constant__ Parcel<kBytes> parcel) {
+  const int i = blockIdx.x * kThreads + threadIdx.x;
+  if (i < parcel.size) parcel.to[i] = parcel.bytes[i];
+}
+
+template <int kBytes>
+void send(char* to, const char* from, std::size_t bytes, Context& context) {
+  for (std::size_t done = 0; done < bytes; done += kBytes) {
+    const auto size = static_cast<int>(std::min<std::size_t>(kBytes, bytes - done));
+    Parcel<kBytes> parcel{to + done, size, {}};
+    std::memcpy(parcel.bytes, from + done, size);
+    launch(unpack_parcel<kBytes>, {(size + kThreads - 1) / kThreads, kThreads}, context, parcel);
+  }
+}
+
+}  // namespace
+
+void upload(void* to, const void* from, std::size_t bytes, Context& context) {
+  // A launch costs more as its arguments grow, and they end at 4 KiB.
+  constexpr int kSmall = 496;
+  constexpr int kLarge = 4080;
+  if (context.sizing()) return;
+  const auto sender = bytes <= kSmall ? send<kSmall> : send<kLarge>;
+  sender(static_cast<char*>(to), static_cast<const char*>(from), bytes, context);
+}
+
+}  // namespace seamcheck::optimized::cuda

@@ -1,0 +1,90 @@
+#include "seamcheck/core/files.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <random>
+#include <system_error>
+
+#include "seamcheck/core/error.hpp"
+
+namespace seamcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void fail(std::string_view verb, const fs::path& path, int code) {
+  throw InvalidInput(
+      fmt::format("cannot {} {}: {}", verb, path.string(), std::system_category().message(code)));
+}
+
+class Descriptor {
+ public:
+  Descriptor(const fs::path& path, int flags)
+      : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  ~Descriptor() {
+    if (is_open()) ::close(number_);
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+
+  bool is_open() const { return number_ >= 0; }
+  int number() const { return number_; }
+
+  bool write(std::string_view content) const {
+    while (is_open() && !content.empty()) {
+      const ssize_t written = ::write(number_, content.data(), content.size());
+      if (written < 0 && errno != EINTR) return false;
+      if (written > 0) content.remove_prefix(written);
+    }
+    return is_open();
+  }
+
+ private:
+  int number_;
+};
+
+}  // namespace
+
+std::string read_file(const fs::path& path) {
+  const Descriptor file(path, O_RDONLY);
+  if (!file.is_open()) fail("read", path, errno);
+  std::string content;
+  std::array<char, 1 << 16> buffer{};
+  while (const ssize_t count = ::read(file.number(), buffer.data(), buffer.size())) {
+    if (count < 0 && errno != EINTR) fail("read", path, errno);
+    if (count > 0) content.append(buffer.data(), count);
+  }
+  return content;
+}
+
+void write_file_atomically(const fs::path& path, std::string_view content) {
+  std::error_code error;
+  // A device or a pipe, such as /dev/stdout, must be written to and not replaced.
+  if (fs::exists(path, error) && !fs::is_regular_file(path, error)) {
+    const Descriptor stream(path, O_WRONLY);
+    if (!stream.write(content)) fail("write", path, errno);
+    return;
+  }
+  fs::path target = fs::weakly_canonical(path, error);
+  if (error) target = path;
+  if (target.has_parent_path()) fs::create_directories(target.parent_path(), error);
+  if (error) fail("write", path, error.value());
+
+  // Random, because writers on several machines may share the folder.
+  std::random_device random;
+  const fs::path draft =
+      target.parent_path() / fmt::format(".seamcheck-{:08x}{:08x}.tmp", random(), random());
+  const Descriptor file(draft, O_WRONLY | O_CREAT | O_EXCL);
+  if (!file.write(content) || ::fsync(file.number()) != 0 ||
+      ::rename(draft.c_str(), target.c_str()) != 0) {
+    const int code = errno;
+    fs::remove(draft, error);
+    fail("write", path, code);
+  }
+}
+
+}  // namespace seamcheck

@@ -1,0 +1,7 @@
+#include "seamcheck/core/version.hpp"
+
+namespace seamcheck {
+
+const char* version() { return SEAMCHECK_VERSION; }
+
+}  // namespace seamcheck

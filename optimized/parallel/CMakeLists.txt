@@ -1,0 +1,1 @@
+seamcheck_library(parallel PUBLIC seamcheck::core)

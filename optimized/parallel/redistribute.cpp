@@ -1,0 +1,121 @@
+#include "seamcheck/optimized/parallel/redistribute.hpp"
+
+namespace seamcheck::optimized::parallel {
+namespace {
+
+// What one peer contributes: for each cargo, a view and the way from it to the destination.
+struct Arrival {
+  std::vector<View> sources;
+  Table<RowRun> runs;
+};
+
+class Exchange {
+ public:
+  Exchange(Rank& rank, const Redistribution& plan)
+      : rank_(rank),
+        plan_(plan),
+        held_(plan.from(rank.number())),
+        wanted_(plan.to(rank.number())) {}
+
+  void run() {
+    std::vector<Arrival> arrivals;
+    for (int peer = 0; peer < rank_.ranks(); ++peer) {
+      const bool is_self = peer == rank_.number();
+      if (!is_self) pack_for(peer);
+      arrivals.push_back(is_self ? own_rows() : expect_from(peer));
+    }
+    rank_.start(sends_, receives_);
+    // A rank's own rows move while the others travel, unless the order of a sum is at stake.
+    const bool is_sum = plan_.delivery == Delivery::sum;
+    if (is_sum) {
+      for (const Cargo& cargo : plan_.cargo) rank_.zero(cargo.to);
+    } else {
+      unpack(rank_.number(), arrivals[rank_.number()]);
+    }
+    rank_.wait();
+    for (int peer = 0; peer < rank_.ranks(); ++peer) {
+      if (is_sum || peer != rank_.number()) unpack(peer, arrivals[peer]);
+    }
+  }
+
+ private:
+  View source_for(int peer, const Cargo& cargo) const {
+    const bool splits = plan_.delivery == Delivery::scatter_heads;
+    return splits ? head_share(cargo.from, peer, rank_.ranks()) : cargo.from;
+  }
+
+  View destination_for(int peer, const Cargo& cargo) const {
+    const bool splits = plan_.delivery == Delivery::gather_heads;
+    return splits ? head_share(cargo.to, peer, rank_.ranks()) : cargo.to;
+  }
+
+  void pack_for(int peer) {
+    RowRuns runs = match(held_, plan_.to(peer)).into_message();
+    if (runs.rows() == 0) return;
+    // In a gather every peer is sent the same message, which is then packed once.
+    if (plan_.delivery == Delivery::scatter_heads || runs != packed_runs_) {
+      const Table<RowRun> table = rank_.table(runs);
+      packed_.clear();
+      for (const Cargo& cargo : plan_.cargo) {
+        const View source = source_for(peer, cargo);
+        packed_.push_back(rank_.scratch(source, 1, table.rows));
+        rank_.move({.from = source, .to = packed_.back(), .runs = table});
+      }
+      packed_runs_ = std::move(runs);
+    }
+    for (const View& message : packed_) sends_.push_back({peer, message.data, bytes_of(message)});
+  }
+
+  Arrival own_rows() {
+    Arrival arrival{.runs = rank_.table(match(held_, wanted_))};
+    for (const Cargo& cargo : plan_.cargo) {
+      arrival.sources.push_back(source_for(rank_.number(), cargo));
+    }
+    return arrival;
+  }
+
+  Arrival expect_from(int peer) {
+    Arrival arrival{.runs = rank_.table(match(plan_.from(peer), wanted_).out_of_message())};
+    if (arrival.runs.rows == 0) return arrival;
+    for (const Cargo& cargo : plan_.cargo) {
+      const View message = rank_.scratch(source_for(peer, cargo), 1, arrival.runs.rows);
+      receives_.push_back({peer, message.data, bytes_of(message)});
+      arrival.sources.push_back(message);
+    }
+    return arrival;
+  }
+
+  void unpack(int peer, const Arrival& arrival) {
+    for (std::size_t i = 0; i < arrival.sources.size(); ++i) {
+      rank_.move({.from = arrival.sources[i],
+                  .to = destination_for(peer, plan_.cargo[i]),
+                  .runs = arrival.runs,
+                  .add = plan_.delivery == Delivery::sum});
+    }
+  }
+
+  Rank& rank_;
+  const Redistribution& plan_;
+  Spans held_, wanted_;
+  std::vector<Transfer> sends_, receives_;
+  RowRuns packed_runs_;
+  std::vector<View> packed_;
+};
+
+}  // namespace
+
+Holdings holdings_of(const Shards& shards, Extent extent) {
+  return [&shards, extent](int rank) { return shards.spans(rank, extent); };
+}
+
+Holdings replicated(int32_t rows) {
+  return [rows](int /*rank*/) { return rows > 0 ? Spans{{.rows = rows}} : Spans{}; };
+}
+
+void redistribute(Rank& rank, const Redistribution& redistribution) {
+  if (redistribution.cargo.empty()) return;
+  const Context::Scope scope(rank.context());
+  Exchange(rank, redistribution).run();
+}
+
+}  // namespace seamcheck::optimized::parallel

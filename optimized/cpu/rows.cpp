@@ -1,0 +1,115 @@
+// Moving and summing rows of any element type.
+#include <cstring>
+
+#include "seamcheck/optimized/cpu/convert.hpp"
+#include "seamcheck/optimized/cpu/entries.hpp"
+#include "seamcheck/optimized/cpu/tasks.hpp"
+
+namespace seamcheck::optimized::cpu {
+namespace {
+
+template <class Word>
+void fill_with(const Row& row, uint64_t bits) {
+  std::fill_n(reinterpret_cast<Word*>(row.data), row.size, static_cast<Word>(bits));
+}
+
+void fill_row(const Row& row, uint64_t bits) {
+  switch (size_of(row.dtype)) {
+    case 1:
+      return fill_with<uint8_t>(row, bits);
+    case 2:
+      return fill_with<uint16_t>(row, bits);
+    case 4:
+      return fill_with<uint32_t>(row, bits);
+    default:
+      return fill_with<uint64_t>(row, bits);
+  }
+}
+
+// If so, a token moves as one long head.
+bool has_dense_heads(const View& view) { return !view.present() || view.head_stride == view.dim; }
+
+void move_tile(const MoveRows& args, const RowTile& tile) {
+  const RowRun& run = args.runs.host[tile.entry];
+  const bool fills = run.from_row == RowRun::kFill;
+  const bool copies = !args.add && args.from.dtype == args.to.dtype;
+  const bool joined = has_dense_heads(args.from) && has_dense_heads(args.to);
+  const int64_t heads = joined ? 1 : args.to.heads;
+  const int64_t size = joined ? int64_t{args.to.heads} * args.to.dim : args.to.dim;
+  Scratch scratch;
+  float* values = fills || copies ? nullptr : scratch.array<float>(size);
+  for (int64_t i = tile.first_row; i < tile.first_row + tile.rows; ++i) {
+    for (int64_t head = 0; head < heads; ++head) {
+      const Row to =
+          row_at(args.to, run.to_batch, run.to_row + i * run.to_step, head).part(0, size);
+      if (fills) {
+        fill_row(to, args.fill_bits);
+        continue;
+      }
+      const Row from = row_at(args.from, run.from_batch, run.from_row + i * run.from_step, head);
+      if (copies) {
+        std::memmove(to.data, from.data, size * size_of(to.dtype));
+      } else {
+        load_row(values, from.part(0, size));
+        store_row(to, values, args.add);
+      }
+    }
+  }
+}
+
+template <class Visit>
+void for_each_row(const View& x, const Visit& visit) {
+  for (int64_t batch = 0; batch < x.batch; ++batch) {
+    for (int64_t token = 0; token < x.tokens; ++token) {
+      for (int64_t head = 0; head < x.heads; ++head) visit(row_at(x, batch, token, head));
+    }
+  }
+}
+
+template <class Element, class Total>
+void sum_as(const SumRows& args) {
+  Total total = 0;
+  for_each_row(args.x, [&](const Row& row) {
+    const auto* elements = reinterpret_cast<const Element*>(row.data);
+    for (int64_t i = 0; i < row.size; ++i) total += static_cast<Total>(elements[i]);
+  });
+  *static_cast<Total*>(args.total) = total;
+}
+
+// One running fp32 sum would lose a count of more than 2^24 tokens.
+void sum_narrow_floats(const SumRows& args) {
+  Scratch scratch;
+  auto* values = scratch.array<float>(args.x.dim);
+  double total = 0;
+  for_each_row(args.x, [&](const Row& row) {
+    load_row(values, row);
+    for (int64_t i = 0; i < row.size; ++i) total += values[i];
+  });
+  *static_cast<float*>(args.total) = static_cast<float>(total);
+}
+
+}  // namespace
+
+void move_rows(const MoveRows& args) {
+  const double work = kElementWork * args.runs.rows * args.to.heads * args.to.dim;
+  run_tiles(tiles_of(args.runs, 4 * kTile), 1, work,
+            [&](const RowTile& tile, int64_t /*part*/) { move_tile(args, tile); });
+}
+
+void sum_rows(const SumRows& args) {
+  // Integer totals are unsigned, so that overflow wraps.
+  switch (args.x.dtype) {
+    case DType::uint8:
+      return sum_as<uint8_t, uint64_t>(args);
+    case DType::int32:
+      return sum_as<int32_t, uint64_t>(args);
+    case DType::int64:
+      return sum_as<int64_t, uint64_t>(args);
+    case DType::fp64:
+      return sum_as<double, double>(args);
+    default:
+      return sum_narrow_floats(args);
+  }
+}
+
+}  // namespace seamcheck::optimized::cpu

@@ -1,0 +1,1 @@
+seamcheck_test(cpu LIBRARIES seamcheck::cpu OpenMP::OpenMP_CXX LABELS cpu)

@@ -1,0 +1,263 @@
+// Selection, for a slab of queries at a time: tensor cores write the slab's scores, and then a
+// block for each query finds its K-th best score by a radix search and keeps what reaches it.
+//
+// Scores are never negative, so their bits order as integers do. Their scale changes no choice,
+// and is left out.
+#include <algorithm>
+
+#include "seamcheck/optimized/cuda/attention/rows.cuh"
+#include "seamcheck/optimized/cuda/common/launch.cuh"
+#include "seamcheck/optimized/cuda/common/scan.cuh"
+#include "seamcheck/optimized/cuda/qsa/qsa.hpp"
+
+namespace seamcheck::optimized::cuda {
+namespace {
+
+// A block of 2 x 2 warps scores this many queries against this many candidates.
+constexpr int kTileQueries = 64;
+constexpr int kTileCandidates = 128;
+constexpr int kScoreThreads = 4 * kWarpSize;
+
+// A thread for each value of a digit.
+constexpr int kDigitBits = 8;
+constexpr int kChooseThreads = 1 << kDigitBits;
+constexpr int kChooseWarps = kChooseThreads / kWarpSize;
+
+// A slab has about this many scores, but rows enough to fill the card.
+constexpr int64_t kSlabScores = int64_t{1} << 24;
+constexpr int64_t kLeastSlabRows = 512;
+
+// Rows are counted over the whole table of queries.
+struct Slab {
+  int32_t first_row = 0;
+  int32_t rows = 0;
+  int32_t first_tile = 0;
+  int32_t tiles = 0;
+  int32_t most_candidates = 0;
+  int64_t stride = 0;
+  float* scores = nullptr;
+};
+
+SEAMCHECK_HOST_DEVICE int32_t candidates_of(const Piece& queries, int32_t row, int32_t block_size) {
+  return (queries.position(row) + 1) / block_size;
+}
+
+template <class T, int kDim>
+__global__ void __launch_bounds__(kScoreThreads, 2)
+    score_candidates(const __grid_constant__ SelectBlocks arguments, const Slab slab) {
+  const TablePlace place =
+      find_tile(arguments.queries, kTileQueries, slab.first_tile + blockIdx.x % slab.tiles);
+  const Piece queries = arguments.queries.device[place.entry];
+  const int32_t first_slab_row = queries.offset + place.row - slab.first_row;
+  const int32_t rows = min(min(queries.rows - place.row, kTileQueries), slab.rows - first_slab_row);
+  if (rows <= 0) return;
+  const int32_t first_candidate = blockIdx.x / slab.tiles * kTileCandidates;
+  const int32_t candidates = candidates_of(queries, place.row + rows - 1, arguments.block_size);
+  if (candidates <= arguments.blocks.dim || candidates <= first_candidate) return;
+
+  SharedArena arena;
+  const auto q = arena.tile<T, kDim>(kTileQueries);
+  const auto k = arena.tile<T, kDim>(kTileCandidates);
+  const Piece& keys = arguments.candidates.device[place.entry];
+  const TokenSpan key_span{keys.batch, keys.first_row, candidates};
+  load_tile_async<kTileCandidates, kScoreThreads>(
+      k, key_span.rows<T>(arguments.k_blocks, first_candidate));
+
+  constexpr int kM = kTileQueries / 2 / 16;
+  constexpr int kN = kTileCandidates / 2 / 16;
+  const int warp_row = warp_index() / 2 * kM * 16;
+  const int warp_column = warp_index() % 2 * kN * 16;
+  Accumulator totals[kM][kN];
+#pragma unroll 1
+  for (int32_t head = 0; head < arguments.q.heads; ++head) {
+    const TokenSpan query_span{queries.batch, queries.first_row + place.row, rows, head};
+    load_tile_async<kTileQueries, kScoreThreads>(q, query_span.rows<T>(arguments.q));
+    commit_copies();
+    wait_copies<0>();
+    __syncthreads();
+    Accumulator products[kM][kN];
+    multiply_transposed(products, q.from_row(warp_row), k.from_row(warp_column));
+    __syncthreads();
+    for_each_element(totals,
+                     [&](int m, int n, int i) { totals[m][n][i] += fmaxf(products[m][n][i], 0); });
+  }
+
+  for_each_row<kM>(warp_row, [&](int m, int slot, int row) {
+    if (row >= rows || first_slab_row + row < 0) return;
+    float* to = slab.scores + (first_slab_row + row) * slab.stride + first_candidate + warp_column;
+#pragma unroll
+    for (int eighth = 0; eighth < 2 * kN; ++eighth) {
+      const float* pair = totals[m][eighth / 2].halves[eighth % 2] + slot * 2;
+      *reinterpret_cast<float2*>(to + eighth * 8 + Accumulator::column(0)) = {pair[0], pair[1]};
+    }
+  });
+}
+
+// All scores above `score` are kept, and the first `ties` that equal it.
+struct Threshold {
+  uint32_t score;
+  int32_t ties;
+};
+
+struct ChooseMemory {
+  int32_t histogram[kChooseThreads];
+  int32_t scratch[kChooseWarps];
+  int32_t above[kChooseWarps];
+  int32_t equal[kChooseWarps];
+  Threshold threshold;
+};
+
+// Fixes the threshold's digits from the top.
+__device__ __forceinline__ Threshold find_threshold(const uint32_t* scores, int32_t count,
+                                                    int32_t kept, ChooseMemory& memory) {
+  Threshold threshold{0, kept};
+  uint32_t fixed = 0;
+  const uint32_t own_digit = kChooseThreads - 1 - threadIdx.x;
+  memory.histogram[own_digit] = 0;
+  __syncthreads();
+  for (int shift = 32 - kDigitBits; shift >= 0; shift -= kDigitBits) {
+    for (int32_t first = threadIdx.x * 4; first < count; first += kChooseThreads * 4) {
+      const uint4 four = *reinterpret_cast<const uint4*>(scores + first);
+      const uint32_t values[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if (first + i < count && (values[i] & fixed) == threshold.score) {
+          atomicAdd(memory.histogram + (values[i] >> shift) % kChooseThreads, 1);
+        }
+      }
+    }
+    __syncthreads();
+    const int32_t own = memory.histogram[own_digit];
+    memory.histogram[own_digit] = 0;
+    const int32_t wanted =
+        threshold.ties - sum_over_block<kChooseThreads>(own, memory.scratch).before;
+    if (wanted > 0 && wanted <= own)
+      memory.threshold = {threshold.score | own_digit << shift, wanted};
+    __syncthreads();
+    threshold = memory.threshold;
+    fixed = ~0U << shift;
+  }
+  return threshold;
+}
+
+// Each warp takes a run of the candidates: first to count, then to write its ids in their places.
+__device__ __forceinline__ void write_winners(const uint32_t* scores, int32_t count,
+                                              Threshold threshold, int32_t* ids,
+                                              ChooseMemory& memory) {
+  const int32_t share = ceil_div(count, kChooseThreads) * kWarpSize;
+  const int32_t begin = warp_index() * share;
+  const int32_t end = min(begin + share, count);
+  int32_t above = 0;
+  int32_t equal = 0;
+#pragma unroll 4
+  for (int32_t id = begin + lane_index(); id < end; id += kWarpSize) {
+    above += scores[id] > threshold.score;
+    equal += scores[id] == threshold.score;
+  }
+  above = sum_over_lanes(above);
+  equal = sum_over_lanes(equal);
+  if (lane_index() == 0) {
+    memory.above[warp_index()] = above;
+    memory.equal[warp_index()] = equal;
+  }
+  __syncthreads();
+
+  above = equal = 0;
+  for (int warp = 0; warp < warp_index(); ++warp) {
+    above += memory.above[warp];
+    equal += memory.equal[warp];
+  }
+  const uint32_t earlier_lanes = (1U << lane_index()) - 1;
+  for (int32_t first = begin; first < end; first += kWarpSize) {
+    const int32_t id = first + lane_index();
+    const bool is_above = id < end && scores[id] > threshold.score;
+    const bool is_equal = id < end && scores[id] == threshold.score;
+    const uint32_t lanes_above = __ballot_sync(kAllLanes, is_above);
+    const uint32_t lanes_equal = __ballot_sync(kAllLanes, is_equal);
+    const int32_t earlier_ties = equal + __popc(lanes_equal & earlier_lanes);
+    if (is_above || (is_equal && earlier_ties < threshold.ties)) {
+      ids[above + __popc(lanes_above & earlier_lanes) + min(earlier_ties, threshold.ties)] = id;
+    }
+    above += __popc(lanes_above);
+    equal += __popc(lanes_equal);
+  }
+}
+
+__global__ void __launch_bounds__(kChooseThreads)
+    choose_best(const __grid_constant__ SelectBlocks arguments, const Slab slab) {
+  const int32_t slab_row = blockIdx.x;
+  const TablePlace place = find_row(arguments.queries, slab.first_row + slab_row);
+  const Piece queries = arguments.queries.device[place.entry];
+  const int32_t count = candidates_of(queries, place.row, arguments.block_size);
+  const int32_t kept = arguments.blocks.dim;
+  int32_t* ids = row_of<int32_t>(arguments.blocks, queries, place.row, 0);
+  if (count <= kept) {
+    for (int32_t id = threadIdx.x; id < kept; id += kChooseThreads) ids[id] = id < count ? id : -1;
+    return;
+  }
+  auto& memory = *reinterpret_cast<ChooseMemory*>(shared_memory());
+  const auto* scores = reinterpret_cast<const uint32_t*>(slab.scores + slab_row * slab.stride);
+  write_winners(scores, count, find_threshold(scores, count, kept, memory), ids, memory);
+}
+
+// Fills in the tiles and the most candidates of the slab's rows.
+void measure(const SelectBlocks& arguments, Slab& slab) {
+  const Piece* pieces = arguments.queries.host;
+  const Piece* end = pieces + arguments.queries.count;
+  const auto piece_of = [&](int32_t row) {
+    return std::partition_point(pieces, end, [&](const Piece& p) { return p.offset <= row; }) - 1;
+  };
+  const auto tile_of = [&](int32_t row) {
+    const Piece* piece = piece_of(row);
+    return first_tile(*piece, piece - pieces, kTileQueries) + (row - piece->offset) / kTileQueries;
+  };
+  const int32_t last_row = slab.first_row + slab.rows - 1;
+  slab.first_tile = tile_of(slab.first_row);
+  slab.tiles = tile_of(last_row) + 1 - slab.first_tile;
+  slab.most_candidates = 0;
+  for (const Piece *piece = piece_of(slab.first_row), *last = piece_of(last_row); piece <= last;
+       ++piece) {
+    if (piece->rows == 0) continue;
+    const int32_t row = std::min(piece->rows - 1, last_row - piece->offset);
+    slab.most_candidates =
+        std::max(slab.most_candidates, candidates_of(*piece, row, arguments.block_size));
+  }
+}
+
+void score_slab(const SelectBlocks& arguments, const Slab& slab, Context& context) {
+  const int64_t blocks = int64_t{slab.tiles} * ceil_div(slab.most_candidates, kTileCandidates);
+  dispatch_dtype(arguments.q.dtype, [&](auto zero) {
+    dispatch_head_size(arguments.q.dim, [&](auto size) {
+      using T = decltype(zero);
+      constexpr int kDim = decltype(size)::value;
+      constexpr std::size_t kBytes = Tile<T, kDim>::bytes(kTileQueries + kTileCandidates);
+      launch(score_candidates<T, kDim>, {blocks, kScoreThreads, kBytes}, context, arguments, slab);
+    });
+  });
+}
+
+}  // namespace
+
+void select_blocks(const SelectBlocks& arguments, Context& context) {
+  const int32_t rows = arguments.queries.rows;
+  if (rows == 0) return;
+  Slab slab{0, rows};
+  measure(arguments, slab);
+  int64_t slab_rows = rows;
+  if (slab.most_candidates > arguments.blocks.dim) {
+    slab.stride = ceil_div(slab.most_candidates, kTileCandidates) * kTileCandidates;
+    const int64_t fitting = kSlabScores / slab.stride / kTileQueries * kTileQueries;
+    slab_rows = std::min(slab_rows, std::max(fitting, kLeastSlabRows));
+  }
+  const Context::Scope scope(context);
+  slab.scores = context.take<float>(slab_rows * slab.stride);
+  for (; slab.first_row < rows; slab.first_row += slab.rows) {
+    slab.rows = std::min<int64_t>(slab_rows, rows - slab.first_row);
+    measure(arguments, slab);
+    if (slab.most_candidates > arguments.blocks.dim) score_slab(arguments, slab, context);
+    launch(choose_best, {slab.rows, kChooseThreads, sizeof(ChooseMemory)}, context, arguments,
+           slab);
+  }
+}
+
+}  // namespace seamcheck::optimized::cuda

@@ -1,0 +1,28 @@
+#include "seamcheck/optimized/cuda/attention/backward.cuh"
+#include "seamcheck/optimized/cuda/attention/key_gradients.cuh"
+#include "seamcheck/optimized/cuda/attention/query_gradient.cuh"
+#include "seamcheck/optimized/cuda/qsa/qsa.hpp"
+#include "seamcheck/optimized/cuda/qsa/sparse_walks.cuh"
+
+namespace seamcheck::optimized::cuda {
+
+void sparse_attention_backward(const SparseAttentionBackward& arguments, Context& context) {
+  const SparseAttentionForward& forward = arguments.forward;
+  if (forward.keys.rows == 0) return;
+  AttentionBackward tensors{forward.q,    forward.k,      forward.v,    forward.o,
+                            forward.lse,  arguments.d_o,  arguments.dq, arguments.dk,
+                            arguments.dv, forward.queries};
+  tensors.scale = forward.scale;
+
+  const Context::Scope scope(context);
+  const Statistics* statistics = compute_statistics(tensors, context);
+  {
+    const Context::Scope query_scope(context);
+    launch_query_gradient<SparseKeyWalks>(tensors, link_queries_to_blocks(forward, context),
+                                          statistics, context);
+  }
+  launch_key_gradients<SparseQueryWalk>(tensors, link_blocks_to_queries(forward, context),
+                                        statistics, context);
+}
+
+}  // namespace seamcheck::optimized::cuda

@@ -1,0 +1,15 @@
+#include "seamcheck/optimized/cuda/attention/forward.cuh"
+#include "seamcheck/optimized/cuda/qsa/qsa.hpp"
+#include "seamcheck/optimized/cuda/qsa/sparse_walks.cuh"
+
+namespace seamcheck::optimized::cuda {
+
+void sparse_attention_forward(const SparseAttentionForward& arguments, Context& context) {
+  if (arguments.queries.rows == 0) return;
+  const Context::Scope scope(context);
+  AttentionForward tensors{arguments.q, arguments.k, arguments.v, arguments.o, arguments.lse};
+  tensors.scale = arguments.scale;
+  launch_forward<SparseKeyWalks>(tensors, link_queries_to_blocks(arguments, context), context);
+}
+
+}  // namespace seamcheck::optimized::cuda

@@ -1,0 +1,9 @@
+// What libseamcheck_cuda_backend.so exports, besides seamcheck_backend().
+#pragma once
+
+#include "seamcheck/core/plugin.h"
+#include "seamcheck/optimized/transport/device.hpp"
+
+// The caller owns the result. Gives null, and the reason, if no card is usable.
+extern "C" __attribute__((visibility("default"))) seamcheck::transport::Device*
+seamcheck_cuda_device(int index, SeamcheckMessage* message);

@@ -1,0 +1,103 @@
+#include "seamcheck/harness/backends/runner/loader.hpp"
+
+#include <fmt/core.h>
+
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/core/module.hpp"
+#include "seamcheck/core/plugin_bridge.hpp"
+#include "seamcheck/harness/backends/cuda/module.hpp"
+#include "seamcheck/optimized/parallel/backend.hpp"
+
+namespace seamcheck::backends {
+namespace {
+
+constexpr int kOldestGeneration = 80;
+constexpr std::string_view kFaultPrefix = "fault:";
+
+Module cuda_module() {
+  const auto path = find_own_file("libseamcheck_cuda_backend.so");
+  if (!path) throw InvalidInput("Seamcheck was built without CUDA");
+  return Module(*path);
+}
+
+std::unique_ptr<transport::Device> open_card(int index) {
+  SeamcheckMessage message{};
+  const auto open =
+      cuda_module().function<decltype(seamcheck_cuda_device)>("seamcheck_cuda_device");
+  std::unique_ptr<transport::Device> card(open(index, &message));
+  if (!card) throw InvalidInput(message.text);
+  return card;
+}
+
+const SeamcheckBackend* table_of(const Module& module) {
+  return module.function<decltype(seamcheck_backend)>("seamcheck_backend")();
+}
+
+LoadedBackend assemble(const SeamcheckBackend* table, std::unique_ptr<transport::Device> card) {
+  LoadedBackend loaded{import_backend(table, card ? card->index() : 0), std::move(card)};
+  loaded.info = {loaded.backend->name(), loaded.device().name(), loaded.backend->flags()};
+  return loaded;
+}
+
+LoadedBackend load_cpu() {
+  static const ExportedBackend exported(optimized::make_backend("cpu", optimized::cpu_kernels()));
+  return assemble(exported.table(), nullptr);
+}
+
+LoadedBackend load_cuda(int card_index) {
+  try {
+    auto card = open_card(card_index);
+    if (card->generation() < kOldestGeneration) {
+      throw InvalidInput(fmt::format("{} is sm_{}, and the kernels need sm_{} or later",
+                                     card->name(), card->generation(), kOldestGeneration));
+    }
+    return assemble(table_of(cuda_module()), std::move(card));
+  } catch (const InvalidInput& error) {
+    throw InvalidInput(fmt::format("cuda is unusable: {}", error.what()));
+  }
+}
+
+LoadedBackend load_default(int card_index) {
+  try {
+    return load_cuda(card_index);
+  } catch (const InvalidInput& error) {
+    LoadedBackend loaded = load_cpu();
+    loaded.info.device += fmt::format("; {}", error.what());
+    return loaded;
+  }
+}
+
+LoadedBackend load_fault(const std::string& fault) {
+  const Module module(own_file("libseamcheck_faults.so"));
+  const auto find = module.function<const SeamcheckBackend*(const char*)>("seamcheck_fault");
+  const SeamcheckBackend* table = find(fault.c_str());
+  if (table == nullptr) throw InvalidInput(fmt::format("there is no known fault '{}'", fault));
+  return assemble(table, nullptr);
+}
+
+LoadedBackend load_plugin(const std::string& path, int card_index) {
+  const SeamcheckBackend* table = table_of(Module(path));
+  if ((import_backend(table)->flags() & SEAMCHECK_CUDA_TENSORS) == 0)
+    return assemble(table, nullptr);
+  try {
+    return assemble(table, open_card(card_index));
+  } catch (const InvalidInput& error) {
+    throw InvalidInput(fmt::format("{} asks for CUDA tensors, but {}", path, error.what()));
+  }
+}
+
+}  // namespace
+
+LoadedBackend load_backend(const std::string& name, int card_index) {
+  if (name.empty()) return load_default(card_index);
+  if (name == "cpu") return load_cpu();
+  if (name == "cuda") return load_cuda(card_index);
+  if (name.starts_with(kFaultPrefix)) return load_fault(name.substr(kFaultPrefix.size()));
+  if (name.find(".so") != std::string::npos || name.find('/') != std::string::npos) {
+    return load_plugin(name, card_index);
+  }
+  throw InvalidInput(fmt::format(
+      "there is no backend '{}'; give cpu, cuda, PLUGIN.so, FILE.py:FUNCTION or fault:NAME", name));
+}
+
+}  // namespace seamcheck::backends

@@ -1,0 +1,24 @@
+// From a backend's name to its C table and its device, in this process.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "seamcheck/core/backend.hpp"
+#include "seamcheck/core/executor.hpp"
+#include "seamcheck/optimized/transport/device.hpp"
+
+namespace seamcheck::backends {
+
+struct LoadedBackend {
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<transport::Device> card;  // Null for a backend on the host.
+  BackendInfo info;
+
+  transport::Device& device() const { return card ? *card : transport::host_device(); }
+};
+
+// `name` is as in BackendOptions, Python aside. Throws InvalidInput if it is missing or unusable.
+LoadedBackend load_backend(const std::string& name, int card_index = 0);
+
+}  // namespace seamcheck::backends

@@ -1,0 +1,39 @@
+// The steps of a job that are the same whether ranks are threads or processes.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "seamcheck/harness/backends/protocol/protocol.hpp"
+#include "seamcheck/harness/backends/runner/stage.hpp"
+
+namespace seamcheck::backends {
+
+// Shapes and strides, but no data.
+Call describe_call(const Job& job, int rank);
+
+// Asks each rank. Throws InvalidInput or Unsupported if all do, and std::runtime_error if they fail
+// or differ.
+void check_support_on_every_rank(const Backend& backend, const Job& job);
+
+struct RankWork {
+  const Backend& backend;
+  const Request& request;
+  Stage& stage;
+  std::byte* bytes;  // The rank's range, in host memory.
+};
+
+// Runs the communicator's rank on this thread. The result is `ok`; anything else is thrown.
+Outcome run_rank(const RankWork& work, Communicator& communicator, void* stream);
+
+// Adds up ranks that all ran to their end.
+Outcome merge_outcomes(std::span<const Outcome> ranks);
+
+// The result of `work`, or what its exception stands for.
+Outcome outcome_of(const std::function<Outcome()>& work);
+
+// On a fatal signal, calls `report` with the rank that the thread was serving, if any, and then
+// lets the signal take its course. `report` must be safe in a signal handler.
+void report_crashes(void (*report)(int rank));
+
+}  // namespace seamcheck::backends

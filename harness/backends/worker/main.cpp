@@ -1,0 +1,107 @@
+// seamcheck_worker BACKEND: runs one backend for the judge, with ranks as threads.
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <charconv>
+#include <cstdio>
+#include <deque>
+
+#include "seamcheck/harness/backends/protocol/descriptors.hpp"
+#include "seamcheck/harness/backends/runner/loader.hpp"
+#include "seamcheck/harness/backends/runner/rank_work.hpp"
+#include "seamcheck/optimized/transport/thread_ranks.hpp"
+
+namespace seamcheck::backends {
+namespace {
+
+void send_last_word(int rank) {
+  constexpr std::string_view kOpening = "{\"crashed_rank\":";
+  std::array<char, 48> line{};
+  char* end = line.data() + kOpening.copy(line.data(), kOpening.size());
+  end = std::to_chars(end, line.data() + line.size() - 2, rank).ptr;
+  *end++ = '}';
+  *end++ = '\n';
+  send(kSocketDescriptor, line.data(), end - line.data(), MSG_NOSIGNAL);
+}
+
+class Worker {
+ public:
+  Worker(LineSocket& socket, const std::string& backend)
+      : socket_(socket), loaded_(load_backend(backend)), ranks_(loaded_.device()) {}
+
+  void serve() {
+    socket_.send(encode(Greeting{loaded_.info}));
+    for (std::string line; socket_.receive(line) == LineSocket::Result::done;) {
+      Reply reply{outcome_of([&] { return answer(decode_request(line)); })};
+      // A stray write on the host may have hit the heap; a fault on a card lasts until exit.
+      reply.restart = loaded_.card
+                          ? reply.outcome.kind != Outcome::Kind::ok && !loaded_.card->drain()
+                          : reply.outcome.workspace_overrun;
+      socket_.send(encode(reply));
+    }
+  }
+
+ private:
+  Outcome answer(const Request& request) {
+    check_support_on_every_rank(*loaded_.backend, request.job);
+    return request.order.run ? run(request) : Outcome{};
+  }
+
+  Outcome run(const Request& request) {
+    const std::vector<RankJob>& jobs = request.job.ranks;
+    arena_.map(request.order.arena_bytes);
+    for (const RankJob& job : jobs) {
+      if (job.end > static_cast<int64_t>(arena_.bytes().size())) {
+        throw std::out_of_range("the job does not fit its arena");
+      }
+    }
+    while (stages_.size() < jobs.size()) stages_.emplace_back(loaded_.device(), exact_);
+
+    std::vector<Outcome> outcomes(jobs.size());
+    const auto play = [&](Communicator& communicator, void* stream) {
+      const int rank = communicator.rank();
+      std::byte* const bytes = arena_.bytes().data() + jobs[rank].begin;
+      outcomes[rank] =
+          run_rank({*loaded_.backend, request, stages_[rank], bytes}, communicator, stream);
+    };
+    const auto give_up = [&](const std::string& message) {
+      socket_.send(encode(Reply{.outcome = error_outcome(message), .restart = true}));
+      _exit(1);
+    };
+    ranks_.run(static_cast<int>(jobs.size()), play, {request.order.timeout_seconds, give_up});
+    return merge_outcomes(outcomes);
+  }
+
+  LineSocket& socket_;
+  Arena arena_{Descriptor(kArenaDescriptor, "use the arena")};
+  bool exact_ = wants_exact_allocations();
+  LoadedBackend loaded_;
+  std::deque<Stage> stages_;
+  transport::ThreadRanks ranks_;
+};
+
+int run_worker(int argc, char** argv) {
+  // A program that the backend starts has no business with either.
+  if (argc != 2 || fcntl(kSocketDescriptor, F_SETFD, FD_CLOEXEC) != 0 ||
+      fcntl(kArenaDescriptor, F_SETFD, FD_CLOEXEC) != 0) {
+    std::fputs("seamcheck_worker is started by `seamcheck run`, not by hand\n", stderr);
+    return 2;
+  }
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // What a backend prints before it crashes is kept.
+  report_crashes(send_last_word);
+  LineSocket socket(Descriptor(kSocketDescriptor, "use the socket"));
+  try {
+    Worker(socket, argv[1]).serve();
+    return 0;
+  } catch (const std::exception& error) {
+    socket.send(encode(Greeting{.failure = error.what()}));
+    return 2;
+  }
+}
+
+}  // namespace
+}  // namespace seamcheck::backends
+
+int main(int argc, char** argv) { return seamcheck::backends::run_worker(argc, argv); }

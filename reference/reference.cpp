@@ -1,0 +1,59 @@
+#include "seamcheck/reference/reference.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/reference/ops.hpp"
+#include "seamcheck/reference/placement.hpp"
+
+namespace seamcheck::reference {
+namespace {
+
+const std::map<std::string, Results (*)(const Request&)> kReferences = {
+    {"partition", partition},
+    {"roll", roll},
+    {"attention", attention},
+    {"qsa_compress", qsa_compress},
+    {"qsa_select", qsa_select},
+    {"qsa_attention", qsa_attention},
+    {"qsa", qsa},
+    {"gdn", gdn},
+    {"conv1d", conv1d}};
+
+void require_packed(const Problem& problem, const TensorSpec& spec, const TensorMap& inputs) {
+  const auto given = inputs.find(spec.name);
+  if (given == inputs.end()) {
+    throw InvalidInput(fmt::format("the reference of {} needs {}", problem.op, spec.name));
+  }
+  const Shape shape = packed_shape(problem, spec);
+  if (given->second.size() == element_count(shape)) return;
+  throw InvalidInput(fmt::format("{} has shape {}, but its packed shape is {}", spec.name,
+                                 to_string(given->second.shape()), to_string(shape)));
+}
+
+void require_ascending(const std::vector<int64_t>& rows, int64_t total) {
+  if (rows.empty()) return;
+  const bool ascending =
+      std::adjacent_find(rows.begin(), rows.end(), std::greater_equal()) == rows.end();
+  if (ascending && rows.front() >= 0 && rows.back() < total) return;
+  throw InvalidInput(fmt::format("sampled rows must ascend and lie among the {} tokens", total));
+}
+
+}  // namespace
+
+Results evaluate(const Problem& problem, const TensorMap& inputs,
+                 const std::optional<Sample>& sample) {
+  const Signature& signature = problem.signature();
+  for (const TensorSpec* spec : problem.inputs()) require_packed(problem, *spec, inputs);
+  for (const TensorSpec* spec : problem.outputs()) {
+    if (spec->feeds_reference && inputs.contains(spec->name)) {
+      require_packed(problem, *spec, inputs);
+    }
+  }
+  if (sample && !signature.moves_rows) require_ascending(sample->rows, problem.layout.tokens());
+  return kReferences.at(signature.name)({problem, inputs, sample});
+}
+
+}  // namespace seamcheck::reference

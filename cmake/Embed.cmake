@@ -1,0 +1,25 @@
+include_guard()
+
+# seamcheck_embed(TARGET HEADER NAME FILE [NAME FILE...])
+#
+# Lets TARGET include HEADER, in which assets::NAME is the text of FILE, or empty if FILE is a
+# find_file() that failed.
+function(seamcheck_embed target header)
+  set(text "#pragma once\n#include <string_view>\nnamespace {\nnamespace assets {\n")
+  string(APPEND text "using namespace std::string_view_literals;\n")
+  while(ARGN)
+    list(POP_FRONT ARGN name file)
+    set(content "")
+    if(file)
+      get_filename_component(file "${file}" ABSOLUTE)
+      file(READ "${file}" content)
+      set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
+    endif()
+    string(APPEND text "constexpr auto ${name} = R\"embedded(${content})embedded\"sv;\n")
+  endwhile()
+  string(APPEND text "}\n}\n")
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/embedded")
+  file(WRITE "${folder}/${header}.new" "${text}")
+  file(COPY_FILE "${folder}/${header}.new" "${folder}/${header}" ONLY_IF_DIFFERENT)
+  target_include_directories(${target} SYSTEM PRIVATE "${folder}")
+endfunction()

@@ -1,0 +1,164 @@
+// The four charts of one benchmark.
+"use strict";
+
+const PEER_COLORS = ["#d9730d", "#9457d6", "#0f9b8e", "#cc4b8f", "#8a8f1c"];
+let liveCharts = [];
+
+Chart.defaults.animation = false;
+Chart.defaults.color = cssColor("faint");
+Chart.defaults.borderColor = cssColor("line");
+Chart.defaults.font.family = "system-ui, sans-serif";
+
+function line(label, values, color, more = {}) {
+  return {
+    label, data: values, borderColor: color, backgroundColor: color, borderWidth: 1.8,
+    pointRadius: values.length > 60 ? 0 : 2.5, ...more,
+  };
+}
+
+// A dashed level that stays out of the legend and the tooltip.
+const guide = (series, level, color) =>
+  line("", series.runs.map(() => level), color,
+    { borderDash: [5, 4], borderWidth: 1, pointRadius: 0, pointHoverRadius: 0 });
+
+function peerColor(peer) {
+  const names = [...new Set(peer.machine.series.map((series) => series.peer))].filter(Boolean);
+  return PEER_COLORS[names.indexOf(peer.peer) % PEER_COLORS.length];
+}
+
+// A chart with one place on its x axis for each run of `series`.
+function byCommit(series, datasets, format, y = {}) {
+  const title = ([item]) => {
+    if (!item) return "";
+    const run = runOf(series, item.dataIndex);
+    return [run.commit.slice(0, 60), formatDate(run.date), run.driver && `driver ${run.driver}`]
+      .filter(Boolean);
+  };
+  return {
+    labels: series.runs.map((_, point) => runLabel(runOf(series, point))),
+    datasets, format, title, mode: "index",
+    x: { offset: series.runs.length < 8, grid: { display: false },
+         ticks: { maxTicksLimit: 6, maxRotation: 0, sampleSize: 6 } },
+    y: { grace: "8%", ...y, ticks: { maxTicksLimit: 6, callback: (value) => format(value) } },
+  };
+}
+
+function timeChart(series) {
+  const accent = cssColor("accent");
+  const steps = new Set(series.steps.map(([, to]) => to));
+  const edge = { borderWidth: 0, pointRadius: 0, pointHoverRadius: 0, inLegend: false };
+  const datasets = [line("median", series.median, accent, { inLegend: false })];
+  if (steps.size) {
+    const marks = series.median.map((time, point) => (steps.has(point) ? time : null));
+    datasets.unshift(line("clear slowdown", marks, cssColor("bad"),
+      { pointRadius: 5, showLine: false }));
+  }
+  // A band needs two points; a lone run shows its quartiles as dashes.
+  if (series.runs.length === 1) {
+    Object.assign(edge, { pointStyle: "line", pointRadius: 10, borderWidth: 1.5 });
+  }
+  datasets.push(
+    line("upper quartile", series.high, accent,
+      { ...edge, fill: "+1", backgroundColor: `${accent}30` }),
+    line("lower quartile", series.low, accent, edge));
+  return byCommit(series, datasets, formatTime);
+}
+
+function errorChart(series) {
+  const op = series.runs.map((_, point) => {
+    const worst = runOf(series, point).conformance?.worst ?? {};
+    return Object.hasOwn(worst, series.op) ? worst[series.op] : null;
+  });
+  const datasets = [
+    line("this benchmark", series.errorRatio, cssColor("accent")),
+    line("worst conformance case of this op", op, PEER_COLORS[2],
+      { spanGaps: true, pointRadius: 2 }),
+  ].filter((dataset) => dataset.data.some((value) => value !== null));
+  if (!datasets.length) return "No error_over_limit counter, and no conformance report.";
+  datasets.push(guide(series, 1, cssColor("bad")));
+  return byCommit(series, datasets, formatNumber, { min: 0, suggestedMax: 1.1, grace: 0 });
+}
+
+function peerChart(series) {
+  const datasets = [
+    ...series.peers.map((peer) => line(peer.peer, speedOver(series, peer), peerColor(peer))),
+    line("ceiling", series.ceiling, cssColor("faint")),
+  ].filter((dataset) => dataset.data.some((value) => value !== null));
+  if (!datasets.length) return "No peer, and no ceiling_share counter.";
+  datasets.push(guide(series, 1, cssColor("faint")));
+  return byCommit(series, datasets, (value) => `${formatNumber(value)}×`, { min: 0 });
+}
+
+function scalingChart(series) {
+  const current = series.relatives.filter((other) => !other.vanished && last(other.median));
+  const lengths = [...new Set(current.map((other) => other.length))].sort((a, b) => a - b);
+  if (lengths.length < 2) return "Measured at one length only.";
+  const datasets = [...groupBy(current, (other) => other.peer)].map(([peer, members]) => {
+    const points = members.map((other) => ({ x: other.length, y: last(other.median) }));
+    return line(peer || "this benchmark", points.sort((a, b) => a.x - b.x),
+      peer ? peerColor(members[0]) : cssColor("accent"));
+  });
+  // Ticks at 1, 2 and 5 of each decade, or at 1 alone when there are many decades.
+  const thinTicks = (axis) => {
+    const leads = axis.max / axis.min > 300 ? "1" : "125";
+    const kept = axis.ticks.filter((tick) => leads.includes(tick.value.toExponential(0)[0]));
+    if (kept.length > 1) axis.ticks = kept;
+  };
+  return {
+    datasets, format: formatTime, mode: "nearest",
+    title: ([item]) => `length ${formatCount(item.parsed.x)}`,
+    x: { type: "logarithmic", min: lengths[0] / 1.1, max: last(lengths) * 1.1,
+         afterBuildTicks: (axis) => { axis.ticks = lengths.map((value) => ({ value })); },
+         ticks: { maxRotation: 0, callback: (value) => formatCount(value) } },
+    y: { type: "logarithmic", afterBuildTicks: thinTicks,
+         ticks: { callback: (value) => formatTime(value) } },
+  };
+}
+
+function draw(canvas, chart) {
+  const inLegend = (dataset) => dataset.label !== "" && dataset.inLegend !== false;
+  return new Chart(canvas, {
+    type: "line",
+    data: { labels: chart.labels, datasets: chart.datasets },
+    options: {
+      maintainAspectRatio: false,
+      interaction: { mode: chart.mode, intersect: false },
+      scales: { x: chart.x, y: chart.y },
+      plugins: {
+        legend: {
+          align: "end",
+          labels: { boxWidth: 9, boxHeight: 9,
+                    filter: (item) => inLegend(chart.datasets[item.datasetIndex]) },
+        },
+        tooltip: {
+          filter: (item) => item.dataset.label !== "" && item.raw !== null,
+          callbacks: { title: chart.title,
+                       label: (item) => `${item.dataset.label}: ${chart.format(item.parsed.y)}` },
+        },
+      },
+    },
+  });
+}
+
+function showCharts(parent, series) {
+  for (const chart of liveCharts) chart.destroy();
+  liveCharts = [];
+  parent.replaceChildren();
+  for (const [title, hint, chart] of [
+    ["Time", "median and quartiles, by commit", timeChart(series)],
+    ["Error over limit", "above 1 fails", errorChart(series)],
+    ["Speed against peers and the ceiling", "above 1 is faster", peerChart(series)],
+    ["Time by length", "latest run", scalingChart(series)],
+  ]) {
+    const figure = element("figure", {},
+      element("h3", {}, `${title} `, element("span", { className: "faint" }, hint)));
+    parent.append(figure);
+    if (typeof chart === "string") {
+      figure.append(element("p", { className: "faint" }, chart));
+    } else {
+      const canvas = element("canvas", { role: "img", ariaLabel: title });
+      figure.append(element("div", { className: "plot" }, canvas));
+      liveCharts.push(draw(canvas, chart));
+    }
+  }
+}

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "seamcheck/core/problem.hpp"
 
@@ -41,10 +43,25 @@ struct Case {
 };
 
 // One line that fixes a case and its data on every machine, such as
-// "roll format=thd lens=7,11 padded=8,12 cp=2". Keys at their defaults are left out.
+// "roll format=thd lens=7,11 padded=8,12 cp=2". Most keys at their defaults are left out.
 std::string describe(const Case& c);
 
 // Throws InvalidInput for a malformed line, and for an invalid case without expect=refuse.
 Case parse_case(std::string_view descriptor);
+
+// Keys with the values that a case must have, such as "gdn format=thd cp=2|4". Defaults count.
+class Pattern {
+ public:
+  // Throws InvalidInput for an unknown key or a malformed value.
+  explicit Pattern(std::string_view text);
+
+  bool matches(const Case& c) const;
+
+ private:
+  std::map<std::string, std::vector<std::string>> wanted_;
+};
+
+// Equal for cases that have the same packed inputs and the same reference result.
+std::string reference_key(const Case& c);
 
 }  // namespace seamcheck

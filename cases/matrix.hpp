@@ -22,7 +22,7 @@ struct Selection {
   std::vector<std::string> descriptors;  // Cases to take in place of the matrix.
   std::string where;                     // Keeps the cases that match, as in "format=thd cp=2".
   uint64_t seed = 0;                     // If not 0, replaces each case's seed.
-  int shard = 0;                         // Part `shard` of `shards`, from 0.
+  int shard = 0;                         // Part `shard` of `shards`. Parts 0 and `shards` are one.
   int shards = 1;
 };
 

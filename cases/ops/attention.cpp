@@ -1,0 +1,119 @@
+#include <algorithm>
+#include <cmath>
+
+#include "seamcheck/cases/rules.hpp"
+
+namespace seamcheck::cases {
+namespace {
+
+// Channel 0 adds `score` to a key's score with every query. It is the same for all keys of a
+// sunken row, and belongs to one key in eight of a spiked one.
+RowFill biased_fill(const Case& c, bool is_key) {
+  constexpr double kScore = 100;  // Past the range of exp() in fp32.
+  const double root = std::sqrt(kScore / std::max(std::abs(c.problem.real("scale")), 0x1p-6));
+  const bool sunken = c.data == "sunken";
+  return [=](Row& row) {
+    row.set_normal(row.own);
+    if (!is_key) {
+      row.values[0] = root;
+    } else {
+      row.values[0] = sunken ? -root : (row.own[-1].below(8) == 0 ? root : 0);
+    }
+  };
+}
+
+RowFill query_fill(const Case& c) {
+  if (c.data == "counting") return normal_fill(0);
+  if (c.data != "peaked" && c.data != "ahead") return normal_fill();
+  // Each query favours the key at its own position, or the next one, which a causal mask hides.
+  const int64_t group = std::max<int64_t>(c.problem.integer("hq") / c.problem.integer("hkv"), 1);
+  return [group, ahead = c.data == "ahead" ? 1 : 0](Row& row) {
+    row.set_normal(row.of("k", row.position + ahead, row.head / group));
+  };
+}
+
+// With q = 0 the output counts the keys that a row sees, by position.
+void one_hot(Row& row) {
+  std::fill(row.values.begin(), row.values.end(), 0);
+  row.values[(row.position + 3 * row.sequence + 5 * row.head) % row.values.size()] = 1;
+}
+
+std::vector<std::string> named_cases(Tier tier) {
+  std::vector<std::string> cases = {
+      // jzhang38/EasyContext#57.
+      "format=bshd lens=18 padded=18 cp=2 causal=1 grad=1 expect=refuse",
+      "format=bshd lens=18 padded=20 cp=2 causal=1 grad=1", "hq=3 hkv=2 expect=refuse",
+      "hq=2 hkv=4 expect=refuse", "lens=8,12 lens_k=4,16 cp=2 expect=refuse"};
+  if (tier == Tier::smoke) return cases;
+  // Long rows, where one key is below rounding unless it is counted.
+  append(cases, crossed({"lens=1025 hq=1 d=32 causal=1 data=counting grad=1",
+                         "lens=1031,698 hq=1 d=16 causal=1 data=ahead"},
+                        {"format=bshd", "format=thd cp=4"}));
+  if (tier == Tier::standard) return cases;
+  append(cases,
+         crossed({"lens=2047,1,1031 hq=32 hkv=8 d=128", "lens=3001 hq=24 hkv=2 d=256 data=peaked",
+                  "lens=8191 hq=2 d=128 data=counting"},
+                 crossed({"causal=1 grad=1"}, {"format=bshd", "cp=8", "cp=2 scheme=all_gather"})));
+  append(cases, {"lens=32767 hq=24 hkv=2 d=256 causal=1 cp=8 sample=32",
+                 "lens=2x70000 d=16 causal=1 grad=1", "format=bshd lens=2x70000 d=16 grad=1",
+                 // q and o pass 2^31 elements.
+                 "format=bshd lens=16x8300 hq=64 hkv=1 d=256 causal=1 sample=64"});
+  return cases;
+}
+
+}  // namespace
+
+std::vector<std::string> attention_fills() {
+  return {"normal", "counting", "peaked", "ahead", "sharp", "offset", "spiked", "sunken", "tiny"};
+}
+
+RowFill attention_fill(const Case& c, const TensorSpec& input) {
+  if (input.is_gradient()) return gradient_fill(c);
+  if (c.data == "offset") return normal_fill(1, 2);
+  if (input.name == "v") return c.data == "counting" ? one_hot : normal_fill();
+  if (c.data == "sharp") return normal_fill(4);
+  if (c.data == "spiked" || c.data == "sunken") return biased_fill(c, input.name == "k");
+  return input.name == "q" ? query_fill(c) : normal_fill();
+}
+
+CoveringAxis attention_head_dims() {
+  return {"d=8",  "d=16", "d=16",  "d=32",  "d=32",  "d=64",       "d=64",
+          "d=80", "d=96", "d=128", "d=192", "d=256", "d=24 dv=40", "d=192 dv=128"};
+}
+
+int64_t attention_row_width(const Choice& choice) {
+  return choice.number("hq") * choice.number("d");
+}
+
+Rules attention_rules() {
+  const CoveringAxis masks = {"",
+                              "",
+                              "causal=1",
+                              "causal=1",
+                              "causal=1",
+                              "causal=1",
+                              "causal=1 align=top_left",
+                              "causal=1 window_left=0",
+                              "causal=1 window_left=33",
+                              "window_left=3 window_right=1",
+                              "window_left=64",
+                              "window_right=17"};
+  return {.fills = attention_fills(),
+          .fill = attention_fill,
+          .axes = {float_dtypes(),
+                   head_groups("hq", "hkv"),
+                   attention_head_dims(),
+                   masks,
+                   {"", "", "", "scale=0.05"},
+                   {"", "@keys=own"}},
+          .row_width = attention_row_width,
+          .allows =
+              [](const Choice& choice) {
+                return choice.text("scheme") != "all_to_all" ||
+                       choice.number("hkv") % (choice.number("cp") * choice.number("sp")) == 0;
+              },
+          .problems = 200,
+          .named_cases = named_cases};
+}
+
+}  // namespace seamcheck::cases

@@ -1,0 +1,220 @@
+// The budgets of the generated cases are small, so that short sequences take the sparse path.
+#include <algorithm>
+#include <numeric>
+
+#include "seamcheck/cases/rules.hpp"
+
+namespace seamcheck::cases {
+namespace {
+
+// Neighbouring rows share about 0.9 of their selections (Jaccard) if one choice in this many is
+// drawn again at each step.
+constexpr int64_t kDriftPeriod = 19;
+
+std::vector<int64_t> random_blocks(const Row& row, int64_t candidates, int64_t count) {
+  // Floyd's sampling: no id twice, in time that does not grow with the candidates.
+  std::vector<bool> taken(candidates);
+  std::vector<int64_t> ids;
+  for (int64_t last = candidates - count; last < candidates; ++last) {
+    const int64_t drawn = row.own[last].below(last + 1);
+    ids.push_back(taken[drawn] ? last : drawn);
+    taken[ids.back()] = true;
+  }
+  return ids;
+}
+
+std::vector<int64_t> drifting_blocks(const Row& row, int64_t candidates, int64_t count) {
+  const Random sequence = row.of("drift", 0, 0);
+  std::vector<std::pair<uint64_t, int64_t>> ranked(candidates);
+  for (int64_t id = 0; id < candidates; ++id) {
+    const Random block = sequence[id];
+    ranked[id] = {block[(row.position + block.below(kDriftPeriod)) / kDriftPeriod].bits(), id};
+  }
+  std::nth_element(ranked.begin(), ranked.begin() + count, ranked.end());
+  std::vector<int64_t> ids(count);
+  for (int64_t i = 0; i < count; ++i) ids[i] = ranked[i].second;
+  std::sort(ids.begin(), ids.end());
+  return ids;
+}
+
+RowFill blocks_fill(const Case& c) {
+  return [block_size = c.problem.integer("block_size"), correlated = c.data == "correlated",
+          holes = c.data == "holes"](Row& row) {
+    const int64_t candidates = (row.position + 1) / block_size;
+    const int64_t count = std::min(candidates, std::ssize(row.values));
+    const auto ids = (correlated ? drifting_blocks : random_blocks)(row, candidates, count);
+    std::fill(std::copy(ids.begin(), ids.end(), row.values.begin()), row.values.end(), -1);
+    if (!holes) return;
+    const Random random = row.own[-1];
+    for (int64_t slot = 0; slot < std::ssize(row.values); ++slot) {
+      if (random[slot][0].below(3) == 0) row.values[slot] = -1;
+      std::swap(row.values[slot], row.values[random[slot].below(slot + 1)]);
+    }
+  };
+}
+
+// Each channel is drawn again now and then, at a phase of its own.
+void drifting_query(Row& row) {
+  constexpr int64_t kPeriod = 700;
+  const Random head = row.of("drift", 0, row.head);
+  for (std::size_t i = 0; i < row.values.size(); ++i) {
+    row.values[i] = head[i][(row.position + head[i].below(kPeriod)) / kPeriod].normal();
+  }
+}
+
+RowFill indexer_fill(const Case& c, bool is_query) {
+  if (c.data == "correlated" && is_query) return drifting_query;
+  if (c.data == "integers") {
+    return [](Row& row) {
+      for (std::size_t i = 0; i < row.values.size(); ++i) {
+        row.values[i] = static_cast<double>(row.own[i].below(3) - 1);
+      }
+    };
+  }
+  if (c.data == "planted") {
+    return [is_query](Row& row) {
+      row.set_normal(row.own, 0.25, is_query || row.own[-1].below(8) == 0 ? 1 : 0);
+    };
+  }
+  if ((c.data == "equal" || c.data == "clustered") && !is_query) {
+    return [spread = c.data == "equal" ? 0 : 0x1p-6](Row& row) {
+      const Random centre = row.of("centre", 0, 0);
+      for (std::size_t i = 0; i < row.values.size(); ++i) {
+        row.values[i] = centre[i].normal() + spread * row.own[i].normal();
+      }
+    };
+  }
+  return normal_fill();
+}
+
+RowFill norm_weight_fill(const Case& c) { return rounded_fill(c, normal_fill(0.25)); }
+
+CoveringAxis block_sizes() { return axis_of("block_size", {"4", "4", "4", "4", "1", "3", "16"}); }
+CoveringAxis budgets() { return axis_of("topk", {"1", "2", "3", "8", "17"}); }
+
+// The real budget ends at length 2051. Past it, the sparse and dense results differ.
+std::vector<std::string> real_budget_cases(const std::string& sizes) {
+  return crossed({sizes}, {"lens=2051", "lens=2052 format=bshd cp=2", "lens=3,2307 cp=2 sp=2"});
+}
+
+}  // namespace
+
+Rules qsa_compress_rules() {
+  return {.fills = {"normal", "offset", "faint"},
+          .fill =
+              [](const Case& c, const TensorSpec& input) {
+                if (input.name == "weight") return norm_weight_fill(c);
+                // Faint keys have a mean square near eps.
+                return normal_fill(c.data == "faint" ? 0x1p-9 : 1, c.data == "offset" ? 2 : 0);
+              },
+          .axes = {float_dtypes(),
+                   {"di=128", "di=128", "di=64", "di=16 rope_dim=8", "di=24 rope_dim=0",
+                    "di=80 rope_dim=32", "di=256"},
+                   block_sizes(),
+                   {"", "", "rope_theta=10000 eps=0.001"}},
+          .row_width = [](const Choice& choice) { return choice.number("di"); },
+          .problems = 60,
+          .named_cases =
+              [](Tier tier) {
+                std::vector<std::string> cases = {
+                    "lens=37,1,70,31 cp=2 sp=2", "di=32 expect=refuse", "rope_dim=7 expect=refuse"};
+                if (tier == Tier::full) append(cases, {"lens=262147 cp=8", "lens=5x70000"});
+                return cases;
+              }};
+}
+
+Rules qsa_select_rules() {
+  return {
+      .fills = {"normal", "integers", "equal", "clustered", "planted", "correlated"},
+      .fill = [](const Case& c,
+                 const TensorSpec& input) { return indexer_fill(c, input.name == "q"); },
+      .axes = {float_dtypes(), axis_of("hi", {"1", "3", "4", "4"}),
+               axis_of("di", {"8", "16", "16", "64", "80", "128", "256"}), block_sizes(),
+               budgets()},
+      .row_width = [](const Choice& choice) { return choice.number("hi") * choice.number("di"); },
+      .problems = 90,
+      .named_cases =
+          [](Tier tier) {
+            // modelscope/mcore-bridge#184.
+            std::vector<std::string> cases = {"format=sbhd lens=64 sp=2 topk=3"};
+            if (tier == Tier::smoke) return cases;
+            append(cases, real_budget_cases("hi=2 di=16"));
+            // Thousands of candidates within a hair of the cut-off.
+            append(cases, crossed({"lens=4400 block_size=1 topk=8 hi=1 di=8"},
+                                  {"data=clustered", "data=equal probe=repeat deterministic=1"}));
+            if (tier == Tier::standard) return cases;
+            append(cases, crossed({"lens=32767 sample=256", "lens=8191,4099 cp=4"},
+                                  {"data=normal", "data=clustered", "data=correlated"}));
+            cases.emplace_back("lens=9x70000 di=8 topk=1");
+            return cases;
+          }};
+}
+
+Rules qsa_attention_rules() {
+  std::vector<std::string> fills = attention_fills();
+  append(fills, {"holes", "correlated"});
+  return {.fills = fills,
+          .fill =
+              [](const Case& c, const TensorSpec& input) {
+                return input.name == "blocks" ? blocks_fill(c) : attention_fill(c, input);
+              },
+          .axes = {float_dtypes(),
+                   head_groups("hq", "hkv"),
+                   attention_head_dims(),
+                   block_sizes(),
+                   budgets(),
+                   {"", "", "", "scale=0.05"}},
+          .row_width = attention_row_width,
+          .problems = 100,
+          .named_cases =
+              [](Tier tier) {
+                std::vector<std::string> cases = {"format=sbhd lens=64 sp=2 topk=3 grad=1",
+                                                  "lens=37,1,70,31 topk=4",
+                                                  "hq=3 hkv=2 topk=3 expect=refuse"};
+                if (tier == Tier::smoke) return cases;
+                append(cases, real_budget_cases("hq=1 d=16 data=counting"));
+                if (tier == Tier::standard) return cases;
+                append(cases, crossed({"lens=2309,7 d=256 grad=1"},
+                                      {"hq=24 hkv=2 data=correlated", "hq=12 cp=2",
+                                       "hq=6 cp=2 sp=2", "hq=3 cp=8 data=counting"}));
+                append(cases, {"lens=32767 hq=24 hkv=2 d=256 sample=32",
+                               "lens=9x70000 d=8 topk=1 grad=1"});
+                return cases;
+              }};
+}
+
+Rules qsa_rules() {
+  return {
+      .fills = {"normal", "counting", "planted", "correlated"},
+      .fill =
+          [](const Case& c, const TensorSpec& input) {
+            if (input.axis == Axis::shared) return norm_weight_fill(c);
+            if (input.name.starts_with("index_")) return indexer_fill(c, input.name == "index_q");
+            return attention_fill(c, input);
+          },
+      .axes = {float_dtypes(),
+               {"hq=1", "hq=4 hkv=2", "hq=3", "hq=12"},
+               axis_of("d", {"16", "16", "64", "256"}),
+               {"hi=4 di=128", "hi=2 di=16 rope_dim=8", "hi=1 di=64"},
+               block_sizes(),
+               budgets()},
+      .row_width =
+          [](const Choice& choice) {
+            return std::max(attention_row_width(choice), choice.number("hi") * choice.number("di"));
+          },
+      .problems = 50,
+      .named_cases =
+          [](Tier tier) {
+            // modelscope/mcore-bridge#184: the indexer must see the whole sequence.
+            std::vector<std::string> cases =
+                crossed({"lens=61,64 topk=3 grad=1"},
+                        {"format=sbhd sp=2", "format=sbhd sp=4", "format=thd cp=2 sp=2"});
+            if (tier == Tier::smoke) return cases;
+            append(cases, real_budget_cases("hq=1 d=16 hi=2 di=16 rope_dim=8 data=counting"));
+            if (tier == Tier::standard) return cases;
+            append(cases, crossed({"lens=2563,5 hq=24 hkv=2 d=256 grad=1"}, {"cp=1", "cp=4 sp=2"}));
+            return cases;
+          }};
+}
+
+}  // namespace seamcheck::cases

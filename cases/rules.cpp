@@ -1,0 +1,74 @@
+#include "seamcheck/cases/rules.hpp"
+
+#include <fmt/core.h>
+
+#include <map>
+
+namespace seamcheck::cases {
+
+const Rules& rules_of(const std::string& op) {
+  static const std::map<std::string, Rules> all = {{"partition", partition_rules()},
+                                                   {"roll", roll_rules()},
+                                                   {"attention", attention_rules()},
+                                                   {"qsa_compress", qsa_compress_rules()},
+                                                   {"qsa_select", qsa_select_rules()},
+                                                   {"qsa_attention", qsa_attention_rules()},
+                                                   {"qsa", qsa_rules()},
+                                                   {"gdn", gdn_rules()},
+                                                   {"conv1d", conv1d_rules()}};
+  return all.at(signature_of(op).name);
+}
+
+RowFill normal_fill(double scale, double mean) {
+  return [=](Row& row) { row.set_normal(row.own, scale, mean); };
+}
+
+RowFill rounded_fill(const Case& c, RowFill fill) {
+  return [dtype = c.problem.dtype, fill = std::move(fill)](Row& row) {
+    fill(row);
+    for (double& value : row.values) value = round_to(dtype, value);
+  };
+}
+
+RowFill gradient_fill(const Case& c) {
+  if (c.data != "tiny") return normal_fill();
+  return normal_fill(c.problem.dtype == DType::fp16 ? 0x1p-8 : 0x1p-30);
+}
+
+CoveringAxis axis_of(const std::string& key, const std::vector<std::string>& values) {
+  CoveringAxis axis;
+  for (const std::string& value : values) axis.push_back(fmt::format("{}={}", key, value));
+  return axis;
+}
+
+CoveringAxis float_dtypes() {
+  return axis_of("dtype", {"bf16", "bf16", "bf16", "bf16", "fp16", "fp16", "fp32"});
+}
+
+CoveringAxis head_groups(const std::string& heads, const std::string& key_heads) {
+  CoveringAxis axis;
+  const auto add = [&](int count, int ratio) {
+    axis.push_back(fmt::format("{}={} {}={}", heads, count * ratio, key_heads, count));
+  };
+  for (const int ratio : {1, 2, 3, 12}) add(1, ratio);
+  for (const int ratio : {1, 2, 3}) add(2, ratio);
+  add(3, 1);
+  add(4, 2);
+  add(8, 1);
+  return axis;
+}
+
+std::vector<std::string> crossed(const std::vector<std::string>& a,
+                                 const std::vector<std::string>& b) {
+  std::vector<std::string> both;
+  for (const std::string& first : a) {
+    for (const std::string& second : b) both.push_back(fmt::format("{} {}", first, second));
+  }
+  return both;
+}
+
+void append(std::vector<std::string>& list, const std::vector<std::string>& more) {
+  list.insert(list.end(), more.begin(), more.end());
+}
+
+}  // namespace seamcheck::cases

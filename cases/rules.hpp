@@ -1,0 +1,88 @@
+// What is special to an op in the matrix: its fills, its axes and its named cases.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "seamcheck/cases/covering.hpp"
+#include "seamcheck/cases/matrix.hpp"
+#include "seamcheck/cases/random.hpp"
+
+namespace seamcheck::cases {
+
+// One head of one row of an input, to be filled. A tensor with one trailing axis has one head.
+struct Row {
+  Random root;  // Of the case.
+  Random own;   // Of this tensor, sequence, position and head.
+  int64_t sequence = 0;
+  int64_t position = 0;  // Or the block's id.
+  int64_t head = 0;
+  bool real = true;
+  std::span<double> values;
+  std::span<std::byte> bytes;  // A fill that needs exact bits writes here, and sets `is_raw`.
+  bool is_raw = false;
+
+  // The generator of another row.
+  Random of(std::string_view tensor, int64_t other_position, int64_t other_head) const {
+    return root.named(tensor)[sequence][other_position][other_head];
+  }
+  void set_normal(Random random, double scale = 1, double mean = 0) const {
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = mean + scale * random[i].normal();
+  }
+};
+
+using RowFill = std::function<void(Row&)>;
+
+RowFill normal_fill(double scale = 1, double mean = 0);
+// Rounds to the case's dtype, so that an implementation may cast an fp32 input without loss.
+RowFill rounded_fill(const Case& c, RowFill fill);
+// For an output's gradient: under data=tiny, as small as the gradients of real training.
+RowFill gradient_fill(const Case& c);
+
+struct Rules {
+  std::vector<std::string> fills;  // The first is the default.
+  RowFill (*fill)(const Case&, const TensorSpec& input) = nullptr;
+
+  // Choices that change the result, as fragments of a descriptor. Repeat one to make it likelier.
+  std::vector<CoveringAxis> axes;
+  // Elements in the widest row of such a problem, which bounds its tokens.
+  int64_t (*row_width)(const Choice&) = nullptr;
+  bool (*allows)(const Choice&) = nullptr;
+  int problems = 0;  // In the standard tier.
+
+  // Descriptors, without the op's name, of the cases that no axis gives: inputs from public
+  // reports, invalid options, and real sizes.
+  std::vector<std::string> (*named_cases)(Tier) = nullptr;
+};
+
+const Rules& rules_of(const std::string& op);
+
+Rules partition_rules();
+Rules roll_rules();
+Rules attention_rules();
+Rules qsa_compress_rules();
+Rules qsa_select_rules();
+Rules qsa_attention_rules();
+Rules qsa_rules();
+Rules gdn_rules();
+Rules conv1d_rules();
+
+// Shared by dense and sparse attention.
+std::vector<std::string> attention_fills();
+RowFill attention_fill(const Case& c, const TensorSpec& input);
+CoveringAxis attention_head_dims();
+int64_t attention_row_width(const Choice& choice);
+
+// {"key=a", "key=b", ...}
+CoveringAxis axis_of(const std::string& key, const std::vector<std::string>& values);
+CoveringAxis float_dtypes();
+// The head ratios 1, 2, 3 and 12, over as many key heads as some number of ranks divides.
+CoveringAxis head_groups(const std::string& heads, const std::string& key_heads);
+// Every fragment of `a` followed by every fragment of `b`.
+std::vector<std::string> crossed(const std::vector<std::string>& a,
+                                 const std::vector<std::string>& b);
+void append(std::vector<std::string>& list, const std::vector<std::string>& more);
+
+}  // namespace seamcheck::cases

@@ -1,0 +1,50 @@
+// The one way from a case or a file to a verdict, for the command line, tests and benchmarks alike.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "seamcheck/cases/case.hpp"
+#include "seamcheck/core/executor.hpp"
+#include "seamcheck/core/observation.hpp"
+#include "seamcheck/harness/judge/verdict.hpp"
+
+namespace seamcheck {
+
+// Called after each verdict, from one thread at a time.
+using Progress = std::function<void(const Verdict&, std::size_t done, std::size_t total)>;
+
+struct RunOptions {
+  int jobs = 0;  // Cases judged at once, each by an executor of its own; 0 chooses.
+  bool stop_at_first_failure = false;  // The report then ends with the first in `cases`.
+  bool explain = true;                 // Shrinks and diagnoses the first failure of each kind.
+  std::string required;  // A Pattern. If given, a matching case fails when it is unsupported.
+  std::string command = "seamcheck run";  // What repeats a case, less its --case.
+  Progress progress;
+};
+
+// Verdicts come in the order of `cases`.
+Report run_cases(const std::vector<Case>& cases, const ExecutorFactory& backend,
+                 const RunOptions& options = {});
+
+struct CheckOptions {
+  int64_t sample = 0;  // If positive, the rows at every edge and this many others are judged.
+  Progress progress;
+};
+
+// Judges and diagnoses one call. Throws InvalidInput if its problem is invalid.
+Verdict check_observation(const Observation& observation, const CheckOptions& options = {});
+
+// One verdict for each dump among these files and folders.
+Report check_files(const std::vector<std::filesystem::path>& paths,
+                   const CheckOptions& options = {});
+
+// The cores that this process may use.
+int usable_cores();
+
+// `text` as one word of a POSIX shell.
+std::string shell_word(const std::string& text);
+
+}  // namespace seamcheck

@@ -1,0 +1,145 @@
+// What the judge found, as plain data for the reports.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace seamcheck {
+
+enum class Status {
+  pass,
+  fail,
+  unsupported,  // Never a pass.
+  error,        // A crash or a hang; it counts as a failure.
+  refused,      // A file that could not be judged.
+};
+
+enum class Check {
+  value,
+  output_padding,  // Zeros were promised.
+  nan_padding,     // Wrong with NaN in input padding, yet right with large finite values.
+  finite_padding,  // Wrong with finite values in input padding, yet right with zeros.
+  guard_band,
+  input_changed,
+  isolation,
+  causality,
+  repeat,
+  accepted_invalid,
+  refused_valid,
+};
+
+std::string to_string(Status status);
+std::string to_string(Check check);
+
+// The worst element of a tensor. What does not apply is -1.
+struct Site {
+  int64_t sequence = -1;
+  int64_t position = -1;  // Or a block's id.
+  int64_t rank = -1;
+  int64_t row = -1;  // In that rank's tensor.
+  int64_t head = -1;
+  int64_t channel = -1;
+  double got = 0;
+  double expected = 0;
+  double limit = 0;
+};
+
+struct Finding {
+  Check check = Check::value;
+  std::string tensor;   // May be empty.
+  std::string message;  // Complete in itself.
+  std::optional<Site> site;
+};
+
+// Error over limit for one tensor, by token and head, with the sequences laid end to end. A cell
+// holds the worst of the rows and heads that it covers.
+struct HeatMap {
+  struct Span {
+    int64_t begin = 0;  // In rows.
+    int64_t end = 0;
+    int64_t label = 0;  // The sequence or the rank.
+  };
+
+  std::string tensor;
+  int64_t rows = 0;
+  int64_t heads = 0;
+  int64_t rows_per_column = 1;
+  int64_t heads_per_line = 1;
+  int64_t columns = 0;
+  int64_t lines = 0;
+  std::vector<float> cells;  // [line][column]. NaN where nothing was judged; may be infinite.
+  // Each list is left empty if it would be too long to draw.
+  std::vector<Span> sequences;
+  std::vector<Span> padding;
+  std::vector<Span> ranks;
+};
+
+struct Diagnosis {
+  std::vector<std::string> where;  // The pattern of the wrong values.
+  std::vector<std::string> moved;  // Where misplaced tokens came from.
+  std::string cause;               // Given only if it reproduces the output.
+  std::string cause_id;            // Its stable name, such as "heads_tiled".
+};
+
+// The smallest case found that fails in the same way.
+struct Shrunk {
+  std::string name;
+  std::string command;
+  std::vector<Finding> findings;
+  Diagnosis diagnosis;
+};
+
+struct Verdict {
+  std::string name;     // A descriptor, or a file's path.
+  std::string command;  // Repeats it.
+  std::string op;       // These four are empty or 0 for a file that could not be read.
+  std::string format;
+  std::string dtype;
+  int cp = 0;
+
+  Status status = Status::pass;
+  std::string reason;  // Unless it passed: why, in one line.
+  std::vector<Finding> findings;
+  std::vector<std::string> warnings;
+  std::vector<std::string> absent;       // Outputs that the implementation did not give.
+  std::map<std::string, double> ratios;  // The worst error over limit of each output.
+  int64_t sampled_rows = 0;              // 0 if all were judged.
+  double seconds = 0;
+
+  std::optional<HeatMap> heat_map;
+  Diagnosis diagnosis;
+  std::optional<Shrunk> shrunk;
+
+  bool failed() const { return status == Status::fail || status == Status::error; }
+  double worst_ratio() const;
+  // Equal for failures of one kind: the op, and the first finding's check and tensor.
+  std::string kind() const;
+};
+
+struct Summary {
+  int64_t pass = 0;
+  int64_t fail = 0;
+  int64_t unsupported = 0;
+  int64_t error = 0;
+  int64_t refused = 0;
+
+  void add(Status status);
+  // 1 if something failed; else 2 if a file was refused or nothing was judged; else 0.
+  int exit_code() const;
+};
+
+struct Report {
+  std::string backend;  // Empty when files were checked.
+  std::string device;
+  double seconds = 0;
+  std::vector<Verdict> verdicts;
+
+  Summary summary() const;
+  // The failures by kind. The first of each is the one that was shrunk and diagnosed.
+  std::vector<std::vector<const Verdict*>> failure_groups() const;
+};
+
+}  // namespace seamcheck

@@ -88,4 +88,11 @@ __device__ __forceinline__ float fast_exp2(float x) {
   return result;
 }
 
+// 1 / x within 1 ulp. Subnormal results become 0.
+__device__ __forceinline__ float fast_reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 }  // namespace seamcheck::optimized::cuda

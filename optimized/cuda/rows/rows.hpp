@@ -1,0 +1,11 @@
+#pragma once
+
+#include "seamcheck/optimized/arguments.hpp"
+#include "seamcheck/optimized/context.hpp"
+
+namespace seamcheck::optimized::cuda {
+
+void move_rows(const MoveRows& arguments, Context& context);
+void sum_rows(const SumRows& arguments, Context& context);
+
+}  // namespace seamcheck::optimized::cuda

@@ -1,0 +1,156 @@
+// Takes the scratch of the gated delta rule and queues its stages. job.cuh has the algorithm.
+#include <algorithm>
+
+#include "seamcheck/optimized/cuda/common/dispatch.cuh"
+#include "seamcheck/optimized/cuda/gdn/gdn.hpp"
+#include "seamcheck/optimized/cuda/gdn/job.cuh"
+
+namespace seamcheck::optimized::cuda {
+namespace gdn {
+namespace {
+
+// Even a piece of one token takes a chunk's scratch, so pieces go in batches that reuse it.
+constexpr int32_t kPiecesPerBatch = 1024;
+
+struct Wanted {
+  bool scans[2];  // By Direction.
+  bool queries;
+  bool token_gradients;
+};
+
+template <class Element>
+View take_like(View view, DType dtype, Context& context) {
+  view.dtype = dtype;
+  view.head_stride = view.dim;
+  view.token_stride = view.head_stride * view.heads;
+  view.batch_stride = view.token_stride * view.tokens;
+  view.data = context.take<Element>(view.batch_stride * view.batch);
+  return view;
+}
+
+template <class Object>
+void take(PerChunk<Object>& scratch, int64_t chunks, int32_t heads, int32_t width,
+          Context& context) {
+  scratch = {context.take<Object>(chunks * heads * width), heads, width};
+}
+
+template <class T>
+void take_scratch(Job<T>& job, const Wanted& wanted, Context& context) {
+  const auto per_value_head = [&](auto& scratch, int32_t width) {
+    take(scratch, job.chunks, job.value_heads, width, context);
+  };
+  per_value_head(job.gates, 1);
+  if (wanted.queries) per_value_head(job.scores, 1);
+  for (const Direction direction : {kForward, kBackward}) {
+    if (wanted.scans[direction]) per_value_head(job.scans[direction].solver, 1);
+    if (!wanted.token_gradients) continue;
+    per_value_head(job.scans[direction].states, job.value_slices * job.key_slices);
+    per_value_head(job.scans[direction].solved, job.value_slices);
+  }
+  if (!wanted.token_gradients) return;
+  take(job.pair_gradients, job.chunks, job.key_heads, 1, context);
+  per_value_head(job.inner_paths, kChunk);
+  per_value_head(job.edge_paths, job.key_slices);
+}
+
+template <class T>
+Job<T> batch_of(Job<T> job, int32_t first_piece) {
+  Table<Piece>& pieces = job.pieces;
+  pieces.host += first_piece;
+  pieces.device += first_piece;
+  pieces.count = std::min(pieces.count - first_piece, kPiecesPerBatch);
+  const Piece& last = pieces.host[pieces.count - 1];
+  pieces.rows = last.offset + last.rows - pieces.host[0].offset;
+  job.first_chunk = first_tile(pieces.host[0], 0, kChunk);
+  job.chunks =
+      first_tile(last, pieces.count - 1, kChunk) + ceil_div(last.rows, kChunk) - job.first_chunk;
+  for (View* state : {&job.h0, &job.ht, &job.dht, &job.dh0}) {
+    if (state->present()) state->data = state->at<float>(0, first_piece, 0);
+  }
+  return job;
+}
+
+template <class T>
+void run_batch(Job<T> job, const Wanted& wanted, Context& context) {
+  const Context::Scope scope(context);
+  take_scratch(job, wanted, context);
+  prepare_chunks(job, context);
+  for (const Direction direction : {kForward, kBackward}) {
+    if (!wanted.scans[direction]) continue;
+    if constexpr (std::is_same_v<T, fp16>) choose_gains(job, direction, context);
+    (direction == kForward ? scan_forward<T> : scan_backward<T>)(job, context);
+  }
+  if (!wanted.token_gradients) return;
+  differentiate_pairs(job, context);
+  differentiate_keys(job, context);
+}
+
+template <class T>
+void set_sizes(Job<T>& job) {
+  job.key_heads = job.k.heads;
+  job.value_heads = job.g.heads;
+  job.group = job.value_heads / job.key_heads;
+  job.key_dim = job.k.dim;
+  job.value_dim = std::max(
+      {job.v.dim, job.o.dim, job.d_o.dim, job.ht.dim / job.key_dim, job.dh0.dim / job.key_dim});
+  if (job.key_dim % 8 != 0 || job.value_dim % 8 != 0) {
+    throw Unsupported("the CUDA kernels serve head sizes that are multiples of 8");
+  }
+  job.key_slices = ceil_div(job.key_dim, kSlice);
+  job.value_slices = ceil_div(job.value_dim, kSlice);
+}
+
+// `given` is the caller's arguments, and the job gets scratch in place of what the norm changes.
+template <class T>
+void run(const GdnBackward& given, const View& o, const View& ht, const Wanted& wanted,
+         Context& context) {
+  const Context::Scope scope(context);
+  Job<T> job{given, o, ht};
+  set_sizes(job);
+  if (given.l2norm) {
+    const auto unit = [&](const View& x) {
+      const View result = take_like<T>(x, x.dtype, context);
+      normalize<T>(x, result, given.pieces, context);
+      return result;
+    };
+    job.k = unit(given.k);
+    if (wanted.queries) job.q = unit(given.q);
+    if (wanted.token_gradients) {
+      job.dq = take_like<float>(given.dq, DType::fp32, context);
+      job.dk = take_like<float>(given.dk, DType::fp32, context);
+    }
+  }
+  for (int32_t first = 0; first < given.pieces.count; first += kPiecesPerBatch) {
+    run_batch(batch_of(job, first), wanted, context);
+  }
+  if (given.l2norm && wanted.token_gradients) {
+    differentiate_norm<T>(given.q, job.dq, given.dq, given.pieces, context);
+    differentiate_norm<T>(given.k, job.dk, given.dk, given.pieces, context);
+  }
+}
+
+}  // namespace
+}  // namespace gdn
+
+void gdn_forward(const GdnForward& arguments, Context& context) {
+  if (arguments.pieces.count == 0 || arguments.g.heads == 0) return;
+  GdnBackward inputs{arguments.q, arguments.k,    arguments.v,
+                     arguments.g, arguments.beta, arguments.h0};
+  inputs.pieces = arguments.pieces;
+  inputs.scale = arguments.scale;
+  inputs.l2norm = arguments.l2norm;
+  const gdn::Wanted wanted{{true, false}, arguments.o.present(), false};
+  dispatch_dtype(arguments.k.dtype, [&](auto type) {
+    gdn::run<decltype(type)>(inputs, arguments.o, arguments.ht, wanted, context);
+  });
+}
+
+void gdn_backward(const GdnBackward& arguments, Context& context) {
+  if (arguments.pieces.count == 0 || arguments.g.heads == 0) return;
+  const bool token_gradients = arguments.dq.present();
+  const gdn::Wanted wanted{{token_gradients, true}, true, token_gradients};
+  dispatch_dtype(arguments.k.dtype,
+                 [&](auto type) { gdn::run<decltype(type)>(arguments, {}, {}, wanted, context); });
+}
+
+}  // namespace seamcheck::optimized::cuda

@@ -1,0 +1,61 @@
+#include "seamcheck/optimized/kernels.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/core/problem.hpp"
+#include "seamcheck/optimized/cuda/attention/attention.hpp"
+#include "seamcheck/optimized/cuda/common/runtime.hpp"
+#include "seamcheck/optimized/cuda/conv1d/conv1d.hpp"
+#include "seamcheck/optimized/cuda/gdn/gdn.hpp"
+#include "seamcheck/optimized/cuda/qsa/qsa.hpp"
+#include "seamcheck/optimized/cuda/rows/rows.hpp"
+
+namespace seamcheck::optimized {
+namespace {
+
+constexpr std::array<std::string_view, 5> kHeadSizes = {"d", "dv", "di", "k", "v"};
+constexpr int64_t kHeadSizeUnit = 8;
+constexpr int64_t kLargestHeadSize = 256;
+
+void check_support(const Problem& problem) {
+  if (problem.signature().moves_rows) return;
+  if (problem.dtype != DType::bf16 && problem.dtype != DType::fp16) {
+    throw Unsupported(fmt::format("the CUDA kernels compute {} for bf16 and fp16 data, not {}",
+                                  problem.op, to_string(problem.dtype)));
+  }
+  for (const ParameterSpec& parameter : problem.signature().parameters) {
+    if (std::ranges::find(kHeadSizes, parameter.name) == kHeadSizes.end()) continue;
+    const int64_t size = problem.integer(parameter.name);
+    if (size % kHeadSizeUnit == 0 && size <= kLargestHeadSize) continue;
+    throw Unsupported(fmt::format(
+        "the CUDA kernels need a head size that is a multiple of {} up to {}, not {}={}",
+        kHeadSizeUnit, kLargestHeadSize, parameter.name, size));
+  }
+}
+
+}  // namespace
+
+Kernels cuda_kernels() {
+  return {.check_support = check_support,
+          .upload = cuda::upload,
+          .move_rows = cuda::move_rows,
+          .sum_rows = cuda::sum_rows,
+          .attention_forward = cuda::attention_forward,
+          .attention_backward = cuda::attention_backward,
+          .norm_rotate = cuda::norm_rotate,
+          .select_blocks = cuda::select_blocks,
+          .sparse_attention_forward = cuda::sparse_attention_forward,
+          .sparse_attention_backward = cuda::sparse_attention_backward,
+          .gdn_forward = cuda::gdn_forward,
+          .gdn_backward = cuda::gdn_backward,
+          .apply_transition = cuda::apply_transition,
+          .conv_forward = cuda::conv_forward,
+          .conv_backward = cuda::conv_backward};
+}
+
+}  // namespace seamcheck::optimized

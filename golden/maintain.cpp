@@ -1,0 +1,164 @@
+// Verifying and regenerating are one survey of the folder; regenerating then acts on it.
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <set>
+
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/core/files.hpp"
+#include "seamcheck/golden/difference.hpp"
+#include "seamcheck/golden/export.hpp"
+#include "seamcheck/golden/goldens.hpp"
+#include "seamcheck/golden/manifest.hpp"
+
+namespace seamcheck::golden {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = Finding::Kind;
+
+// Makes writers take turns, and readers wait for them, where the file system has locks.
+class FolderLock {
+ public:
+  FolderLock(const fs::path& folder, int mode)
+      : descriptor_(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+    if (descriptor_ < 0) throw InvalidInput(folder.string() + ": " + std::strerror(errno));
+    flock(descriptor_, mode);
+  }
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock() { close(descriptor_); }
+
+ private:
+  int descriptor_;
+};
+
+struct Survey {
+  std::vector<Finding> findings;
+  Manifest manifest;                           // As it should be.
+  std::map<std::string, std::string> changes;  // The new bytes of the files that need them.
+  std::vector<std::string> removals;
+};
+
+std::optional<Finding> inspect(const fs::path& file, const ManifestEntry* listed,
+                               const Archive& today) {
+  if (!fs::exists(file)) return Finding{.kind = Kind::missing};
+  if (listed == nullptr) return Finding{.kind = Kind::missing, .details = {"not in the manifest"}};
+  Finding finding{.kind = Kind::damaged};
+  try {
+    const bool is_whole = checksum(read_file(file)) == listed->checksum &&
+                          listed->descriptor == today.attributes.at("descriptor").text;
+    finding.details = differences(read_archive(file), today);
+    if (is_whole && finding.details.empty()) return std::nullopt;
+    if (is_whole) finding.kind = Kind::drifted;
+  } catch (const InvalidInput& error) {
+    finding.details = {error.what()};
+  }
+  return finding;
+}
+
+void find_stale(const fs::path& folder, const Manifest& listed, Survey& survey) {
+  std::set<std::string> names;
+  for (const auto& [name, entry] : listed) names.insert(name);
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().extension() == ".h5") names.insert(entry.path().filename().string());
+  }
+  for (const std::string& name : names) {
+    if (survey.manifest.contains(name)) continue;
+    Finding finding{.kind = Kind::stale, .file = name};
+    if (listed.contains(name)) {
+      finding.descriptor = listed.at(name).descriptor;
+      survey.removals.push_back(name);
+    } else {
+      finding.details = {"regen did not write it and leaves it alone; move it or remove it"};
+    }
+    survey.findings.push_back(std::move(finding));
+  }
+}
+
+Survey survey_folder(const fs::path& folder, const std::vector<Case>& cases) {
+  Survey survey;
+  Manifest listed;
+  try {
+    listed = read_manifest(folder);
+  } catch (const InvalidInput& error) {
+    const Kind kind = fs::exists(folder / kManifestName) ? Kind::damaged : Kind::missing;
+    survey.findings.push_back({.kind = kind, .file = kManifestName, .details = {error.what()}});
+  }
+  for (const Case& c : cases) {
+    const std::string name = file_name_of(c);
+    const Archive today = export_case(c);
+    const ManifestEntry* entry = listed.contains(name) ? &listed.at(name) : nullptr;
+    if (std::optional<Finding> finding = inspect(folder / name, entry, today)) {
+      finding->file = name;
+      finding->descriptor = describe(c);
+      survey.changes[name] = serialize(today);
+      survey.manifest[name] = {checksum(survey.changes[name]), finding->descriptor};
+      survey.findings.push_back(std::move(*finding));
+    } else {
+      survey.manifest[name] = listed.at(name);
+    }
+  }
+  find_stale(folder, listed, survey);
+  return survey;
+}
+
+// A full disk strikes while staging, and so leaves the old set as it was.
+void replace_files(const fs::path& folder, const std::map<std::string, std::string>& changes) {
+  const fs::path staging = folder / ".staging";
+  fs::remove_all(staging);
+  try {
+    for (const auto& [name, bytes] : changes) {
+      if (fs::is_regular_file(folder / name) && read_file(folder / name) == bytes) continue;
+      write_file_atomically(staging / name, bytes);
+    }
+  } catch (const InvalidInput&) {
+    fs::remove_all(staging);
+    throw;
+  }
+  for (const auto& [name, bytes] : changes) {
+    if (fs::exists(staging / name)) fs::rename(staging / name, folder / name);
+  }
+  fs::remove_all(staging);
+}
+
+}  // namespace
+
+std::string name_of(Finding::Kind kind) {
+  switch (kind) {
+    case Kind::missing:
+      return "missing";
+    case Kind::damaged:
+      return "damaged";
+    case Kind::stale:
+      return "stale";
+    default:
+      return "drifted";
+  }
+}
+
+std::vector<Finding> verify_goldens(const fs::path& folder, const std::vector<Case>& cases) try {
+  const FolderLock lock(folder, LOCK_SH);
+  return survey_folder(folder, cases).findings;
+} catch (const fs::filesystem_error& error) {
+  throw InvalidInput(error.what());
+}
+
+std::vector<Finding> regenerate_goldens(const fs::path& folder,
+                                        const std::vector<Case>& cases) try {
+  fs::create_directories(folder);
+  const FolderLock lock(folder, LOCK_EX);
+  Survey survey = survey_folder(folder, cases);
+  survey.changes[kManifestName] = format_manifest(survey.manifest);
+  replace_files(folder, survey.changes);
+  for (const std::string& name : survey.removals) fs::remove(folder / name);
+  return std::move(survey.findings);
+} catch (const fs::filesystem_error& error) {
+  throw InvalidInput(error.what());
+}
+
+}  // namespace seamcheck::golden

@@ -1,0 +1,163 @@
+#include "seamcheck/golden/case_file.hpp"
+
+#include <gmock/gmock.h>
+
+#include <array>
+#include <thread>
+
+#include "seamcheck/cases/fill.hpp"
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/core/files.hpp"
+#include "seamcheck/golden/export.hpp"
+#include "seamcheck/golden/goldens.hpp"
+#include "seamcheck/golden/lzf.hpp"
+#include "seamcheck/golden/values.hpp"
+#include "seamcheck/reference/placement.hpp"
+#include "seamcheck/tests/golden/scratch.hpp"
+
+namespace seamcheck::golden {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+class CaseFiles : public InScratchFolder {
+ protected:
+  CaseFile reread(const Archive& archive) {
+    write_file_atomically(folder / "case.h5", serialize(archive));
+    return read_dump({.files = {folder / "case.h5"}});
+  }
+};
+
+// Adds the expected values as a port would add its own: rank by rank.
+Archive answered(const Case& c) {
+  Archive archive = export_case(c);
+  for (const TensorSpec* spec : c.problem.outputs()) {
+    const Tensor whole = archive.arrays.at("expected/" + spec->name);
+    for (int rank = 0; rank < c.problem.sharding.ranks(); ++rank) {
+      archive.arrays["rank" + std::to_string(rank) + "/outputs/" + spec->name] =
+          spec->is_sharded() ? reference::Placement(c.problem, *spec).shard(whole, rank) : whole;
+    }
+  }
+  return archive;
+}
+
+void expect_same_problem(const Problem& read, const Problem& written) {
+  Problem filled = written;
+  filled.parameters = read.parameters;
+  EXPECT_EQ(read, filled);
+  for (const ParameterSpec& spec : written.signature().parameters) {
+    EXPECT_EQ(read.value(spec.name), written.value(spec.name)) << spec.name;
+  }
+}
+
+TEST_F(CaseFiles, AnAnsweredExportReadsBackAsItsCase) {
+  for (const Case& c : golden_cases()) {
+    SCOPED_TRACE(describe(c));
+    const Archive archive = answered(c);
+    const CaseFile file = reread(archive);
+    const Observation& read = file.observation;
+    EXPECT_EQ(file.descriptor, describe(c));
+    expect_same_problem(read.problem, c.problem);
+    const TensorMap packed = reference::pack(read.problem, read.inputs);
+    for (const auto& [name, tensor] : make_inputs(c)) {
+      EXPECT_EQ(packed.at(name).dtype(), tensor.dtype()) << name;
+      EXPECT_TRUE(same_values(packed.at(name), tensor)) << name;
+    }
+    for (const TensorSpec* spec : c.problem.outputs()) {
+      const std::vector<Tensor>& copies = read.outputs.at(spec->name);
+      ASSERT_EQ(copies.size(), spec->is_sharded() ? 1 : c.problem.sharding.ranks());
+      EXPECT_EQ(copies.back().shape(), c.problem.whole_shape(*spec));
+      EXPECT_TRUE(same_values(copies.back(), archive.arrays.at("expected/" + spec->name)));
+    }
+  }
+}
+
+TEST_F(CaseFiles, AnExportAloneHasNothingToJudge) {
+  EXPECT_THAT([&] { reread(export_case(parse_case("roll lens=3"))); },
+              ThrowsMessage<InvalidInput>(HasSubstr("no output")));
+}
+
+TEST_F(CaseFiles, ObservedOutputsAndPromisesAreKept) {
+  const Case c = parse_case("conv1d format=thd lens=4 cp=2 grad=1");
+  Observation observed = reread(answered(c)).observation;
+  observed.promises = {.zero_padding = true, .accumulate = DType::bf16};
+  observed.outputs.at("dweight")[1].set(0, 42);
+  write_case(folder / "observed.h5", c, &observed);
+  const Observation read = read_dump({.files = {folder / "observed.h5"}}).observation;
+  EXPECT_TRUE(read.promises.zero_padding);
+  EXPECT_EQ(read.promises.accumulate, DType::bf16);
+  EXPECT_NE(read.outputs.at("dweight").at(0).get(0), 42);
+  EXPECT_EQ(read.outputs.at("dweight").at(1).get(0), 42);
+}
+
+TEST_F(CaseFiles, GradientsAreWantedOnlyIfOneIsGiven) {
+  Archive archive = export_case(parse_case("attention lens=5 grad=1"));
+  archive.arrays["outputs/o"] = archive.arrays.at("expected/o");
+  const Observation read = reread(archive).observation;
+  EXPECT_FALSE(read.problem.gradients);
+  EXPECT_FALSE(read.inputs.contains("do"));
+}
+
+TEST_F(CaseFiles, FilesMergeByDumpIdAndAnUnreadableOneStandsAlone) {
+  Archive archive = answered(parse_case("roll lens=4 cp=2"));
+  const auto write = [&](const char* name, const char* id, const char* left_out) {
+    Archive part = archive;
+    part.attributes["dump_id"] = text_attribute(id);
+    part.arrays.erase(left_out);
+    write_file_atomically(folder / name, serialize(part));
+  };
+  write("a0.h5", "a", "rank1/outputs/y");
+  write("b0.h5", "b", "rank1/outputs/y");
+  write("host/a1.h5", "a", "rank0/outputs/y");
+  write_file_atomically(folder / "c.h5", "not HDF5");
+  const std::vector<Dump> dumps = find_dumps({folder, folder / "a0.h5"});
+  ASSERT_EQ(dumps.size(), 3);
+  EXPECT_THAT(dumps[0].files, ElementsAre(folder / "a0.h5", folder / "host/a1.h5"));
+  EXPECT_TRUE(same_values(read_dump(dumps[0]).observation.outputs.at("y")[0],
+                          archive.arrays.at("expected/y")));
+  EXPECT_THAT([&] { read_dump(dumps[1]); }, ThrowsMessage<InvalidInput>(HasSubstr("rank 1 of 2")));
+  EXPECT_THAT([&] { read_dump(dumps[2]); }, ThrowsMessage<InvalidInput>(HasSubstr("not HDF5")));
+}
+
+TEST(CaseFileBytes, AreTheSameFromAnyThread) {
+  const Archive archive = export_case(parse_case("attention lens=9,3 grad=1"));
+  std::array<std::string, 4> bytes;
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(bytes.size());
+    for (std::string& one : bytes) threads.emplace_back([&] { one = serialize(archive); });
+  }
+  EXPECT_THAT(bytes, testing::Each(serialize(archive)));
+}
+
+// Written with h5py. Every release must read it, so it is never regenerated.
+TEST(FrozenFile, Format1IsRead) {
+  const CaseFile file = read_dump({.files = {TEST_FOLDER "/format-1.h5"}});
+  const Problem& problem = file.observation.problem;
+  EXPECT_EQ(problem.op, "roll");
+  EXPECT_EQ(problem.sharding, (Sharding{.cp = 2}));
+  EXPECT_THAT(problem.layout.lengths, ElementsAre(7, 11));
+  EXPECT_THAT(problem.layout.padded, ElementsAre(8, 12));
+  EXPECT_EQ(problem.word("padding"), "shift");
+  EXPECT_THAT(file.observation.outputs.at("y")[0].values(),
+              ElementsAre(2, 3, 4, 5, 6, 7, -1, 0, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, -2, 0));
+  EXPECT_THAT(file.observation.outputs.at("sum")[0].values(), ElementsAre(50, 109));
+}
+
+TEST(Lzf, ExpandsOverlappingCopiesAndRefusesOverruns) {
+  const auto expands = [](const std::vector<uint8_t>& packed, std::vector<uint8_t>& plain) {
+    return expand_lzf(packed, plain);
+  };
+  std::vector<uint8_t> plain(6);
+  ASSERT_TRUE(expands({1, 7, 8, 2 << 5, 1}, plain));
+  EXPECT_THAT(plain, ElementsAre(7, 8, 7, 8, 7, 8));
+  EXPECT_FALSE(expands({1, 7, 8, 2 << 5, 2}, plain));  // From before the start.
+  EXPECT_FALSE(expands({1, 7, 8, 3 << 5, 1}, plain));  // Past the end.
+  EXPECT_FALSE(expands({1, 7, 8, 7 << 5, 0}, plain));  // Cut short.
+  EXPECT_FALSE(expands({5, 7, 8}, plain));
+}
+
+}  // namespace
+}  // namespace seamcheck::golden

@@ -13,11 +13,26 @@ add_executable(seamcheck_worker worker/main.cpp)
 target_link_libraries(seamcheck_worker PRIVATE seamcheck::runner)
 add_dependencies(seamcheck_backends seamcheck_worker)
 
+# A module that is loaded on demand. Its static libraries stay private to it, the CUDA runtime
+# among them, so that a plug-in may bring other versions.
+function(seamcheck_module name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_library(seamcheck_${name} MODULE ${ARG_SOURCES})
+  target_link_libraries(seamcheck_${name} PRIVATE ${ARG_LIBRARIES} fmt::fmt)
+  target_link_options(seamcheck_${name} PRIVATE LINKER:--exclude-libs,ALL)
+  add_dependencies(seamcheck_backends seamcheck_${name})
+endfunction()
+
 if(TARGET seamcheck_cuda)
-  add_library(seamcheck_cuda_backend MODULE cuda/module.cpp)
-  target_link_libraries(seamcheck_cuda_backend
-                        PRIVATE seamcheck::cuda seamcheck::cuda_device seamcheck::parallel)
-  # Its copy of the CUDA runtime stays private, so that a plug-in may bring another.
-  target_link_options(seamcheck_cuda_backend PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
-  add_dependencies(seamcheck_backends seamcheck_cuda_backend)
+  seamcheck_module(cuda_backend
+    SOURCES cuda/module.cpp
+    LIBRARIES seamcheck::cuda seamcheck::cuda_device seamcheck::parallel)
+endif()
+if(TARGET seamcheck_mpi)
+  seamcheck_module(mpi_transport
+    SOURCES processes/mpi_module.cpp processes/team.cpp
+    LIBRARIES seamcheck::runner seamcheck::mpi)
+endif()
+if(TARGET seamcheck_nccl)
+  seamcheck_module(nccl_transport SOURCES processes/nccl_module.cpp LIBRARIES seamcheck::nccl)
 endif()

@@ -8,6 +8,7 @@
 #include "seamcheck/core/error.hpp"
 #include "seamcheck/core/module.hpp"
 #include "seamcheck/core/text.hpp"
+#include "seamcheck/harness/backends/processes/modules.hpp"
 #include "seamcheck/harness/backends/worker_executor.hpp"
 
 namespace seamcheck {
@@ -55,11 +56,25 @@ ExecutorFactory open_python(const BackendOptions& options) {
                      options.timeout_seconds);
 }
 
+ExecutorFactory open_processes(const BackendOptions& options) {
+  if (is_python(options.backend)) {
+    throw InvalidInput("a Python backend starts its own ranks, so it takes no other transport");
+  }
+  const auto path = find_own_file("libseamcheck_mpi_transport.so");
+  if (!path) throw InvalidInput("Seamcheck was built without MPI, which this transport needs");
+  ExecutorFactory factory;
+  Module(*path).function<decltype(seamcheck_open_processes)>("seamcheck_open_processes")(options,
+                                                                                         factory);
+  return factory;
+}
+
 }  // namespace
 
 ExecutorFactory open_backend(const BackendOptions& options) {
   check_timeout(options.timeout_seconds);
-  parse_choice("transport", options.transport, {"threads"});
+  if (parse_choice("transport", options.transport, {"threads", "mpi", "nccl"}) > 0) {
+    return open_processes(options);
+  }
   if (is_python(options.backend)) return open_python(options);
   auto first = std::make_unique<WorkerExecutor>(WorkerExecutor::Settings{
       {own_file("seamcheck_worker").string(), options.backend}, options.timeout_seconds});

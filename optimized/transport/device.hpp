@@ -20,8 +20,9 @@ class Device {
 
   virtual std::string name() const = 0;
   virtual bool is_host() const = 0;
-  virtual int index() const { return 0; }       // Among the machine's cards.
-  virtual int generation() const { return 0; }  // 90 for sm_90.
+  virtual int index() const { return 0; }              // Among the machine's cards.
+  virtual int generation() const { return 0; }         // 90 for sm_90.
+  virtual std::string identity() const { return {}; }  // Bytes that no other card has.
   virtual void bind_thread() = 0;
 
   virtual Handle allocate(std::size_t bytes) = 0;  // Aligned to 256, and never null.
@@ -39,6 +40,20 @@ class Device {
 
   // Waits for all streams. False after a fault that only a new process recovers from.
   virtual bool drain() noexcept = 0;
+};
+
+// What one rank needs on its device. It is kept from run to run.
+struct RankStreams {
+  explicit RankStreams(Device& device)
+      : compute(device.make_stream()),
+        copies(device.make_stream()),
+        started(device.make_event()),
+        copied(device.make_event()) {}
+
+  Handle compute;
+  Handle copies;
+  Handle started;  // An event: the batch's buffers are ready.
+  Handle copied;   // An event: the copies that this rank queued are done.
 };
 
 // Does everything at once, and has null streams.

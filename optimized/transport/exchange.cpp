@@ -6,12 +6,6 @@
 
 namespace seamcheck::transport {
 
-RankStreams::RankStreams(Device& device)
-    : compute(device.make_stream()),
-      copies(device.make_stream()),
-      started(device.make_event()),
-      copied(device.make_event()) {}
-
 Exchange::Exchange(Device& device, int ranks) : device_(device), parties_(ranks) {}
 
 void Exchange::complete(int rank, const Batch& batch, const RankStreams& streams, void* stream) {

@@ -15,16 +15,6 @@
 
 namespace seamcheck::transport {
 
-// What one rank needs on its device. It is kept from run to run.
-struct RankStreams {
-  explicit RankStreams(Device& device);
-
-  Handle compute;
-  Handle copies;
-  Handle started;  // An event: the batch's buffers are ready.
-  Handle copied;   // An event: the copies that this rank queued are done.
-};
-
 // Serves one run.
 class Exchange {
  public:

@@ -1,8 +1,6 @@
 #include "seamcheck/optimized/transport/thread_ranks.hpp"
 
-#include <algorithm>
-#include <chrono>
-
+#include "seamcheck/optimized/transport/clock.hpp"
 #include "seamcheck/optimized/transport/ending.hpp"
 #include "seamcheck/optimized/transport/exchange.hpp"
 #include "seamcheck/optimized/transport/task_thread.hpp"
@@ -69,11 +67,9 @@ void play_rank(Run& run, int rank, const RankStreams& streams, const ThreadRanks
 }
 
 void await_ranks(Run& run, const Deadline& deadline) {
-  constexpr double kLongestSeconds = 1e8;  // More would overflow the clock.
-  const std::chrono::duration<double> limit(std::min(deadline.seconds, kLongestSeconds));
   const auto all_done = [&] { return run.remaining == 0; };
   std::unique_lock lock(run.mutex);
-  if (run.finished.wait_for(lock, limit, all_done)) return;
+  if (run.finished.wait_until(lock, seconds_from_now(deadline.seconds), all_done)) return;
   const std::vector<int> late = run.exchange.busy_ranks();
   if (!late.empty()) run.exchange.fail(no_answer(late, deadline.seconds));
   const std::string failure = run.exchange.failure();

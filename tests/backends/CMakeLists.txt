@@ -3,3 +3,42 @@ target_link_libraries(unruly_plugin PRIVATE seamcheck::core)
 
 seamcheck_test(backends LIBRARIES seamcheck::backends seamcheck::runner)
 add_dependencies(test_backends unruly_plugin)
+
+if(NOT TARGET seamcheck_mpi_transport)
+  return()
+endif()
+
+# seamcheck_mpi_test(NAME PROCESSES COMMAND...): on this machine alone, however few its cores.
+function(seamcheck_mpi_test name processes)
+  add_test(NAME ${name}
+           COMMAND "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} ${processes} ${ARGN})
+  set(environment
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+    OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1
+    OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo
+    OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_odls_base_sigkill_timeout=0)
+  set_tests_properties(${name} PROPERTIES LABELS mpi TIMEOUT 300 ENVIRONMENT "${environment}")
+endfunction()
+
+add_executable(test_mpi mpi/mpi_test.cpp)
+target_compile_options(test_mpi PRIVATE -O0)
+target_link_libraries(test_mpi PRIVATE seamcheck::backends fmt::fmt GTest::gmock)
+add_dependencies(test_mpi unruly_plugin)
+set(test_mpi "$<TARGET_FILE:test_mpi>")
+
+seamcheck_mpi_test(mpi.rules.2 2 ${test_mpi} --gtest_filter=Processes.*:HostMemory.*)
+seamcheck_mpi_test(mpi.rules.3 3 ${test_mpi} --gtest_filter=Processes.*:Slow.*)
+seamcheck_mpi_test(mpi.rules.4 4 ${test_mpi} --gtest_filter=Processes.*)
+seamcheck_mpi_test(mpi.crash 3 ${test_mpi} --gtest_filter=Fatal.Crash)
+set_tests_properties(mpi.crash PROPERTIES
+                     PASS_REGULAR_EXPRESSION "rank 2 crashed, which ends the job"
+                     FAIL_REGULAR_EXPRESSION "outlived")
+seamcheck_mpi_test(mpi.freeze 3 ${test_mpi} --gtest_filter=Fatal.Freeze)
+set_tests_properties(mpi.freeze PROPERTIES PASS_REGULAR_EXPRESSION
+                     "rank 2 did not answer within 2 s. then rank 2 was lost")
+
+if(TARGET seamcheck_nccl_transport)
+  seamcheck_mpi_test(nccl.rules 3 ${test_mpi} nccl --gtest_filter=Processes.*:Slow.*)
+  set_tests_properties(nccl.rules PROPERTIES LABELS cuda SKIP_RETURN_CODE 77)
+endif()

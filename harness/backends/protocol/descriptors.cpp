@@ -29,11 +29,6 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
 
-Clock::time_point seconds_from_now(double seconds) {
-  const std::chrono::duration<double> span(std::min(seconds, 1e9));
-  return Clock::now() + std::chrono::duration_cast<Clock::duration>(span);
-}
-
 // Looks once more after the deadline, since this process may have been stopped meanwhile.
 bool LineSocket::await(short events, Clock::time_point deadline) const {
   constexpr int64_t kLongestPoll = 60'000;

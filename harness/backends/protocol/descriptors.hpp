@@ -1,11 +1,12 @@
 // The two things that the judge and a worker share: a socket of lines, and the arena.
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <span>
 #include <string>
 #include <utility>
+
+#include "seamcheck/optimized/transport/clock.hpp"
 
 namespace seamcheck::backends {
 
@@ -27,8 +28,8 @@ class Descriptor {
   int number_ = -1;
 };
 
-using Clock = std::chrono::steady_clock;
-Clock::time_point seconds_from_now(double seconds);
+using transport::Clock;
+using transport::seconds_from_now;
 
 class LineSocket {
  public:

@@ -138,12 +138,19 @@ Outcome too_many_ranks(const Job& job, const BackendInfo& info) {
                      " ranks, but there are only " + std::to_string(info.max_ranks)};
 }
 
+bool fits(const Job& job, std::size_t arena_bytes) {
+  return std::all_of(job.ranks.begin(), job.ranks.end(), [&](const RankJob& rank) {
+    return 0 <= rank.begin && rank.begin <= rank.end &&
+           rank.end <= static_cast<int64_t>(arena_bytes);
+  });
+}
+
 double time_limit(const Job& job, double seconds) {
   constexpr double kBytesPerLimit = 32 << 20;
-  constexpr double kLongestSeconds = 1e8;  // More would overflow a clock.
+  constexpr double kFinite = 1e8;  // JSON has no infinity.
   double bytes = 0;
   for (const RankJob& rank : job.ranks) bytes += static_cast<double>(rank.end - rank.begin);
-  return std::min(seconds * std::max(1.0, bytes / kBytesPerLimit), kLongestSeconds);
+  return std::min(seconds * std::max(1.0, bytes / kBytesPerLimit), kFinite);
 }
 
 std::string encode(const Greeting& greeting) {

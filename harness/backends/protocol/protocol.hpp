@@ -43,6 +43,8 @@ inline Outcome error_outcome(std::string message) {
 
 Outcome too_many_ranks(const Job& job, const BackendInfo& info);
 
+bool fits(const Job& job, std::size_t arena_bytes);
+
 // `seconds` is the limit for a small job; one with more data gets more.
 double time_limit(const Job& job, double seconds);
 

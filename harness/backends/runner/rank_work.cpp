@@ -1,9 +1,11 @@
 #include "seamcheck/harness/backends/runner/rank_work.hpp"
 
 #include <omp.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <csignal>
 
 #include "seamcheck/optimized/transport/ending.hpp"
@@ -14,7 +16,10 @@ namespace {
 using transport::Ending;
 
 thread_local int served_rank = -1;
-void (*crash_report)(int rank) = nullptr;
+struct {
+  int descriptor = -1;
+  std::string_view before, after;
+} crash_report;
 std::array<struct sigaction, NSIG> earlier_actions;
 
 class Serving {
@@ -25,8 +30,19 @@ class Serving {
   Serving& operator=(const Serving&) = delete;
 };
 
+// Safe in a signal handler.
+void write_crash_report(int rank) {
+  constexpr std::size_t kRoom = 100;
+  std::array<char, 3 * kRoom> line{};
+  char* end = line.data() + crash_report.before.copy(line.data(), kRoom);
+  end = std::to_chars(end, end + kRoom, rank).ptr;
+  end += crash_report.after.copy(end, kRoom);
+  [[maybe_unused]] const ssize_t written =
+      write(crash_report.descriptor, line.data(), end - line.data());
+}
+
 void on_fatal_signal(int signal, siginfo_t* details, void* /*context*/) {
-  if (served_rank >= 0) crash_report(served_rank);
+  if (served_rank >= 0) write_crash_report(served_rank);
   sigaction(signal, &earlier_actions[signal], nullptr);
   // A true fault repeats by itself, with the details that a sanitizer's handler wants.
   if (details->si_code <= 0) raise(signal);
@@ -42,14 +58,17 @@ Call describe_call(const Job& job, int rank) {
   return call;
 }
 
+void check_support(const Backend& backend, const Job& job, int rank) {
+  const Serving serving(rank);
+  backend.check_support(describe_call(job, rank));
+}
+
 void check_support_on_every_rank(const Backend& backend, const Job& job) {
   const int ranks = static_cast<int>(job.ranks.size());
   std::vector<Ending> endings;
   endings.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    const Serving serving(rank);
-    endings.push_back(
-        transport::ending_of([&] { backend.check_support(describe_call(job, rank)); }));
+    endings.push_back(transport::ending_of([&] { check_support(backend, job, rank); }));
   }
   transport::throw_if_unanimous(endings);
   for (int rank = 0; rank < ranks; ++rank) {
@@ -104,8 +123,8 @@ Outcome outcome_of(const std::function<Outcome()>& work) {
   }
 }
 
-void report_crashes(void (*report)(int rank)) {
-  crash_report = report;
+void report_crashes(int descriptor, std::string_view before, std::string_view after) {
+  crash_report = {descriptor, before, after};
   struct sigaction action {};
   action.sa_sigaction = on_fatal_signal;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;

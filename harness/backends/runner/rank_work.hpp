@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <span>
+#include <string_view>
 
 #include "seamcheck/harness/backends/protocol/protocol.hpp"
 #include "seamcheck/harness/backends/runner/stage.hpp"
@@ -11,6 +12,8 @@ namespace seamcheck::backends {
 
 // Shapes and strides, but no data.
 Call describe_call(const Job& job, int rank);
+
+void check_support(const Backend& backend, const Job& job, int rank);
 
 // Asks each rank. Throws InvalidInput or Unsupported if all do, and std::runtime_error if they fail
 // or differ.
@@ -32,8 +35,8 @@ Outcome merge_outcomes(std::span<const Outcome> ranks);
 // The result of `work`, or what its exception stands for.
 Outcome outcome_of(const std::function<Outcome()>& work);
 
-// On a fatal signal, calls `report` with the rank that the thread was serving, if any, and then
-// lets the signal take its course. `report` must be safe in a signal handler.
-void report_crashes(void (*report)(int rank));
+// Where a fatal signal hits a thread that serves a rank, writes `before`, the rank and `after` to
+// the descriptor, and then lets the signal take its course. The texts must be short literals.
+void report_crashes(int descriptor, std::string_view before, std::string_view after);
 
 }  // namespace seamcheck::backends

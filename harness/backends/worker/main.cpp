@@ -1,10 +1,7 @@
 // seamcheck_worker BACKEND: runs one backend for the judge, with ranks as threads.
 #include <fcntl.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
-#include <array>
-#include <charconv>
 #include <cstdio>
 #include <deque>
 
@@ -15,16 +12,6 @@
 
 namespace seamcheck::backends {
 namespace {
-
-void send_last_word(int rank) {
-  constexpr std::string_view kOpening = "{\"crashed_rank\":";
-  std::array<char, 48> line{};
-  char* end = line.data() + kOpening.copy(line.data(), kOpening.size());
-  end = std::to_chars(end, line.data() + line.size() - 2, rank).ptr;
-  *end++ = '}';
-  *end++ = '\n';
-  send(kSocketDescriptor, line.data(), end - line.data(), MSG_NOSIGNAL);
-}
 
 class Worker {
  public:
@@ -52,11 +39,8 @@ class Worker {
   Outcome run(const Request& request) {
     const std::vector<RankJob>& jobs = request.job.ranks;
     arena_.map(request.order.arena_bytes);
-    for (const RankJob& job : jobs) {
-      if (job.end > static_cast<int64_t>(arena_.bytes().size())) {
-        throw std::out_of_range("the job does not fit its arena");
-      }
-    }
+    if (!fits(request.job, arena_.bytes().size()))
+      return error_outcome("the job does not fit its arena");
     while (stages_.size() < jobs.size()) stages_.emplace_back(loaded_.device(), exact_);
 
     std::vector<Outcome> outcomes(jobs.size());
@@ -90,7 +74,7 @@ int run_worker(int argc, char** argv) {
     return 2;
   }
   std::setvbuf(stdout, nullptr, _IOLBF, 0);  // What a backend prints before it crashes is kept.
-  report_crashes(send_last_word);
+  report_crashes(kSocketDescriptor, "{\"crashed_rank\":", "}\n");
   LineSocket socket(Descriptor(kSocketDescriptor, "use the socket"));
   try {
     Worker(socket, argv[1]).serve();

@@ -29,6 +29,7 @@ class CudaDevice final : public Device {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, index_), "describing the card");
     name_ = properties.name;
+    identity_.assign(properties.uuid.bytes, sizeof properties.uuid.bytes);
     generation_ = properties.major * 10 + properties.minor;
   }
 
@@ -36,6 +37,7 @@ class CudaDevice final : public Device {
   bool is_host() const override { return false; }
   int index() const override { return index_; }
   int generation() const override { return generation_; }
+  std::string identity() const override { return identity_; }
   void bind_thread() override { check(cudaSetDevice(index_), "choosing the card"); }
 
   Handle allocate(std::size_t bytes) override {
@@ -86,6 +88,7 @@ class CudaDevice final : public Device {
   int index_;
   int generation_ = 0;
   std::string name_;
+  std::string identity_;
 };
 
 }  // namespace

@@ -17,6 +17,7 @@ enum class Behaviour : int64_t {
   abort,
   exit,
   hang,
+  freeze,
   throw_error,
   wrong_size,
   early_return,

@@ -29,6 +29,9 @@ void misbehave_early(Call& call) {
     case Behaviour::crash:
       std::raise(SIGSEGV);
       break;
+    case Behaviour::freeze:
+      std::raise(SIGSTOP);
+      break;
     case Behaviour::abort:
       std::abort();
     case Behaviour::exit:
@@ -56,7 +59,10 @@ void misbehave_early(Call& call) {
 class Unruly final : public Backend {
  public:
   std::string name() const override { return "unruly"; }
-  uint32_t flags() const override { return SEAMCHECK_ZERO_PADDING; }
+  uint32_t flags() const override {
+    return SEAMCHECK_ZERO_PADDING |
+           (std::getenv("UNRULY_ON_CUDA") != nullptr ? SEAMCHECK_CUDA_TENSORS : 0);
+  }
   std::size_t workspace_bytes(const Call& /*call*/) const override { return kWorkspaceBytes; }
 
   void check_support(const Call& call) const override {

@@ -1,0 +1,6 @@
+#include "seamcheck/harness/backends/processes/modules.hpp"
+#include "seamcheck/optimized/transport/carrier.hpp"
+
+seamcheck::transport::Carrier* seamcheck_nccl_carrier(seamcheck::transport::Device& card) {
+  return seamcheck::transport::make_nccl_carrier(card).release();
+}

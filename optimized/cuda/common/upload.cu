@@ -36,11 +36,14 @@ void send(char* to, const char* from, std::size_t bytes, Context& context) {
 }  // namespace
 
 void upload(void* to, const void* from, std::size_t bytes, Context& context) {
-  // A launch costs more as its arguments grow, and they end at 4 KiB.
+  // A launch costs more as its arguments grow. They end at 32 KB, or at 4 KB before CUDA 12.1.
   constexpr int kSmall = 496;
-  constexpr int kLarge = 4080;
+  constexpr int kMedium = 4080;
+  constexpr int kLarge = CUDART_VERSION >= 12010 ? 32000 : kMedium;
   if (context.sizing()) return;
-  const auto sender = bytes <= kSmall ? send<kSmall> : send<kLarge>;
+  const auto sender = bytes <= kSmall        ? send<kSmall>
+                      : bytes <= 2 * kMedium ? send<kMedium>
+                                             : send<kLarge>;
   sender(static_cast<char*>(to), static_cast<const char*>(from), bytes, context);
 }
 

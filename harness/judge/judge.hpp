@@ -21,7 +21,8 @@ struct RunOptions {
   bool stop_at_first_failure = false;  // The report then ends with the first in `cases`.
   bool explain = true;                 // Shrinks and diagnoses the first failure of each kind.
   std::string required;  // A Pattern. If given, a matching case fails when it is unsupported.
-  std::string command = "seamcheck run";  // What repeats a case, less its --case.
+  std::string command = "seamcheck run";            // What repeats a case, less its --case.
+  std::function<void(const BackendInfo&)> started;  // Called once the backend is known.
   Progress progress;
 };
 

@@ -34,6 +34,9 @@ enum class Check {
 std::string to_string(Status status);
 std::string to_string(Check check);
 
+// Ends the warning on an output whose right value is all but zero.
+inline constexpr const char* kProvesLittle = "proves little here: all zeros would pass";
+
 // The worst element of a tensor. What does not apply is -1.
 struct Site {
   int64_t sequence = -1;

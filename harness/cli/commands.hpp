@@ -1,0 +1,75 @@
+// Each command's flags, and the function that carries it out and returns the exit code.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "seamcheck/harness/backends/backends.hpp"
+
+namespace CLI {
+class App;
+}
+
+namespace seamcheck::cli {
+
+struct SelectionFlags {
+  std::vector<std::string> ops;
+  std::string tier = "standard";
+  std::vector<std::string> cases;
+  std::string where;
+  int64_t seed = 0;
+  std::string shard;
+};
+
+struct ReportFlags {
+  std::string json;
+  std::string junit;
+  std::string html;
+};
+
+struct RunFlags {
+  SelectionFlags selection;
+  BackendOptions backend;
+  ReportFlags reports;
+  std::string required;
+  int jobs = 0;
+  bool fail_fast = false;
+  bool no_shrink = false;
+};
+
+struct CheckFlags {
+  std::vector<std::string> paths;
+  int64_t sample = 0;
+  ReportFlags reports;
+};
+
+struct ShrinkFlags {
+  std::string descriptor;
+  BackendOptions backend;
+  std::string output;
+  double seconds = 60;
+};
+
+struct LayoutFlags {
+  std::string lens;
+  std::string padded;
+  std::string format = "thd";
+  std::string partition = "zigzag";
+  int64_t tail = 0;
+  int cp = 1;
+  int sp = 1;
+};
+
+int run_command(const RunFlags& flags);
+int list_command(const SelectionFlags& flags);
+int check_command(const CheckFlags& flags);
+int shrink_command(const ShrinkFlags& flags);
+int layout_command(const LayoutFlags& flags);
+
+// These have subcommands or flags of their own kind, and set `exit_code` when they have run.
+void add_golden_command(CLI::App& app, int& exit_code);
+void add_faults_command(CLI::App& app, int& exit_code);
+void add_perf_command(CLI::App& app, int& exit_code);
+
+}  // namespace seamcheck::cli

@@ -1,0 +1,214 @@
+#include "seamcheck/harness/judge/case_runner.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "seamcheck/cases/fill.hpp"
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/core/plugin.h"
+#include "seamcheck/harness/judge/assess.hpp"
+#include "seamcheck/harness/judge/diagnose.hpp"
+#include "seamcheck/harness/judge/stopwatch.hpp"
+
+namespace seamcheck {
+namespace {
+
+using judge::Geometry;
+using judge::OutputErrors;
+
+bool same_tensors(const TensorMap& a, const TensorMap& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](const auto& x, const auto& y) {
+    return std::ranges::equal(std::span(x.second.data(), x.second.bytes()),
+                              std::span(y.second.data(), y.second.bytes()));
+  });
+}
+
+std::string broken_rule(const Problem& problem) {
+  try {
+    validate(problem);
+  } catch (const InvalidInput& error) {
+    return error.what();
+  }
+  return "it is marked expect=refuse";
+}
+
+bool has_padding(const Problem& problem) {
+  return problem.layout.tokens() < problem.layout.rows() ||
+         problem.keys().tokens() < problem.keys().rows();
+}
+
+}  // namespace
+
+void record_outcome(Verdict& verdict, const Outcome& outcome, bool expect_refusal) {
+  if (outcome.kind != Outcome::Kind::refused) {
+    verdict.status = outcome.kind == Outcome::Kind::error ? Status::error : Status::unsupported;
+    verdict.reason = outcome.message;
+  } else if (!expect_refusal) {
+    judge::add_finding(verdict,
+                       {Check::refused_valid, "", "a valid case was refused: " + outcome.message});
+  }
+}
+
+Verdict CaseRunner::judge(const Case& c, bool diagnose) {
+  const judge::Stopwatch stopwatch;
+  Verdict verdict = judge::blank_verdict(c.problem);
+  verdict.name = describe(c);
+  judge_into(verdict, c, diagnose);
+  verdict.seconds = stopwatch.seconds();
+  return verdict;
+}
+
+void CaseRunner::judge_into(Verdict& verdict, const Case& c, bool diagnose) {
+  check_memory(c.problem);
+  const Geometry geometry(c.problem);
+  const std::string key = reference_key(c);
+  if (const std::optional<Outcome> outcome = obstacle(c, geometry)) {
+    return record_outcome(verdict, *outcome, c.expect_refusal);
+  }
+  if (key != key_) {
+    key_.clear();
+    results_.reset();
+    inputs_.clear();
+    inputs_ = make_inputs(c);
+    key_ = key;
+  }
+
+  const Attempt first = attempt(c, geometry, inputs_);
+  if (first.outcome.kind != Outcome::Kind::ok) {
+    return record_outcome(verdict, first.outcome, c.expect_refusal);
+  }
+  if (c.expect_refusal) {
+    return judge::add_finding(verdict, {Check::accepted_invalid, "",
+                                        "an invalid case was run: " + broken_rule(c.problem)});
+  }
+  if (first.observation.outputs.empty()) {
+    return record_outcome(verdict, {Outcome::Kind::unsupported, "the backend gave no output"},
+                          false);
+  }
+
+  for (const Finding& finding : first.findings) judge::add_finding(verdict, finding);
+  const std::vector<OutputErrors> errors = measure(c, geometry, first.observation);
+  judge::assess(first.observation, geometry, errors, verdict);
+  verdict.sampled_rows = sampled_rows_;
+  if (verdict.failed()) {
+    if (diagnose)
+      verdict.diagnosis = judge::diagnose(first.observation, geometry, *results_, errors);
+    blame_padding(verdict, c, geometry);
+  } else if (c.probe == Probe::repeat) {
+    probe_repeat(verdict, c, geometry, first.observation);
+  } else if (c.probe != Probe::none) {
+    probe_independence(verdict, c, geometry);
+  }
+}
+
+// Why the case cannot be put to this backend, if that is known before any data are made.
+std::optional<Outcome> CaseRunner::obstacle(const Case& c, const Geometry& geometry) {
+  const BackendInfo& info = executor_.info();
+  if (c.problem.sharding.ranks() > info.max_ranks) {
+    return Outcome{Outcome::Kind::unsupported,
+                   fmt::format("the case needs more ranks than the {} at hand", info.max_ranks)};
+  }
+  if (c.memory != Memory::dense && (info.flags & SEAMCHECK_STRIDED_TENSORS) == 0) {
+    return Outcome{Outcome::Kind::unsupported, "the backend takes dense tensors only"};
+  }
+  // run() asks too, so a second round trip pays only before large data.
+  constexpr int64_t kManyRows = 2048;
+  if (c.problem.layout.rows() < kManyRows) return std::nullopt;
+  Outcome outcome = executor_.supports(judge::Staging(c, geometry, judge::Prefill::nan).job());
+  if (outcome.kind == Outcome::Kind::ok) return std::nullopt;
+  return outcome;
+}
+
+Attempt CaseRunner::attempt(const Case& c, const TensorMap& packed) {
+  return attempt(c, Geometry(c.problem), packed);
+}
+
+Attempt CaseRunner::attempt(const Case& c, const Geometry& geometry, const TensorMap& packed,
+                            judge::Prefill prefill) {
+  const uint32_t flags = executor_.info().flags;
+  Case posed = c;
+  if (c.poison == Poison::nan && (flags & SEAMCHECK_FINITE_PADDING) != 0)
+    posed.poison = Poison::large;
+
+  Attempt result;
+  Observation& observation = result.observation;
+  observation.problem = c.problem;
+  observation.promises = {
+      .zero_padding = (flags & SEAMCHECK_ZERO_PADDING) != 0,
+      .accumulate = (flags & SEAMCHECK_BF16_ACCUMULATION) != 0 ? DType::bf16 : DType::fp32};
+  for (const TensorSpec* spec : c.problem.inputs()) {
+    const Tensor& input = packed.at(spec->name);
+    observation.inputs[spec->name] =
+        spec->has_tokens() ? geometry.placement(*spec).unpack(input, poison_value(posed, *spec))
+                           : input;
+  }
+
+  const judge::Staging staging(c, geometry, prefill);
+  const std::span<std::byte> arena = executor_.arena(staging.bytes());
+  staging.write(observation.inputs, arena);
+  result.outcome = executor_.run(staging.job());
+  if (result.outcome.kind != Outcome::Kind::ok) return result;
+  result.findings = staging.read(arena, observation);
+  if (result.outcome.workspace_overrun) {
+    result.findings.push_back(
+        {Check::guard_band, "workspace", "a rank wrote outside its workspace"});
+  }
+  for (const std::string& name : result.outcome.skipped) observation.outputs.erase(name);
+  return result;
+}
+
+const reference::Results& CaseRunner::results_for(const Case& c, const Geometry& geometry,
+                                                  const Observation& observation) {
+  TensorMap fed;
+  for (const auto& [name, copies] : observation.outputs) {
+    const TensorSpec& spec = *c.problem.signature().output(name);
+    if (spec.feeds_reference) fed[name] = geometry.placement(spec).pack(copies[0]);
+  }
+  if (results_ && same_tensors(fed, results_fed_by_)) return *results_;
+
+  std::optional<reference::Sample> sample;
+  sampled_rows_ = 0;
+  if (c.sample > 0) {
+    constexpr int64_t kMostEdges = 256;
+    sample = judge::sample_rows(c.problem, geometry, c.sample, kMostEdges);
+    sample->key_heads = 2;
+    sampled_rows_ = std::ssize(sample->rows);
+  }
+  results_fed_by_ = fed;
+  fed.insert(inputs_.begin(), inputs_.end());
+  results_.reset();
+  return results_.emplace(reference::evaluate(c.problem, fed, sample));
+}
+
+std::vector<OutputErrors> CaseRunner::measure(const Case& c, const Geometry& geometry,
+                                              const Observation& observation,
+                                              const judge::RowFilter& filter) {
+  return judge::measure(observation, geometry, results_for(c, geometry, observation), filter);
+}
+
+// Many sound kernels multiply padding by 0, so NaN and finite poison are told apart.
+void CaseRunner::blame_padding(Verdict& verdict, const Case& c, const Geometry& geometry) {
+  if (verdict.findings[0].check != Check::value || c.poison == Poison::zero ||
+      c.problem.signature().moves_rows || !has_padding(c.problem)) {
+    return;
+  }
+  const auto passes_with = [&](Poison poison) {
+    Case milder = c;
+    milder.poison = poison;
+    const Attempt again = attempt(milder, geometry, inputs_);
+    return again.outcome.kind == Outcome::Kind::ok &&
+           std::ranges::none_of(measure(c, geometry, again.observation), &OutputErrors::failed);
+  };
+  if (!passes_with(Poison::zero)) return;
+  const bool only_nan = c.poison == Poison::nan && passes_with(Poison::large);
+  for (Finding& finding : verdict.findings) {
+    if (finding.check != Check::value) continue;
+    finding.check = only_nan ? Check::nan_padding : Check::finite_padding;
+    finding.message += only_nan ? "; it is right when input padding is finite"
+                                : "; it is right when input padding is 0";
+  }
+  verdict.reason = verdict.findings[0].message;
+}
+
+}  // namespace seamcheck

@@ -1,0 +1,73 @@
+#include <fmt/core.h>
+
+#include <limits>
+#include <new>
+
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/golden/case_file.hpp"
+#include "seamcheck/harness/judge/assess.hpp"
+#include "seamcheck/harness/judge/diagnose.hpp"
+#include "seamcheck/harness/judge/judge.hpp"
+#include "seamcheck/harness/judge/stopwatch.hpp"
+
+namespace seamcheck {
+namespace {
+
+Verdict check_dump(const golden::Dump& dump, const CheckOptions& options) {
+  try {
+    const golden::CaseFile file = golden::read_dump(dump);
+    Verdict verdict = check_observation(file.observation, options);
+    verdict.warnings.insert(verdict.warnings.end(), file.notes.begin(), file.notes.end());
+    return verdict;
+  } catch (const InvalidInput& error) {
+    return {.status = Status::refused, .reason = error.what()};
+  } catch (const std::bad_alloc&) {
+    return {.status = Status::refused, .reason = "out of memory; --sample N needs far less"};
+  }
+}
+
+}  // namespace
+
+Verdict check_observation(const Observation& observation, const CheckOptions& options) {
+  const Problem& problem = observation.problem;
+  validate(problem);
+  const judge::Geometry geometry(problem);
+  Verdict verdict = judge::blank_verdict(problem);
+  std::optional<reference::Sample> sample;
+  if (options.sample > 0) {
+    sample =
+        judge::sample_rows(problem, geometry, options.sample, std::numeric_limits<int64_t>::max());
+  }
+  const reference::Results results = judge::evaluate(observation, sample);
+  for (const auto& [name, expected] : results) {
+    if (sample && expected.rows) verdict.sampled_rows = std::ssize(sample->rows);
+  }
+  const std::vector<judge::OutputErrors> errors = judge::measure(observation, geometry, results);
+  judge::assess(observation, geometry, errors, verdict);
+  for (const TensorSpec* spec : problem.outputs()) {
+    if (!spec->feeds_reference || observation.outputs.contains(spec->name)) continue;
+    verdict.warnings.push_back(fmt::format(
+        "without {0}, the reference's own were used, and near ties may differ; save {0} too",
+        spec->name));
+  }
+  if (verdict.failed()) verdict.diagnosis = judge::diagnose(observation, geometry, results, errors);
+  return verdict;
+}
+
+Report check_files(const std::vector<std::filesystem::path>& paths, const CheckOptions& options) {
+  const std::vector<golden::Dump> dumps = golden::find_dumps(paths);
+  Report report;
+  for (const golden::Dump& dump : dumps) {
+    const judge::Stopwatch stopwatch;
+    Verdict& verdict = report.verdicts.emplace_back(check_dump(dump, options));
+    verdict.name = dump.name;
+    verdict.command = "seamcheck check";
+    for (const auto& file : dump.files) verdict.command += " " + shell_word(file.string());
+    if (options.sample > 0) verdict.command += fmt::format(" --sample {}", options.sample);
+    report.seconds += verdict.seconds = stopwatch.seconds();
+    if (options.progress) options.progress(verdict, report.verdicts.size(), dumps.size());
+  }
+  return report;
+}
+
+}  // namespace seamcheck

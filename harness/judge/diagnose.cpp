@@ -1,0 +1,55 @@
+#include "seamcheck/harness/judge/diagnose.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "seamcheck/harness/judge/hypotheses/hypothesis.hpp"
+#include "seamcheck/harness/judge/stopwatch.hpp"
+
+namespace seamcheck::judge {
+namespace {
+
+// After this, only hypotheses that need no new reference result are tried.
+constexpr double kSearchSeconds = 8;
+
+Hypotheses hypotheses_for(const Evidence& evidence) {
+  using Add = void (*)(Hypotheses&, const Evidence&);
+  static const std::map<std::string, std::vector<Add>> by_op = {
+      {"roll", {add_roll_hypotheses}},
+      {"attention", {add_attention_hypotheses}},
+      {"qsa_select", {add_selection_hypotheses}},
+      {"qsa_attention", {add_attention_hypotheses, add_sparse_attention_hypotheses}},
+      {"qsa",
+       {add_selection_hypotheses, add_attention_hypotheses, add_sparse_attention_hypotheses}},
+      {"gdn", {add_gdn_hypotheses}}};
+  Hypotheses list;
+  if (const auto own = by_op.find(evidence.observation.problem.op); own != by_op.end()) {
+    for (const Add add : own->second) add(list, evidence);
+  }
+  add_layout_hypotheses(list, evidence);
+  add_option_hypotheses(list, evidence);
+  add_value_hypotheses(list, evidence);
+  return list;
+}
+
+}  // namespace
+
+Diagnosis diagnose(const Observation& observation, const Geometry& geometry,
+                   const reference::Results& results, const std::vector<OutputErrors>& errors) {
+  if (std::ranges::none_of(errors, &OutputErrors::failed)) return {};
+  const Evidence evidence{observation, geometry, results, errors};
+  Diagnosis diagnosis{.where = locate(evidence), .moved = trace_moves(evidence)};
+  const bool sampled = std::ranges::any_of(
+      results, [](const auto& result) { return result.second.rows.has_value(); });
+  const Stopwatch stopwatch;
+  for (const Hypothesis& hypothesis : hypotheses_for(evidence)) {
+    if (!hypothesis.is_cheap && (sampled || stopwatch.seconds() > kSearchSeconds)) continue;
+    if (!hypothesis.holds()) continue;
+    diagnosis.cause = hypothesis.cause;
+    diagnosis.cause_id = hypothesis.id;
+    break;
+  }
+  return diagnosis;
+}
+
+}  // namespace seamcheck::judge

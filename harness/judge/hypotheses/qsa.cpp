@@ -1,0 +1,98 @@
+#include <algorithm>
+#include <set>
+
+#include "seamcheck/harness/judge/hypotheses/hypothesis.hpp"
+
+namespace seamcheck::judge {
+namespace {
+
+// The same tensors as a call of another op, with the options that both have.
+Observation as_op(const Observation& observation, const std::string& op) {
+  const Signature& signature = signature_of(op);
+  Observation restated = observation;
+  restated.problem.op = op;
+  restated.problem.scheme = Scheme::automatic;
+  std::erase_if(restated.problem.parameters,
+                [&](const auto& entry) { return signature.parameter(entry.first) == nullptr; });
+  std::erase_if(restated.inputs, [&](const auto& entry) { return !signature.input(entry.first); });
+  std::erase_if(restated.outputs,
+                [&](const auto& entry) { return !signature.output(entry.first); });
+  return restated;
+}
+
+// Lists, token by token, what each query sees if every block of the pack-wide grid that its
+// selection or tail touches is opened.
+bool passes_on_pack_wide_grid(const Evidence& evidence) {
+  const Problem& problem = evidence.observation.problem;
+  const int64_t size = problem.integer("block_size");
+  const int64_t topk = problem.integer("topk");
+  const int64_t slots = 2 * size * (topk + 1);
+  Observation restated = evidence.observation;
+  restated.problem.parameters["block_size"] = int64_t{1};
+  restated.problem.parameters["topk"] = slots;
+  const Tensor& blocks = evidence.observation.inputs.at("blocks");
+  if (problem.layout.rows() * slots > memory_limit() / 16) return false;
+  Tensor tokens(DType::int32, {problem.layout.rows(), slots});
+  tokens.fill(-1);
+  const auto& origins = evidence.geometry.placement({}).origins();
+  for (int64_t row = 0; row < std::ssize(origins); ++row) {
+    if (!origins[row].real) continue;
+    const int64_t position = origins[row].position;
+    const int64_t start = row - position;
+    std::set<int64_t> opened;
+    for (int64_t slot = 0; slot < topk; ++slot) {
+      const auto first = static_cast<int64_t>(blocks.get(row * topk + slot)) * size;
+      for (int64_t p = first; first >= 0 && p < first + size; ++p)
+        opened.insert((start + p) / size);
+    }
+    for (int64_t p = (position + 1) / size * size; p <= position; ++p)
+      opened.insert((start + p) / size);
+    int64_t next = row * slots;
+    for (const int64_t block : opened) {
+      for (int64_t p = block * size - start; p < (block + 1) * size - start; ++p) {
+        if (p >= 0 && p <= position) tokens.set(next++, static_cast<double>(p));
+      }
+    }
+  }
+  restated.inputs["blocks"] = tokens;
+  return passes(evidence, restated);
+}
+
+// Whether every wrong row lists the block that its position has begun but not completed.
+bool picks_incomplete_block(const Evidence& evidence, const OutputErrors& errors) {
+  const int64_t size = evidence.observation.problem.integer("block_size");
+  const auto ids = evidence.observation.outputs.at("blocks")[0].as<int32_t>();
+  return std::ranges::all_of(errors.wrong_rows, [&](int64_t row) {
+    const int64_t tokens = evidence.geometry.origin(*errors.spec, row).position + 1;
+    const auto listed = ids.subspan(row * errors.shape.width, errors.shape.width);
+    return tokens % size != 0 && std::ranges::max(listed) == tokens / size;
+  });
+}
+
+}  // namespace
+
+void add_selection_hypotheses(Hypotheses& list, const Evidence& evidence) {
+  const OutputErrors& errors = evidence.errors[0];
+  if (errors.spec->name != "blocks" || !errors.failed()) return;
+  list.push_back({"incomplete_block", "the query's own, incomplete block is taken for a candidate",
+                  [&] { return picks_incomplete_block(evidence, errors); }, true});
+}
+
+void add_sparse_attention_hypotheses(Hypotheses& list, const Evidence& evidence) {
+  list.push_back({"dense_fallback",
+                  "dense causal attention is computed in place of the sparse one: the selection is "
+                  "ignored",
+                  [&] {
+                    Observation restated = as_op(evidence.observation, "attention");
+                    restated.problem.set("causal", "1");
+                    return passes(evidence, restated);
+                  }});
+  const Layout& layout = evidence.observation.problem.layout;
+  if (layout.format != Format::thd || !evidence.observation.inputs.contains("blocks")) return;
+  list.push_back(
+      {"pack_wide_grid",
+       "one block grid is laid over the whole pack, though it must restart at each sequence",
+       [&] { return passes_on_pack_wide_grid(evidence); }});
+}
+
+}  // namespace seamcheck::judge

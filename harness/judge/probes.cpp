@@ -1,0 +1,136 @@
+// The checks that take further calls of a backend.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "seamcheck/cases/fill.hpp"
+#include "seamcheck/core/plugin.h"
+#include "seamcheck/harness/judge/assess.hpp"
+#include "seamcheck/harness/judge/case_runner.hpp"
+
+namespace seamcheck {
+namespace {
+
+using judge::Geometry;
+using judge::RowOrigin;
+
+// Makes a leak far larger than the limits of the rows that it reaches.
+constexpr double kAmplification = 64;
+
+TensorMap other_inputs(Case c) {
+  c.seed ^= 0x5EA3;
+  return make_inputs(c);
+}
+
+// `inputs`, with other values in the rows for which `stays` does not hold.
+TensorMap with_rows_changed(const Case& c, const Geometry& geometry, TensorMap inputs,
+                            const std::function<bool(const RowOrigin&)>& stays) {
+  TensorMap others = other_inputs(c);
+  for (const TensorSpec* spec : c.problem.inputs()) {
+    if (spec->axis == Axis::shared) continue;
+    Tensor& changed = others.at(spec->name);
+    const int64_t size = element_count(c.problem.row_shape(*spec));
+    const int64_t row_bytes = size * size_of(changed.dtype());
+    const bool amplifies = spec->linear && !spec->is_gradient();
+    for (int64_t row = 0; row < changed.shape()[0]; ++row) {
+      if (stays(geometry.origin(*spec, geometry.whole_row(*spec, row)))) {
+        std::memcpy(changed.data() + row * row_bytes,
+                    inputs.at(spec->name).data() + row * row_bytes, row_bytes);
+      } else if (amplifies) {
+        for (int64_t i = row * size; i < (row + 1) * size; ++i) {
+          changed.set(i, changed.get(i) * kAmplification);
+        }
+      }
+    }
+    inputs[spec->name] = changed;
+  }
+  return inputs;
+}
+
+// Returns whether the call gave outputs.
+bool record_call(Verdict& verdict, const Attempt& attempt) {
+  if (attempt.outcome.kind != Outcome::Kind::ok) record_outcome(verdict, attempt.outcome, false);
+  for (const Finding& finding : attempt.findings) judge::add_finding(verdict, finding);
+  return attempt.outcome.kind == Outcome::Kind::ok;
+}
+
+void record_errors(Verdict& verdict, Check check, const std::string& setting,
+                   const Observation& observation, const Geometry& geometry,
+                   const std::vector<judge::OutputErrors>& errors) {
+  for (const judge::OutputErrors& output : errors) {
+    if (!output.failed()) continue;
+    Finding finding = judge::worst_of(observation, geometry, output);
+    finding.check = check;
+    finding.message = fmt::format("{}, {}", setting, finding.message);
+    judge::add_finding(verdict, std::move(finding));
+    if (!verdict.heat_map) verdict.heat_map = judge::heat_map_of(geometry, output);
+  }
+}
+
+// Whether the real rows of an output are the same, bit for bit.
+bool is_identical(const Geometry& geometry, const TensorSpec& spec, const std::vector<Tensor>& a,
+                  const std::vector<Tensor>& b) {
+  return std::ranges::equal(a, b, [&](Tensor x, Tensor y) {
+    if (spec.has_tokens()) {
+      x = geometry.placement(spec).pack(x);
+      y = geometry.placement(spec).pack(y);
+    }
+    return std::memcmp(x.data(), y.data(), x.bytes()) == 0;
+  });
+}
+
+}  // namespace
+
+// The rows that must not notice are held to their usual limits rather than to their first bits: a
+// sound kernel may choose how to round by looking at a whole tile.
+void CaseRunner::probe_independence(Verdict& verdict, const Case& c, const Geometry& geometry) {
+  const bool isolation = c.probe == Probe::isolation;
+  const auto is_causal = c.problem.signature().is_causal;
+  if (!isolation && (is_causal == nullptr || !is_causal(c.problem))) {
+    verdict.warnings.emplace_back("the causality probe was left out: this case is not causal");
+    return;
+  }
+  const std::vector<int64_t>& lengths = c.problem.layout.lengths;
+  const auto stays = [&](const RowOrigin& origin) {
+    if (origin.sequence < 0) return false;
+    if (isolation) return (origin.sequence + c.seed) % 2 == 0;
+    return origin.position < (lengths[origin.sequence] + 1) / 2;
+  };
+  const Attempt second = attempt(c, geometry, with_rows_changed(c, geometry, inputs_, stays));
+  if (!record_call(verdict, second)) return;
+  const auto is_judged = [&](const TensorSpec& spec, int64_t row) {
+    return (isolation || (spec.has_tokens() && !spec.is_gradient())) &&
+           stays(geometry.origin(spec, row));
+  };
+  record_errors(
+      verdict, isolation ? Check::isolation : Check::causality,
+      isolation ? "after its neighbouring sequences changed" : "after later tokens changed",
+      second.observation, geometry, measure(c, geometry, second.observation, is_judged));
+}
+
+void CaseRunner::probe_repeat(Verdict& verdict, const Case& c, const Geometry& geometry,
+                              const Observation& first) {
+  if (!record_call(verdict, attempt(c, geometry, other_inputs(c)))) return;
+  const Attempt again = attempt(c, geometry, inputs_, judge::Prefill::finite);
+  if (!record_call(verdict, again)) return;
+  record_errors(verdict, Check::repeat, "after a call on other data", again.observation, geometry,
+                measure(c, geometry, again.observation));
+  const bool promised =
+      c.problem.deterministic && (executor_.info().flags & SEAMCHECK_DETERMINISTIC) != 0;
+  if (verdict.failed() || !promised) return;
+  for (const auto& [name, copies] : again.observation.outputs) {
+    const auto earlier = first.outputs.find(name);
+    if (earlier != first.outputs.end() &&
+        is_identical(geometry, *c.problem.signature().output(name), earlier->second, copies)) {
+      continue;
+    }
+    judge::add_finding(
+        verdict, {Check::repeat, name,
+                  fmt::format("{} differs between two equal calls, though the backend promises to "
+                              "repeat bit for bit",
+                              name)});
+  }
+}
+
+}  // namespace seamcheck

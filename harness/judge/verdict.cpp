@@ -1,0 +1,62 @@
+#include "seamcheck/harness/judge/verdict.hpp"
+
+#include <algorithm>
+
+namespace seamcheck {
+
+std::string to_string(Status status) {
+  constexpr const char* kNames[] = {"pass", "fail", "unsupported", "error", "refused"};
+  return kNames[static_cast<int>(status)];
+}
+
+std::string to_string(Check check) {
+  constexpr const char* kNames[] = {
+      "value",      "output_padding",   "nan_padding",  "finite_padding",
+      "guard_band", "input_changed",    "isolation",    "causality",
+      "repeat",     "accepted_invalid", "refused_valid"};
+  return kNames[static_cast<int>(check)];
+}
+
+double Verdict::worst_ratio() const {
+  double worst = 0;
+  for (const auto& [tensor, ratio] : ratios) worst = std::max(worst, ratio);
+  return worst;
+}
+
+std::string Verdict::kind() const {
+  if (findings.empty()) return op + " " + to_string(status);
+  const Finding& first = findings[0];
+  return op + " " + to_string(first.check) + (first.tensor.empty() ? "" : " of " + first.tensor);
+}
+
+void Summary::add(Status status) {
+  int64_t* const counts[] = {&pass, &fail, &unsupported, &error, &refused};
+  ++*counts[static_cast<int>(status)];
+}
+
+int Summary::exit_code() const {
+  if (fail + error > 0) return 1;
+  return refused > 0 || pass == 0 ? 2 : 0;
+}
+
+Summary Report::summary() const {
+  Summary counts;
+  for (const Verdict& verdict : verdicts) counts.add(verdict.status);
+  return counts;
+}
+
+std::vector<std::vector<const Verdict*>> Report::failure_groups() const {
+  std::vector<std::vector<const Verdict*>> groups;
+  std::map<std::string, std::size_t> group_of;
+  for (const Verdict& verdict : verdicts) {
+    if (!verdict.failed()) continue;
+    // Files come from different implementations, so each stands alone.
+    const auto [entry, is_new] =
+        group_of.emplace(backend.empty() ? verdict.name : verdict.kind(), groups.size());
+    if (is_new) groups.emplace_back();
+    groups[entry->second].push_back(&verdict);
+  }
+  return groups;
+}
+
+}  // namespace seamcheck

@@ -22,7 +22,7 @@ namespace {
 using Matrix = Eigen::MatrixXd;  // A state is K x V.
 using Vector = Eigen::VectorXd;
 
-constexpr int64_t kCheckpointEvery = limits::gdn::kChunk;
+constexpr int64_t kChunk = limits::gdn::kChunk;
 constexpr double kL2NormEps = 1e-6;
 
 // What every head shares.
@@ -148,27 +148,34 @@ class Head {
     Writer o_out = writer("o");
     Vector recalled(sizes_.value_dim), r(sizes_.value_dim), o(sizes_.value_dim);
     if (gradients) r_.resize(sizes_.value_dim, rows_.size());
+    Matrix recent_keys = Matrix::Zero(sizes_.key_dim, kChunk);
     sizes_.h0 = rms(s);
     for (int64_t t = 0; t < rows_.size(); ++t) {
       TokenSizes& x = sizes_.tokens[t];
       x.g = g.scalar(rows_.begin + t, head_);
+      x.decay = std::exp(x.g);
       x.beta = beta.scalar(rows_.begin + t, head_);
       const Vector& q = query(t);
       const Vector& k = key(t);
       const Vector& v = v_(t);
 
-      recalled.noalias() = std::exp(x.g) * (s.transpose() * k);
+      recalled.noalias() = x.decay * (s.transpose() * k);
       r = v - recalled;
-      update(s, std::exp(x.g), k, x.beta, r);
+      update(s, x.decay, k, x.beta, r);
       o.noalias() = s.transpose() * q;
       o_out.add(t, span_of(o));
 
       x.q = q.norm(), x.k = k.norm(), x.v = rms(v);
       x.recalled = rms(recalled), x.r = rms(r), x.state = rms(s), x.o = rms(o);
+      recent_keys.col(t % kChunk) = k;
+      for (int64_t lag = 0; lag < std::min(t + 1, kChunk); ++lag) {
+        x.q_overlaps[lag] = recent_keys.col((t - lag) % kChunk).dot(q);
+        x.k_overlaps[lag] = recent_keys.col((t - lag) % kChunk).dot(k);
+      }
       if (!gradients) continue;
       r_.col(t) = r;
       outputs_dot_gradients_.push_back(o.dot(d_o()(t)));
-      if ((t + 1) % kCheckpointEvery == 0) checkpoints_.push_back(s);
+      if ((t + 1) % kChunk == 0) checkpoints_.push_back(s);
     }
     return s;
   }
@@ -185,8 +192,8 @@ class Head {
     for (int64_t t = rows_.size() - 1; t >= 0; --t) {
       TokenSizes& x = sizes_.tokens[t];
       const Vector& k = key(t);
-      if ((t + 1) % kCheckpointEvery == 0) {
-        later_dg = d.cwiseProduct(checkpoints_[t / kCheckpointEvery]).sum();
+      if ((t + 1) % kChunk == 0) {
+        later_dg = d.cwiseProduct(checkpoints_[t / kChunk]).sum();
       }
 
       update(d, 1, query(t), 1, d_o()(t));
@@ -200,7 +207,7 @@ class Head {
       dbeta_out.add(t, x.dbeta);
 
       x.gradient = rms(d), x.w = rms(w), x.write = rms(write);
-      update(d, std::exp(x.g), k, -std::exp(x.g) * x.beta, w);
+      update(d, x.decay, k, -x.decay * x.beta, w);
       w_.col(t) = w;
     }
     return d;
@@ -213,8 +220,8 @@ class Head {
     for (int64_t t = 0; t < rows_.size(); ++t) {
       TokenSizes& x = sizes_.tokens[t];
       const Vector& gradient = d_o()(t);
-      erase.noalias() = std::exp(x.g) * (s * w_.col(t));
-      update(s, std::exp(x.g), key(t), x.beta, r_.col(t));
+      erase.noalias() = x.decay * (s * w_.col(t));
+      update(s, x.decay, key(t), x.beta, r_.col(t));
       dq.noalias() = s * gradient;
       dk_out.add(t, span_of(erase), -x.beta);
       dq_out.add(t, span_of(dq), layer_.scale);

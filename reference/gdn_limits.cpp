@@ -1,7 +1,9 @@
-// A state's rounding errors are as large as the largest that it has been, since only decay surely
-// removes them, or as the writes of one chunk, whose errors add up even where the writes cancel.
-// That scale is n for the state and m for its gradient. Each output reads one of them along a
-// vector, and gets the errors of that reading.
+// Every output reads the state S, or its gradient D, along a vector. The reading has two errors.
+//
+// One comes from the entries. They err by as much as the largest that the state has been, since
+// only decay surely removes an error: that scale is n for S and m for D. The other comes from the
+// last chunk's writes, which kernels read apart from the state. Their errors add up even where the
+// writes cancel, and reach a reader as far as its vector overlaps theirs.
 #include "seamcheck/reference/gdn_limits.hpp"
 
 #include <algorithm>
@@ -14,17 +16,21 @@ namespace c = limits::gdn;
 
 double square(double x) { return x * x; }
 
-class ErrorScale {
+class EntryScale {
  public:
-  ErrorScale(double initial, double floor) : peak_(initial), floor_(floor) {}
+  EntryScale(double initial, double floor) : peak_(initial), floor_(floor) {}
 
-  void decay(double g) {
-    peak_ *= std::exp(g);
-    writes_ *= std::exp(2 * g) * (1 - 1.0 / c::kChunk);
+  void decay(double factor) {
+    peak_ *= factor;
+    writes_ *= square(factor) * (1 - 1.0 / c::kChunk);
   }
   void write(double size, double new_state) {
     writes_ += square(size);
     peak_ = std::max(peak_, new_state);
+  }
+  // The error of a reading along `k` lies in the entries too.
+  void include(double reading, double k, double root_k) {
+    if (k > 0) peak_ = std::max(peak_, reading / (k * root_k));
   }
   double value() const { return std::max(peak_, c::kWriteShare * std::sqrt(writes_)) + floor_; }
 
@@ -34,109 +40,182 @@ class ErrorScale {
   double writes_ = 0;  // A sum of squares.
 };
 
-// How much of a state's entries a reading gets. Errors lie where the state does, so a vector that
+// How much of the entries' errors a reading gets. They lie where the state does, so a vector that
 // is aligned with the state gets more of them than its length suggests.
 double reach(double length, double result, double state) {
   return length + (state > 0 ? result / state : 0);
-}
-
-// The relative error that the accumulator's type causes.
-double accumulated_unit(const HeadSizes& sizes, const Precision& precision) {
-  const auto strength = [&](int64_t t) {
-    return t < 0 ? 0 : std::min(-sizes.tokens[t].g, c::kStrongestGate);
-  };
-  double gate_sum = 0;
-  double largest_gate_sum = 0;
-  double memory = 0;
-  double longest_memory = 0;
-  for (int64_t t = 0; t < std::ssize(sizes.tokens); ++t) {
-    gate_sum += strength(t) - strength(t - c::kChunk);
-    largest_gate_sum = std::max(largest_gate_sum, gate_sum);
-    memory = memory * std::exp(sizes.tokens[t].g) + 1;
-    longest_memory = std::max(longest_memory, memory);
-  }
-  return precision.accumulated(sizes.key_dim + sizes.value_dim) +
-         precision.w * (c::kGateSum * largest_gate_sum + c::kDecayDrift * longest_memory);
-}
-
-// The size of a state entry whose rounding equals what underflow costs: in the entry itself, or in
-// a decayed factor that the sizes `a` and `b` multiply.
-double underflow_scale(const HeadSizes& sizes, const Precision& precision, double TokenSizes::*a,
-                       double TokenSizes::*b) {
-  double largest = 0;
-  for (const TokenSizes& token : sizes.tokens) largest = std::max({largest, token.*a, token.*b});
-  return c::kUnderflows * precision.underflow / precision.u * (1 + largest);
 }
 
 StateLimit state_limit(double factor, double scale, double state) {
   return {factor * scale, state > 0 ? factor * scale / state : 0};
 }
 
+class Magnitudes {
+ public:
+  Magnitudes(const HeadSizes& sizes, const Precision& precision)
+      : sizes_(sizes),
+        tokens_(sizes.tokens),
+        length_(std::ssize(tokens_)),
+        root_k_(std::sqrt(static_cast<double>(sizes.key_dim))),
+        root_v_(std::sqrt(static_cast<double>(sizes.value_dim))),
+        precision_(precision),
+        unit_(precision.unit(sizes.key_dim + sizes.value_dim) + decay_unit()),
+        readings_(length_) {}
+
+  void forward(HeadLimits& limits) {
+    const double floor = underflow_scale(&TokenSizes::v, &TokenSizes::r);
+    EntryScale n(sizes_.h0, floor);
+    double state = sizes_.h0;
+    for (int64_t t = 0; t < length_; ++t) {
+      const TokenSizes& x = tokens_[t];
+      Readings& at = readings_[t];
+      at.written = std::abs(x.beta) * std::max(x.r, x.v);
+      n.decay(x.decay);
+
+      double along_q = 0;
+      double along_k = 0;
+      double decay = 1;
+      for (int64_t lag = 1; lag < std::min(t + 1, c::kChunk); ++lag) {
+        decay *= tokens_[t - lag + 1].decay;
+        along_q += square(decay * readings_[t - lag].written * x.q_overlaps[lag]);
+        along_k += square(decay * readings_[t - lag].written * x.k_overlaps[lag]);
+      }
+      n.include(std::sqrt(along_k), x.k, root_k_);
+      at.n_before = n.value();
+      n.write(x.k / root_k_ * at.written, x.state);
+      at.n_after = n.value();
+
+      const double q_reach = reach(x.q, x.o, x.state);
+      at.o_before = std::max(at.n_before * q_reach, std::sqrt(along_q));
+      at.o =
+          std::max(at.n_after * q_reach, std::sqrt(along_q + square(at.written * x.q_overlaps[0])));
+      at.recalled =
+          std::max(at.n_before * reach(x.k, x.recalled, x.decay * state), std::sqrt(along_k));
+      limits.tokens[t].o = c::kOutput * unit_ * (at.o + floor);
+      state = x.state;
+    }
+    limits.ht = state_limit(c::kOutput * unit_, n.value(), state);
+  }
+
+  void backward(HeadLimits& limits) const {
+    const double factor = c::kGradient * unit_;
+    const double floor = underflow_scale(&TokenSizes::d_o, &TokenSizes::w);
+    EntryScale scale(sizes_.dht, floor);
+    double gradient = sizes_.dht;
+    std::vector<double> dg_variance(length_);
+    for (int64_t t = length_ - 1; t >= 0; --t) {
+      const TokenSizes& x = tokens_[t];
+      const Readings& at = readings_[t];
+      const double beta = std::abs(x.beta);
+      const double along_k = later_writes(t);
+      scale.include(along_k, x.k, root_k_);
+      const double m_later = scale.value();
+      scale.write(std::hypot(x.q * x.d_o, beta * x.k * x.w) / root_k_, x.gradient);
+      const double m = scale.value();
+      scale.decay(x.decay);
+      gradient = x.decay * x.gradient;
+
+      const double k_reach = reach(x.k, x.w, x.gradient);
+      const double w_later = std::max(m_later * k_reach, along_k);
+      const double w = std::max(m * k_reach, std::hypot(along_k, x.d_o * x.q_overlaps[0]));
+      const double d_o = root_v_ * x.d_o;
+      const double r = root_v_ * std::hypot(x.v, x.r, at.recalled);
+
+      TokenLimits& limit = limits.tokens[t];
+      limit.dq = factor * (at.n_after * reach(d_o, x.dq, x.state) + floor);
+      limit.dv = factor * (beta * w + floor);
+      limit.dk = factor * (beta * (m * r + x.write + at.n_before * root_v_ * w + x.erase) + floor);
+      limit.dbeta = factor * (w * r + std::abs(x.dbeta) + floor);
+
+      // Kernels sum dg from a chunk's end, out of terms that mostly cancel. Those that a token
+      // forms with itself are the same number on both sides, but the others have been rounded.
+      const double with_others =
+          std::hypot(d_o * at.o_before, beta * r * w_later, beta * root_v_ * w * at.recalled);
+      const double with_itself = d_o * at.o + beta * r * w;
+      dg_variance[t] =
+          square(unit_ * with_others) + square(limits::kSteps * precision_.w * with_itself);
+      double variance = 0;
+      for (int64_t s = t; s < std::min(t + c::kChunk, length_); ++s) variance += dg_variance[s];
+      const double state_product = c::kStateProduct * m * at.n_before * root_k_ * root_v_;
+      limit.dg =
+          factor * (state_product + std::abs(x.dg) + floor) + c::kGradient * std::sqrt(variance);
+    }
+    limits.dh0 = state_limit(factor, scale.value(), gradient);
+  }
+
+ private:
+  // Magnitudes of one token. `before` is without its own write.
+  struct Readings {
+    double written, n_before, n_after, o_before, o, recalled;
+  };
+
+  // The magnitude of the next chunk's writes to D, read along this token's key.
+  double later_writes(int64_t t) const {
+    double variance = 0;
+    double repeats = 0;
+    double decay = 1;
+    for (int64_t lag = 1; lag < std::min(length_ - t, c::kChunk); ++lag) {
+      const TokenSizes& later = tokens_[t + lag];
+      decay *= later.decay;
+      const double erased = decay * later.beta * later.k_overlaps[lag];
+      variance += square(decay * later.d_o * later.q_overlaps[lag]) + square(erased * later.w);
+      if (repeats_previous(t + lag)) repeats += std::abs(erased);
+    }
+    return std::sqrt(variance) * std::max(1.0, c::kRepeatDrift * repeats);
+  }
+
+  // Such a token's row of the triangular inverse is rounded just as the one before it.
+  bool repeats_previous(int64_t t) const {
+    const TokenSizes& x = tokens_[t];
+    const TokenSizes& previous = tokens_[t - 1];
+    return std::abs(x.beta - previous.beta) <= 2 * precision_.u * std::abs(x.beta) &&
+           x.k_overlaps[1] >= (1 - 2 * precision_.u) * x.k * previous.k;
+  }
+
+  // The relative error of a decay.
+  double decay_unit() const {
+    const auto strength = [&](int64_t t) {
+      return t < 0 ? 0 : std::min(-tokens_[t].g, c::kStrongestGate);
+    };
+    double gate_sum = 0;
+    double largest_gate_sum = 0;
+    double memory = 0;
+    double longest_memory = 0;
+    for (int64_t t = 0; t < length_; ++t) {
+      gate_sum += strength(t) - strength(t - c::kChunk);
+      largest_gate_sum = std::max(largest_gate_sum, gate_sum);
+      memory = memory * tokens_[t].decay + 1;
+      longest_memory = std::max(longest_memory, memory);
+    }
+    return precision_.w * (c::kGateSum * largest_gate_sum + c::kDecayDrift * longest_memory);
+  }
+
+  // The size of an entry whose rounding equals what underflow costs: in the entry itself, or in a
+  // decayed factor that the sizes `a` and `b` multiply.
+  double underflow_scale(double TokenSizes::*a, double TokenSizes::*b) const {
+    double largest = 0;
+    for (const TokenSizes& token : tokens_) largest = std::max({largest, token.*a, token.*b});
+    return c::kUnderflows * precision_.underflow / precision_.u * (1 + largest);
+  }
+
+  const HeadSizes& sizes_;
+  const std::vector<TokenSizes>& tokens_;
+  int64_t length_;
+  double root_k_;
+  double root_v_;
+  Precision precision_;
+  double unit_;
+  std::vector<Readings> readings_;
+};
+
 }  // namespace
 
 HeadLimits gdn_limits(const HeadSizes& sizes, const Precision& precision, bool gradients) {
-  const int64_t length = std::ssize(sizes.tokens);
-  const double root_k = std::sqrt(static_cast<double>(sizes.key_dim));
-  const double root_v = std::sqrt(static_cast<double>(sizes.value_dim));
-  const double unit = precision.u + accumulated_unit(sizes, precision);
-  HeadLimits result{.tokens = std::vector<TokenLimits>(length)};
-
-  const double n_floor = underflow_scale(sizes, precision, &TokenSizes::v, &TokenSizes::r);
-  ErrorScale state(sizes.h0, n_floor);
-  std::vector<double> n_before(length);  // Of P.
-  std::vector<double> n_after(length);   // Of S.
-  for (int64_t t = 0; t < length; ++t) {
-    const TokenSizes& x = sizes.tokens[t];
-    state.decay(x.g);
-    n_before[t] = state.value();
-    state.write(std::abs(x.beta) * x.k / root_k * std::max(x.r, x.v), x.state);
-    n_after[t] = state.value();
-    result.tokens[t].o = c::kOutput * unit * (n_after[t] * reach(x.q, x.o, x.state) + n_floor);
-  }
-  result.ht = state_limit(c::kOutput * unit, state.value(),
-                          length > 0 ? sizes.tokens.back().state : sizes.h0);
-  if (!gradients) return result;
-
-  const double factor = c::kGradient * unit;
-  const double m_floor = underflow_scale(sizes, precision, &TokenSizes::d_o, &TokenSizes::w);
-  ErrorScale gradient(sizes.dht, m_floor);
-  // Kernels sum dg from the end of a chunk, out of terms that mostly cancel. Those that a token
-  // forms with itself are the same number on both sides; the others have been rounded.
-  const double own_unit = precision.accumulated(sizes.key_dim + sizes.value_dim);
-  std::vector<double> dg_variance(length);
-  for (int64_t t = length - 1; t >= 0; --t) {
-    const TokenSizes& x = sizes.tokens[t];
-    const double beta = std::abs(x.beta);
-    const double m_later = gradient.value();
-    gradient.write(std::hypot(x.q * x.d_o, beta * x.k * x.w) / root_k, x.gradient);
-    const double m = gradient.value();
-    gradient.decay(x.g);
-
-    const double d_o = root_v * x.d_o;
-    const double w = m * reach(x.k, x.w, x.gradient);
-    const double earlier_state = std::exp(x.g) * (t > 0 ? sizes.tokens[t - 1].state : sizes.h0);
-    const double recalled = n_before[t] * reach(x.k, x.recalled, earlier_state);
-    const double r = root_v * std::hypot(x.v, x.r, recalled);
-    const double erase = n_before[t] * root_v * w + x.erase;
-
-    TokenLimits& limit = result.tokens[t];
-    limit.dq = factor * (n_after[t] * reach(d_o, x.dq, x.state) + m_floor);
-    limit.dv = factor * (beta * w + m_floor);
-    limit.dk = factor * (beta * (m * r + x.write + erase) + m_floor);
-    limit.dbeta = factor * (w * r + std::abs(x.dbeta) + m_floor);
-
-    const double with_others = x.q * n_before[t] * d_o + x.k * beta * (m_later * r + erase);
-    const double with_itself = x.q * n_after[t] * d_o + x.k * beta * m * r;
-    dg_variance[t] = square(unit * with_others) + square(own_unit * with_itself);
-    double variance = 0;
-    for (int64_t s = t; s < std::min(t + c::kChunk, length); ++s) variance += dg_variance[s];
-    limit.dg = factor * (m * n_before[t] * root_k * root_v + std::abs(x.dg) + m_floor) +
-               c::kGradient * std::sqrt(variance);
-  }
-  result.dh0 =
-      state_limit(factor, gradient.value(),
-                  length > 0 ? std::exp(sizes.tokens[0].g) * sizes.tokens[0].gradient : sizes.dht);
-  return result;
+  HeadLimits limits{.tokens = std::vector<TokenLimits>(sizes.tokens.size())};
+  Magnitudes magnitudes(sizes, precision);
+  magnitudes.forward(limits);
+  if (gradients) magnitudes.backward(limits);
+  return limits;
 }
 
 }  // namespace seamcheck::reference

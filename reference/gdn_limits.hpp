@@ -2,6 +2,7 @@
 // recurrence met. They bound a row's RMS error.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -11,11 +12,13 @@ namespace seamcheck::reference {
 
 // In the notation of gdn.cpp. Sizes are RMS entries, except that q and k are lengths.
 struct TokenSizes {
-  double g, beta;
+  double g, decay, beta;
   double q, k;                                // As the recurrence sees them: normed, and q scaled.
   double v, recalled, r, state, o;            // `recalled` is P^T k, and `state` S.
   double d_o, gradient, w, dq, write, erase;  // `gradient` is D, `write` D r, and `erase` P w.
   double dg, dbeta;
+  // This token's q and k times the key that lies so many tokens back.
+  std::array<double, limits::gdn::kChunk> q_overlaps, k_overlaps;
 };
 
 struct HeadSizes {

@@ -47,7 +47,9 @@ inline constexpr double kMergeWalk = 0.5;
 
 namespace attention {
 // P, each rank's or head's partial result, and the result are rounded to the data's type.
-inline constexpr double kOutput = 5;  // o and dv.
+inline constexpr double kOutput = 5;
+// The same for dv, where a row's rounding of P can be alike for all keys, and heads are summed.
+inline constexpr double kValueGradient = 7;
 // So are dS, and the o from which rowsum(do * o) is taken.
 inline constexpr double kScoreGradient = 7;  // dq and dk.
 // Nothing on the way to lse is rounded to the data's type: not a scaled q, nor the summed P.
@@ -80,6 +82,11 @@ inline constexpr double kGradient = 8;
 inline constexpr int64_t kChunk = 64;
 // The share of those writes' root-sum-square that counts beside the state's own size.
 inline constexpr double kWriteShare = 0.5;
+// Where a key and its beta repeat, the inverse's errors have one sign. They add up by this much for
+// each repeat, instead of as a root.
+inline constexpr double kRepeatDrift = 1.0 / 8;
+// The product of a state and its gradient, in dg, may be summed as a tree in the data's type.
+inline constexpr double kStateProduct = 3;
 // Decay is the exponential of a difference of running sums of g, each off by this many w of
 // itself. A gate counts up to kStrongestGate: a sum that a harder reset swamps is an error.
 inline constexpr double kGateSum = 2;

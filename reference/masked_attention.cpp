@@ -75,7 +75,7 @@ class Attention {
     });
     if (request_.problem.gradients) {
       finish_key_limits("dk", c::kScoreGradient);
-      finish_key_limits("dv", c::kOutput);
+      finish_key_limits("dv", c::kValueGradient);
     }
     return results_of(outputs_);
   }

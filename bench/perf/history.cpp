@@ -116,15 +116,16 @@ Run find_baseline(const fs::path& history, const Run& run, const std::string& co
   for (const Benchmark& benchmark : run.benchmarks) names.insert(benchmark.name);
   const auto is_shared = [&](const Benchmark& other) { return names.contains(other.name); };
 
-  const std::vector<fs::path> files = runs_in(history / folder_name(run.hardware));
+  std::vector<fs::path> files = runs_in(history / folder_name(run.hardware));
+  std::reverse(files.begin(), files.end());
   if (files.empty()) {
     throw InvalidInput(fmt::format(
         "{} holds no run on this hardware ({}), and different hardware is never compared",
         history.string(), run.hardware));
   }
   bool holds_run = false;
-  for (auto file = files.rbegin(); file != files.rend(); ++file) {
-    Run stored = read_run_file(*file);
+  for (const fs::path& file : files) {
+    Run stored = read_run_file(file);
     if (!stored.commit.starts_with(commit)) continue;
     if (is_same_measurement(stored, run)) {
       holds_run = true;

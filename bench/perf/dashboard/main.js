@@ -72,10 +72,7 @@ function peerBadges(series) {
 
 function ceilingMeter(series) {
   const share = last(series.ceiling);
-  if (share === null) return null;
-  const meter = element("span", { className: "meter" });
-  meter.style.setProperty("--share", `${100 * share}%`);
-  return [`${formatNumber(100 * share)}%`, meter];
+  return share === null ? null : meter(share, `${formatNumber(100 * share)}%`);
 }
 
 function benchmarkTable(seriesList, machines) {

@@ -30,6 +30,10 @@ function ratioBadge(ratio) {
   return badge(ratio > 1 ? "bad" : ratio > 0.8 ? "warn" : "good", formatNumber(ratio));
 }
 
+// `label`, and a bar that is full at a share of 1.
+const meter = (share, label) =>
+  [label, element("span", { className: "meter", style: `--share: ${100 * share}%` })];
+
 function groupBy(items, keyOf) {
   const groups = new Map();
   for (const item of items) {
@@ -55,12 +59,13 @@ function searchFor(input) {
 }
 
 // Appends the nodes of `items` to `parent` a batch at a time, so that a long list costs nothing
-// until it is read. Returns the button that asks for more.
+// until it is read. Returns the button that asks for more; each batch is larger than the last.
 function appendInBatches(parent, items, toNode, batch) {
   let shown = 0;
   const more = element("button", { className: "more" });
   more.onclick = () => {
     parent.append(...items.slice(shown, (shown += batch)).map(toNode));
+    batch *= 3;
     more.hidden = shown >= items.length;
     more.textContent = `Show more (${formatCount(items.length - shown)} left)`;
   };

@@ -15,6 +15,6 @@ std::string render_text(const Report& report);
 std::string render_json(const Report& report);
 std::string render_junit(const Report& report);
 // One self-contained page.
-[[gnu::weak]] std::string render_html(const Report& report);
+std::string render_html(const Report& report);
 
 }  // namespace seamcheck

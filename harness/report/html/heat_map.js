@@ -28,7 +28,7 @@ function drawCells(pen, map) {
     for (let line = 0; line < map.lines; line++) {
       for (let column = 0; column < map.columns; column++) {
         const ratio = cellRatio(map, line, column);
-        if (ratio === null || ratio > 1 !== failing) continue;
+        if (ratio === null || (ratio > 1) !== failing) continue;
         const [from, to] =
           [column, column + 1].map((edge) => Math.round(rowToX(map, edge * map.rowsPerColumn)));
         const width = Math.max(to - from, 2);
@@ -73,15 +73,18 @@ function drawEdges(pen, map) {
   pen.textAlign = "center";
   for (const [begin, end, rank] of map.ranks) {
     const [from, to] = [rowToX(map, begin), rowToX(map, end)];
-    pen.fillStyle = pen.strokeStyle = RANK_COLORS[rank % RANK_COLORS.length];
+    pen.fillStyle = RANK_COLORS[rank % RANK_COLORS.length];
     pen.fillRect(from, bottom + 3, to - from, PLOT.strip);
     pen.fillStyle = "#fff";
     drawLabel(pen, [`rank ${rank}`, `${rank}`], from, to, bottom + 4 + PLOT.strip / 2);
-    pen.strokeStyle = "#4a5568";
-    pen.setLineDash([3, 3]);
-    if (to - from > 4) stroke(pen, from, PLOT.top, from, bottom + 3);
-    pen.setLineDash([]);
+    if (to - from <= 4) continue;
+    for (const [color, dashes] of [["#fff", []], ["#1c2330", [3, 3]]]) { // shows on any cell
+      pen.strokeStyle = color;
+      pen.setLineDash(dashes);
+      stroke(pen, from, PLOT.top, from, bottom + 3);
+    }
   }
+  pen.setLineDash([]);
   pen.fillStyle = pen.strokeStyle = cssColor("text");
   for (const [begin, end, sequence] of map.sequences) {
     const [from, to] = [rowToX(map, begin), rowToX(map, end)];
@@ -101,7 +104,7 @@ function drawAxes(pen, map, rowsY) {
     pen.fillText(`head ${line * map.headsPerLine}`, PLOT.left - 5,
       PLOT.top + (line + 0.5) * lineHeight);
   }
-  pen.fillText("row", PLOT.left - 12, rowsY);
+  pen.fillText("token", PLOT.left - 12, rowsY);
   pen.textAlign = "center";
   const step = 2 ** Math.max(0, Math.ceil(Math.log2(map.rows / 20)));
   for (let row = 0; rowToX(map, row + 0.5) < PLOT.right - 14; row += step) {
@@ -119,7 +122,7 @@ function describePoint(map, x, y) {
   const ratio = cellRatio(map, line, Math.floor(row / map.rowsPerColumn));
   const size = ratio === Infinity ? "off the scale" : `at most ${formatNumber(ratio, 2)}`;
   return [
-    `row ${row}`,
+    `token ${row}`,
     sequence && `position ${row - sequence[0]} of sequence ${sequence[2]}`,
     spanOf(map.padding) && "padding",
     rank && `rank ${rank[2]}`,
@@ -132,7 +135,7 @@ function heatLegend(map) {
   const key = (background, label) =>
     [element("span", { className: "key", style: `background: ${background}` }), label];
   const pooled = [
-    map.rowsPerColumn > 1 && counted(map.rowsPerColumn, "row"),
+    map.rowsPerColumn > 1 && counted(map.rowsPerColumn, "token"),
     map.headsPerLine > 1 && counted(map.headsPerLine, "head"),
   ].filter(Boolean).join(" and ");
   return element("p", { className: "faint" },

@@ -49,7 +49,9 @@ function groupNode({ group, cases }, open) {
   const title = [first.op, group.check.replaceAll("_", " "), group.tensor].filter(Boolean);
   const summary = [
     badge("bad", group.status), " ", element("strong", {}, title.join(" · ")), " ",
-    element("span", { className: "faint" }, counted(group.count, "case")),
+    // Files are judged one by one, so there the name says more than the count.
+    data.backend
+      ? element("span", { className: "faint" }, counted(group.count, "case")) : code(first.name),
   ];
   return lazyDetails({ className: "group", open }, summary, () => {
     const list = element("div");
@@ -58,7 +60,7 @@ function groupNode({ group, cases }, open) {
     const more = appendInBatches(list, others, otherNode, 5);
     const unlisted = group.count - group.cases.length;
     const note = `${counted(unlisted, "more case")} of this kind: see the JSON report.`;
-    return [...failureNodes(first, true), list, more,
+    return [...failureNodes(first, Boolean(data.backend)), list, more,
       unlisted ? element("p", { className: "faint" }, note) : ""];
   });
 }
@@ -75,7 +77,7 @@ function showFailures() {
     shown.length ? list : element("p", {}, "No failure on this page matches."), more);
   byId("scope").textContent = picked
     ? `of ${picked.op}, ${picked.format}, cp ${picked.cp}. Choose the cell again to see all.`
-    : `of ${counted(data.groups.length, "kind")}`;
+    : data.backend && `of ${counted(data.groups.length, "kind")}`;
 }
 
 function gridCell(cell) {

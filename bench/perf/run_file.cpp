@@ -11,6 +11,7 @@ namespace seamcheck::perf {
 namespace {
 
 constexpr int format_version = 1;
+constexpr double infinite_ratio = 1e30;  // JSON has no infinity
 
 std::string dump(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
@@ -150,10 +151,12 @@ Conformance read_conformance(const std::filesystem::path& path) {
     require_version(report, "seamcheck_report", "a report of `seamcheck run --json`");
     Conformance conformance = conformance_from(report);
     for (const Json& judged : member(report, "cases")) {
-      if (const auto ratio = as_number(member(judged, "worst_ratio"))) {
-        double& worst = conformance.worst_ratio[as_text(member(judged, "op"))];
-        worst = std::max(worst, *ratio);
-      }
+      const Json& written = member(judged, "worst_ratio");
+      const std::optional<double> ratio = written == "inf" ? infinite_ratio : as_number(written);
+      // A case that was not judged has no ratio, though a report may say 0.
+      if (!ratio || member(judged, "status") == "unsupported") continue;
+      double& worst = conformance.worst_ratio[as_text(member(judged, "op"))];
+      worst = std::max(worst, std::min(*ratio, infinite_ratio));
     }
     return conformance;
   });

@@ -107,6 +107,16 @@ TEST(RunFile, IgnoresNewKeysAndRefusesNewFormats) {
               is_refused_with("not a report"));
 }
 
+TEST(RunFile, KeepsInfiniteErrorsAndNoRatioForUnsupportedCases) {
+  const ScratchFolder scratch;
+  write_file_atomically(scratch.path / "report.json", R"({"seamcheck_report": 1,
+      "summary": {"pass": 0, "fail": 1, "unsupported": 1, "error": 0},
+      "cases": [{"op": "roll", "status": "fail", "worst_ratio": "inf"},
+                {"op": "gdn", "status": "unsupported", "worst_ratio": 0.0}]})");
+  EXPECT_THAT(read_conformance(scratch.path / "report.json").worst_ratio,
+              testing::ElementsAre(testing::Pair("roll", 1e30)));
+}
+
 // data/history-format-1 stands for users' histories. Never regenerate it.
 TEST(FrozenHistory, StillOpensAndIsFoundByItsHardware) {
   const std::filesystem::path frozen = data_folder / "history-format-1";

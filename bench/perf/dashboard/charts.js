@@ -76,7 +76,9 @@ function errorChart(series) {
   ].filter((dataset) => dataset.data.some((value) => value !== null));
   if (!datasets.length) return "No error_over_limit counter, and no conformance report.";
   datasets.push(guide(series, 1, cssColor("bad")));
-  return byCommit(series, datasets, formatNumber, { min: 0, suggestedMax: 1.1, grace: 0 });
+  // A gross failure runs off the top, rather than flattening everything else.
+  const max = datasets.some((dataset) => dataset.data.some((value) => value > 4)) ? 4 : undefined;
+  return byCommit(series, datasets, formatNumber, { min: 0, max, suggestedMax: 1.1, grace: 0 });
 }
 
 function peerChart(series) {

@@ -21,7 +21,7 @@ const counted = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? "
 
 function formatNumber(value, digits = 3) {
   if (value === null || value === undefined) return "";
-  return Number.isFinite(value) ? String(Number(value.toPrecision(digits))) : "∞";
+  return value < 1e30 ? String(Number(value.toPrecision(digits))) : "∞";
 }
 
 // A badge for an error over its limit.

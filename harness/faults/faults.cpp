@@ -1,0 +1,107 @@
+#include "seamcheck/harness/faults/faults.hpp"
+
+#include <algorithm>
+
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/core/text.hpp"
+#include "seamcheck/harness/faults/family.hpp"
+#include "seamcheck/optimized/parallel/backend.hpp"
+
+namespace seamcheck {
+namespace faults {
+
+void Catalogue::add(KnownFault fault, Tamper tamper) {
+  fault.family = family_;
+  models_.push_back({std::move(fault), std::move(tamper)});
+}
+
+void Catalogue::add_backward(KnownFault fault, Tamper tamper) {
+  fault.in_gradients = true;
+  add(std::move(fault), [tamper = std::move(tamper)](Attempt& attempt) {
+    if (attempt.problem().gradients) tamper(attempt);
+  });
+}
+
+void Catalogue::add_screen(KnownFault fault, Screen screen) {
+  add(std::move(fault), nullptr);
+  models_.back().screen = std::move(screen);
+}
+
+namespace {
+
+const std::vector<Model>& models() {
+  static const Catalogue catalogue = [] {
+    Catalogue all;
+    for (const auto add :
+         {add_founding_faults, add_layout_faults, add_leak_faults, add_softmax_faults,
+          add_padding_faults, add_edge_faults, add_gradient_faults, add_addressing_faults,
+          add_recurrence_faults, add_indexer_faults, add_option_faults}) {
+      add(all);
+    }
+    return all;
+  }();
+  return catalogue.models();
+}
+
+const Model& model_of(std::string_view name) {
+  std::vector<std::string> names;
+  for (const Model& model : models()) {
+    if (model.fault.name == name) return model;
+    names.push_back(model.fault.name);
+  }
+  throw InvalidInput("there is no known fault '" + std::string(name) + "'. " +
+                     suggestion(name, names));
+}
+
+class FaultyBackend final : public Backend {
+ public:
+  explicit FaultyBackend(const Model& model)
+      : model_(model), real_(optimized::make_backend("cpu", optimized::cpu_kernels())) {}
+
+  std::string name() const override { return "fault:" + model_.fault.name; }
+  uint32_t flags() const override { return real_->flags(); }
+
+  void check_support(const Call& call) const override {
+    if (!lets_through(call)) real_->check_support(call);
+  }
+
+  std::size_t workspace_bytes(const Call& call) const override {
+    return lets_through(call) ? 0 : real_->workspace_bytes(call);
+  }
+
+  void run(Call& call) const override {
+    if (lets_through(call)) return;
+    if (!model_.tamper || call.problem.op != model_.fault.op) return real_->run(call);
+    Attempt attempt(call);
+    model_.tamper(attempt);
+    attempt.run();
+  }
+
+ private:
+  bool lets_through(const Call& call) const {
+    return model_.screen && call.problem.op == model_.fault.op && model_.screen(call.problem);
+  }
+
+  const Model& model_;
+  std::unique_ptr<Backend> real_;
+};
+
+}  // namespace
+}  // namespace faults
+
+const std::vector<KnownFault>& known_faults() {
+  static const std::vector<KnownFault> all = [] {
+    std::vector<KnownFault> list(faults::models().size());
+    std::ranges::transform(faults::models(), list.begin(), &faults::Model::fault);
+    return list;
+  }();
+  return all;
+}
+
+const KnownFault& known_fault(std::string_view name) { return faults::model_of(name).fault; }
+
+std::unique_ptr<Backend> make_faulty_backend(std::string_view name) {
+  return std::make_unique<faults::FaultyBackend>(faults::model_of(name));
+}
+
+}  // namespace seamcheck

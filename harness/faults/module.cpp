@@ -1,0 +1,15 @@
+#include <list>
+
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/core/plugin_bridge.hpp"
+#include "seamcheck/harness/faults/faults.hpp"
+
+// Null if there is no such fault.
+extern "C" const SeamcheckBackend* seamcheck_fault(const char* name) {
+  static std::list<seamcheck::ExportedBackend> exported;
+  try {
+    return exported.emplace_back(seamcheck::make_faulty_backend(name)).table();
+  } catch (const seamcheck::InvalidInput&) {
+    return nullptr;
+  }
+}

@@ -87,6 +87,7 @@ class Generator {
       add(parse_case(op_.name + " " + fragment));
     }
     add_invalid_layouts();
+    if (tier_ != Tier::smoke) add_crowds();
     cover(plan(), Dice(random_[2]), [&](const std::vector<Choice>& all) { add_problem(all); });
     return std::move(cases_);
   }
@@ -151,6 +152,14 @@ class Generator {
       if (setting->key[0] != '@') line += fmt::format(" {}={}", setting->key, setting->text);
     }
     return line;
+  }
+
+  // More sequences than one block of threads can scan at once.
+  void add_crowds() {
+    for (const char* layout : {"format=thd", "format=bshd cp=2"}) {
+      add(parse_case(fmt::format("{} lens=1x700,0,2x330,9,3 {} {} grad={:d}", op_.name, layout,
+                                 rules_.slim, op_.has_gradients())));
+    }
   }
 
   // Lengths that nearly meet a sharding's rule: a multiple of cp where 2cp is needed, a valid

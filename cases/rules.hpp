@@ -51,6 +51,7 @@ struct Rules {
   int64_t (*row_width)(const Choice&) = nullptr;
   bool (*allows)(const Choice&) = nullptr;
   int problems = 0;  // In the standard tier.
+  std::string slim;  // Sizes at which a thousand sequences are still cheap.
 
   // Descriptors, without the op's name, of the cases that no axis gives: inputs from public
   // reports, invalid options, and real sizes.

@@ -6,12 +6,15 @@
 namespace seamcheck::cases {
 namespace {
 
-// Channel 0 adds `score` to a key's score with every query. It is the same for all keys of a
-// sunken row, and belongs to one key in eight of a spiked one.
+// Channel 0 adds to a key's score with every query. It lowers all keys of a sunken or a buried row
+// alike, and raises one key in eight of a spiked one.
 RowFill biased_fill(const Case& c, bool is_key) {
   constexpr double kScore = 100;  // Past the range of exp() in fp32.
-  const double root = std::sqrt(kScore / std::max(std::abs(c.problem.real("scale")), 0x1p-6));
-  const bool sunken = c.data == "sunken";
+  // Its square is past the range of fp16, and past the finite numbers that stand in for -inf.
+  constexpr double kBuriedRoot = 320;
+  const double scale = std::max(std::abs(c.problem.real("scale")), 0x1p-6);
+  const double root = c.data == "buried" ? kBuriedRoot : std::sqrt(kScore / scale);
+  const bool sunken = c.data != "spiked";
   return [=](Row& row) {
     row.set_normal(row.own);
     if (!is_key) {
@@ -49,6 +52,15 @@ std::vector<std::string> named_cases(Tier tier) {
   append(cases, crossed({"lens=1025 hq=1 d=32 causal=1 data=counting grad=1",
                          "lens=1031,698 hq=1 d=16 causal=1 data=ahead"},
                         {"format=bshd", "format=thd cp=4"}));
+  append(cases,
+         crossed({"lens=1087 hq=1 d=32 data=counting grad=1"}, {"", "window_left=512 cp=2"}));
+  // Kernels take other paths for a few queries on many keys, and for large or odd head groups.
+  append(cases, crossed({"lens=1,1,1 lens_k=2049,1,130", "lens=2,5,17 lens_k=1283,4,640",
+                         "lens=259,3 lens_k=1,2"},
+                        {"hq=8 hkv=2 d=32 data=counting", "hq=2 causal=1 grad=1",
+                         "format=bshd hq=4 d=16 causal=1 window_left=128 data=counting"}));
+  append(cases, crossed({"lens=35,9 d=16 causal=1 grad=1"},
+                        {"hq=14 hkv=2", "hq=16", "hq=71", "hq=40 hkv=8"}));
   if (tier == Tier::standard) return cases;
   append(cases,
          crossed({"lens=2047,1,1031 hq=32 hkv=8 d=128", "lens=3001 hq=24 hkv=2 d=256 data=peaked",
@@ -64,7 +76,8 @@ std::vector<std::string> named_cases(Tier tier) {
 }  // namespace
 
 std::vector<std::string> attention_fills() {
-  return {"normal", "counting", "peaked", "ahead", "sharp", "offset", "spiked", "sunken", "tiny"};
+  return {"normal", "counting", "peaked", "ahead",  "sharp",
+          "offset", "spiked",   "sunken", "buried", "tiny"};
 }
 
 RowFill attention_fill(const Case& c, const TensorSpec& input) {
@@ -72,13 +85,15 @@ RowFill attention_fill(const Case& c, const TensorSpec& input) {
   if (c.data == "offset") return normal_fill(1, 2);
   if (input.name == "v") return c.data == "counting" ? one_hot : normal_fill();
   if (c.data == "sharp") return normal_fill(4);
-  if (c.data == "spiked" || c.data == "sunken") return biased_fill(c, input.name == "k");
+  if (c.data == "spiked" || c.data == "sunken" || c.data == "buried") {
+    return biased_fill(c, input.name == "k");
+  }
   return input.name == "q" ? query_fill(c) : normal_fill();
 }
 
 CoveringAxis attention_head_dims() {
-  return {"d=8",  "d=16", "d=16",  "d=32",  "d=32",  "d=64",       "d=64",
-          "d=80", "d=96", "d=128", "d=192", "d=256", "d=24 dv=40", "d=192 dv=128"};
+  return {"d=8",  "d=16",  "d=16",  "d=32",  "d=32",  "d=64",       "d=64",        "d=80",
+          "d=96", "d=128", "d=160", "d=192", "d=256", "d=24 dv=40", "d=192 dv=128"};
 }
 
 int64_t attention_row_width(const Choice& choice) {
@@ -97,7 +112,9 @@ Rules attention_rules() {
                               "causal=1 window_left=33",
                               "window_left=3 window_right=1",
                               "window_left=64",
-                              "window_right=17"};
+                              "window_right=17",
+                              "causal=1 window_right=2",
+                              "window_left=63 window_right=0 align=top_left"};
   return {.fills = attention_fills(),
           .fill = attention_fill,
           .axes = {float_dtypes(),
@@ -113,6 +130,7 @@ Rules attention_rules() {
                        choice.number("hkv") % (choice.number("cp") * choice.number("sp")) == 0;
               },
           .problems = 200,
+          .slim = "hq=1 d=8 causal=1",
           .named_cases = named_cases};
 }
 

@@ -31,6 +31,7 @@ Rules conv1d_rules() {
                    axis_of("activation", {"none", "silu"}), CoveringAxis{"", "with=bias"}},
           .row_width = [](const Choice& choice) { return choice.number("c"); },
           .problems = 110,
+          .slim = "c=8",
           .named_cases = named_cases};
 }
 

@@ -23,6 +23,7 @@ RowFill gate_fill(const Case& c) {
 }
 
 RowFill beta_fill(const Case& c) {
+  if (c.data == "aligned") return normal_fill(0, 1);
   return rounded_fill(c, [top = c.data == "small_beta" ? 0.01 : 1.0](Row& row) {
     for (std::size_t head = 0; head < row.values.size(); ++head) {
       row.values[head] = top * (0.02 + 0.98 * row.own[head].uniform());
@@ -32,8 +33,14 @@ RowFill beta_fill(const Case& c) {
 
 // The recurrence is stable only for keys of about unit length, so without l2norm they have it.
 RowFill direction_fill(const Case& c) {
-  return [repeated = c.data == "repeated", unit = !c.problem.flag("l2norm")](Row& row) {
-    row.set_normal(repeated ? row.of("directions", row.own.below(3), row.head) : row.own);
+  // The squares of a faint row sum to about l2norm's epsilon, give or take its width.
+  return [repeated = c.data == "repeated", aligned = c.data == "aligned",
+          size = c.data == "faint" ? 0x1p-10 : 1, unit = !c.problem.flag("l2norm")](Row& row) {
+    row.set_normal(repeated ? row.of("directions", row.own.below(3), row.head) : row.own, size);
+    // Keys near one direction, with beta = 1, are the hardest case for a chunk's triangular solve.
+    for (std::size_t i = 0; aligned && i < row.values.size(); ++i) {
+      row.values[i] += 3 * row.of("directions", 0, row.head)[i].normal();
+    }
     if (!unit) return;
     double squares = 0x1p-40;
     for (const double value : row.values) squares += value * value;
@@ -56,6 +63,7 @@ bool allows(const Choice& choice) {
       choice.number("hv") * choice.number("k") * choice.number("v", choice.number("k"));
   if (state > (choice.text("@pack") == "many" ? kLargestStateOfMany : kLargestState)) return false;
   if (choice.text("with").ends_with("dht") && choice.number("grad") == 0) return false;
+  if (choice.text("data") == "faint" && choice.number("l2norm") == 0) return false;
   return choice.text("scheme") != "all_to_all" ||
          choice.number("hk") % (choice.number("cp") * choice.number("sp")) == 0;
 }
@@ -82,7 +90,7 @@ std::vector<std::string> named_cases(Tier tier) {
 
 Rules gdn_rules() {
   return {.fills = {"normal", "no_decay", "slow", "medium", "fast", "reset", "small_beta",
-                    "repeated", "tiny"},
+                    "repeated", "aligned", "faint", "tiny"},
           .fill = fill,
           .axes = {float_dtypes(),
                    head_groups("hv", "hk"),
@@ -98,6 +106,7 @@ Rules gdn_rules() {
               },
           .allows = allows,
           .problems = 140,
+          .slim = "hv=1 k=8 with=h0,dht",
           .named_cases = named_cases};
 }
 

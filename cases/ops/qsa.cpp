@@ -114,10 +114,16 @@ Rules qsa_compress_rules() {
                    {"", "", "rope_theta=10000 eps=0.001"}},
           .row_width = [](const Choice& choice) { return choice.number("di"); },
           .problems = 60,
+          .slim = "di=8 rope_dim=8 block_size=2",
           .named_cases =
               [](Tier tier) {
                 std::vector<std::string> cases = {
                     "lens=37,1,70,31 cp=2 sp=2", "di=32 expect=refuse", "rope_dim=7 expect=refuse"};
+                // Positions that neither bf16, fp16 nor TF32 can hold.
+                if (tier != Tier::smoke) {
+                  append(cases, crossed({"lens=16421 di=16 rope_dim=16"},
+                                        {"block_size=4", "block_size=3 cp=2"}));
+                }
                 if (tier == Tier::full) append(cases, {"lens=262147 cp=8", "lens=5x70000"});
                 return cases;
               }};
@@ -133,6 +139,7 @@ Rules qsa_select_rules() {
                budgets()},
       .row_width = [](const Choice& choice) { return choice.number("hi") * choice.number("di"); },
       .problems = 90,
+      .slim = "hi=1 di=8 block_size=1 topk=1",
       .named_cases =
           [](Tier tier) {
             // modelscope/mcore-bridge#184.
@@ -166,6 +173,7 @@ Rules qsa_attention_rules() {
                    {"", "", "", "scale=0.05"}},
           .row_width = attention_row_width,
           .problems = 100,
+          .slim = "hq=1 d=8 block_size=1 topk=1",
           .named_cases =
               [](Tier tier) {
                 std::vector<std::string> cases = {"format=sbhd lens=64 sp=2 topk=3 grad=1",
@@ -173,6 +181,7 @@ Rules qsa_attention_rules() {
                                                   "hq=3 hkv=2 topk=3 expect=refuse"};
                 if (tier == Tier::smoke) return cases;
                 append(cases, real_budget_cases("hq=1 d=16 data=counting"));
+                cases.emplace_back("lens=2113 hq=1 d=16 data=holes grad=1");
                 if (tier == Tier::standard) return cases;
                 append(cases, crossed({"lens=2309,7 d=256 grad=1"},
                                       {"hq=24 hkv=2 data=correlated", "hq=12 cp=2",
@@ -203,6 +212,7 @@ Rules qsa_rules() {
             return std::max(attention_row_width(choice), choice.number("hi") * choice.number("di"));
           },
       .problems = 50,
+      .slim = "hq=1 d=8 hi=1 di=8 rope_dim=8 block_size=1 topk=1",
       .named_cases =
           [](Tier tier) {
             // modelscope/mcore-bridge#184: the indexer must see the whole sequence.

@@ -10,7 +10,7 @@ namespace {
 // The real faults need 2^31 elements or 2^16 sequences, which only the full tier has. These
 // narrower counters overflow in the same way within the standard tier.
 constexpr int64_t kOffsetRange = 1 << 15;
-constexpr int64_t kGridRange = 1 << 8;
+constexpr int64_t kGridRange = 1 << 10;
 
 // A copy of the rows, as they are read through an offset that wraps.
 void read_with_wrapped_offsets(const View& copy, const View& from, const Table<Piece>& pieces) {
@@ -120,8 +120,8 @@ void add_index_faults(Catalogue& faults) {
         });
       });
   faults.add({"attention-grid-too-small", "attention", "flashinfer-ai/flashinfer#3125",
-              "The launch silently fails for too many sequences (2^8 here, 2^16 in the report)",
-              "lens=2x255 d=8"},
+              "The launch silently fails for too many sequences (2^10 here, 2^16 in the report)",
+              "lens=1x1023 d=8"},
              [](Attempt& attempt) {
                if (attempt.problem().layout.sequences() >= kGridRange) attempt.abandon();
              });

@@ -50,14 +50,13 @@ class RowLocator {
         layout_(evidence.observation.problem.layout_of(*errors.spec)) {}
 
   void locate() {
-    if (errors_.wrong_rows.size() == 1) {
-      lines_.emplace_back("in a single token");
-    } else {
-      only_in("sequence", [](const RowOrigin& origin) { return origin.sequence; });
-      only_in("rank", [](const RowOrigin& origin) { return int64_t{origin.rank}; });
-      only("after the first sequence", [](const RowOrigin& origin) { return origin.sequence > 0; });
+    const bool is_single = errors_.wrong_rows.size() == 1;
+    if (is_single) lines_.emplace_back("in a single token");
+    if (!is_single) only_in("on", "rank", [](const RowOrigin& o) { return int64_t{o.rank}; });
+    if (only("in padding", [](const RowOrigin& o) { return !o.real; })) return;
+    if (!is_single && !only_in("in", "sequence", [](const RowOrigin& o) { return o.sequence; })) {
+      only("after the first sequence", [](const RowOrigin& o) { return o.sequence > 0; });
     }
-    if (only("in padding", [](const RowOrigin& origin) { return !origin.real; })) return;
     // As far as the usual convolution reaches.
     constexpr int64_t kReach = 3;
     if (only("at the ends of sequences", [&](const RowOrigin& o) { return to_end(o) < kReach; }) ||
@@ -105,13 +104,13 @@ class RowLocator {
   }
 
   template <class Label>
-  void only_in(const std::string& noun, Label label) {
+  bool only_in(const std::string& preposition, const std::string& noun, Label label) {
     constexpr std::size_t kMostListed = 4;
     std::set<int64_t> labels;
     for (const int64_t row : errors_.wrong_rows) labels.insert(label(placement_.origins()[row]));
-    if (labels.size() > kMostListed) return;
-    only("in " + listed(noun, labels),
-         [&](const RowOrigin& origin) { return labels.contains(label(origin)); });
+    if (labels.size() > kMostListed) return false;
+    return only(preposition + " " + listed(noun, labels),
+                [&](const RowOrigin& origin) { return labels.contains(label(origin)); });
   }
 
   Lines& lines_;

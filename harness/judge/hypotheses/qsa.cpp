@@ -21,8 +21,8 @@ Observation as_op(const Observation& observation, const std::string& op) {
 }
 
 // Lists, token by token, what each query sees if every block of the pack-wide grid that its
-// selection or tail touches is opened.
-bool passes_on_pack_wide_grid(const Evidence& evidence) {
+// selection or tail touches is opened. Some wrappers also hide what precedes the first such token.
+bool passes_on_pack_wide_grid(const Evidence& evidence, bool from_first_selected) {
   const Problem& problem = evidence.observation.problem;
   const int64_t size = problem.integer("block_size");
   const int64_t topk = problem.integer("topk");
@@ -39,18 +39,18 @@ bool passes_on_pack_wide_grid(const Evidence& evidence) {
     if (!origins[row].real) continue;
     const int64_t position = origins[row].position;
     const int64_t start = row - position;
-    std::set<int64_t> opened;
+    std::set<int64_t> selected;
     for (int64_t slot = 0; slot < topk; ++slot) {
       const auto first = static_cast<int64_t>(blocks.get(row * topk + slot)) * size;
-      for (int64_t p = first; first >= 0 && p < first + size; ++p)
-        opened.insert((start + p) / size);
+      for (int64_t p = first; first >= 0 && p < first + size; ++p) selected.insert(p);
     }
-    for (int64_t p = (position + 1) / size * size; p <= position; ++p)
-      opened.insert((start + p) / size);
+    for (int64_t p = (position + 1) / size * size; p <= position; ++p) selected.insert(p);
     int64_t next = row * slots;
-    for (const int64_t block : opened) {
-      for (int64_t p = block * size - start; p < (block + 1) * size - start; ++p) {
-        if (p >= 0 && p <= position) tokens.set(next++, static_cast<double>(p));
+    int64_t p = from_first_selected && !selected.empty() ? *selected.begin() : 0;
+    for (const int64_t token : selected) {
+      const int64_t opened = token - (start + token) % size;
+      for (p = std::max(p, opened); p < opened + size && p <= position; ++p) {
+        tokens.set(next++, static_cast<double>(p));
       }
     }
   }
@@ -91,8 +91,10 @@ void add_sparse_attention_hypotheses(Hypotheses& list, const Evidence& evidence)
   if (layout.format != Format::thd || !evidence.observation.inputs.contains("blocks")) return;
   list.push_back(
       {"pack_wide_grid",
-       "one block grid is laid over the whole pack, though it must restart at each sequence",
-       [&] { return passes_on_pack_wide_grid(evidence); }});
+       "one block grid is laid over the whole pack, though it must restart at each sequence", [&] {
+         return passes_on_pack_wide_grid(evidence, false) ||
+                passes_on_pack_wide_grid(evidence, true);
+       }});
 }
 
 }  // namespace seamcheck::judge

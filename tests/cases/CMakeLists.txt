@@ -1,0 +1,1 @@
+seamcheck_test(cases LIBRARIES seamcheck::cases)

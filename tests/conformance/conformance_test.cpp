@@ -1,0 +1,122 @@
+// Our own backends on the matrix and on the goldens. SEAMCHECK_TIER chooses the tier.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "seamcheck/cases/matrix.hpp"
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/core/text.hpp"
+#include "seamcheck/golden/goldens.hpp"
+#include "seamcheck/harness/backends/backends.hpp"
+#include "seamcheck/harness/judge/assess.hpp"
+#include "seamcheck/harness/judge/case_runner.hpp"
+#include "seamcheck/harness/judge/judge.hpp"
+#include "seamcheck/harness/report/report.hpp"
+
+namespace seamcheck {
+namespace {
+
+std::string environment(const char* name, const char* fallback) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : fallback;
+}
+
+std::vector<std::string> op_names() {
+  std::vector<std::string> names;
+  for (const Signature& op : signatures()) names.push_back(op.name);
+  return names;
+}
+
+// The only cases that our backends may decline.
+bool may_decline(const std::string& backend, const Problem& problem) {
+  if (problem.signature().moves_rows) return false;
+  return problem.dtype == DType::fp64 || (backend == "cuda" && problem.dtype == DType::fp32);
+}
+
+class BackendTest : public testing::Test {
+ protected:
+  void open(const std::string& name) {
+    try {
+      backend_ = open_backend({.backend = name});
+      executor_ = backend_(usable_cores());
+    } catch (const InvalidInput& error) {
+      if (name != "cuda" || environment("SEAMCHECK_REQUIRE_GPU", "0") != "0")
+        FAIL() << error.what();
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  ExecutorFactory backend_;
+  std::unique_ptr<Executor> executor_;
+};
+
+using Group = std::tuple<std::string, std::string, std::string>;
+
+class Matrix : public BackendTest, public testing::WithParamInterface<Group> {
+  void SetUp() override { open(std::get<0>(GetParam())); }
+};
+
+TEST_P(Matrix, Passes) {
+  const auto& [backend, op, format] = GetParam();
+  const std::vector<Case> cases =
+      select_cases({.ops = {op},
+                    .tier = parse_tier(environment("SEAMCHECK_TIER", "standard")),
+                    .where = "format=" + format});
+  const Report report =
+      run_cases(cases, backend_, {.command = "seamcheck run --backend " + backend});
+  EXPECT_EQ(report.summary().exit_code(), 0) << render_text(report);
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    const Verdict& verdict = report.verdicts[i];
+    EXPECT_TRUE(verdict.status != Status::unsupported || may_decline(backend, cases[i].problem))
+        << verdict.name << ": " << verdict.reason;
+    // What merely earns a third party a warning, ours must not do.
+    for (const std::string& warning : verdict.warnings) {
+      EXPECT_TRUE(warning.ends_with(kProvesLittle)) << verdict.name << ": " << warning;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Conformance, Matrix,
+                         testing::Combine(testing::Values("cpu", "cuda"),
+                                          testing::ValuesIn(op_names()),
+                                          testing::Values("bshd", "sbhd", "thd")),
+                         [](const testing::TestParamInfo<Group>& group) {
+                           const auto& [backend, op, format] = group.param;
+                           return backend + "_" + op + "_" + format;
+                         });
+
+class Goldens : public BackendTest, public testing::WithParamInterface<std::string> {
+  void SetUp() override { open(GetParam()); }
+};
+
+TEST_P(Goldens, AreReproduced) {
+  CaseRunner runner(*executor_);
+  std::set<std::string> ops;
+  for (const golden::Golden& golden : golden::load_goldens(golden::default_golden_folder())) {
+    SCOPED_TRACE(describe(golden.c));
+    const Attempt attempt = runner.attempt(golden.c, golden.inputs);
+    if (attempt.outcome.kind == Outcome::Kind::unsupported &&
+        may_decline(GetParam(), golden.c.problem)) {
+      continue;
+    }
+    ASSERT_EQ(attempt.outcome.kind, Outcome::Kind::ok) << attempt.outcome.message;
+    const judge::Geometry geometry(golden.c.problem);
+    Verdict verdict;
+    judge::assess(attempt.observation, geometry,
+                  judge::measure(attempt.observation, geometry, golden.results), verdict);
+    EXPECT_EQ(verdict.status, Status::pass) << render_failure(verdict);
+    EXPECT_TRUE(verdict.absent.empty());
+    ops.insert(golden.c.problem.op);
+  }
+  EXPECT_EQ(ops.size(), signatures().size());
+}
+
+INSTANTIATE_TEST_SUITE_P(Conformance, Goldens, testing::Values("cpu", "cuda"),
+                         [](const testing::TestParamInfo<std::string>& backend) {
+                           return backend.param;
+                         });
+
+TEST(Ctest, ListsEveryOp) { EXPECT_EQ(split(OPS_IN_CTEST, " "), op_names()); }
+
+}  // namespace
+}  // namespace seamcheck

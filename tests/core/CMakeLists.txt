@@ -1,0 +1,1 @@
+seamcheck_test(core LIBRARIES seamcheck::core seamcheck::reference)

@@ -76,14 +76,16 @@ TEST_P(Matrix, Passes) {
   }
 }
 
+std::string name_of(const testing::TestParamInfo<Group>& group) {
+  const auto& [backend, op, format] = group.param;
+  return backend + "_" + op + "_" + format;
+}
+
 INSTANTIATE_TEST_SUITE_P(Conformance, Matrix,
                          testing::Combine(testing::Values("cpu", "cuda"),
                                           testing::ValuesIn(op_names()),
                                           testing::Values("bshd", "sbhd", "thd")),
-                         [](const testing::TestParamInfo<Group>& group) {
-                           const auto& [backend, op, format] = group.param;
-                           return backend + "_" + op + "_" + format;
-                         });
+                         name_of);
 
 class Goldens : public BackendTest, public testing::WithParamInterface<std::string> {
   void SetUp() override { open(GetParam()); }

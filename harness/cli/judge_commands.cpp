@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
+#include <fstream>
+#include <set>
 
 #include "seamcheck/cases/fill.hpp"
 #include "seamcheck/cases/matrix.hpp"
@@ -47,16 +49,28 @@ std::string repeat_command(const BackendOptions& options) {
   return command;
 }
 
-// Before the work, so that a slip in a path costs no run and no input.
-void check_report_paths(const ReportFlags& flags, const std::vector<std::string>& inputs = {}) {
+bool is_hdf5(const std::string& path) {
+  constexpr std::string_view kSignature = "\x89HDF";
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  std::string start(kSignature.size(), ' ');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == kSignature || path.ends_with(".h5") || path.ends_with(".mat");
+}
+
+// Before the work, so that a slip such as `check --json *.h5` costs no run and no dump.
+void check_report_paths(const ReportFlags& flags) {
+  std::set<std::string> seen;
   for (const std::string& path : {flags.json, flags.junit, flags.html}) {
     std::error_code ignored;
-    if (std::filesystem::is_directory(path, ignored)) {
-      throw InvalidInput(fmt::format("{} is a folder; a report needs a file's name", path));
+    if (path == "-" || std::filesystem::is_directory(path, ignored)) {
+      throw InvalidInput(fmt::format("a report needs the name of a file, not '{}'", path));
     }
-    for (const std::string& input : inputs) {
-      if (!std::filesystem::equivalent(path, input, ignored)) continue;
-      throw InvalidInput(fmt::format("the report would replace {}, which is to be judged", input));
+    if (is_hdf5(path)) {
+      throw InvalidInput(fmt::format("the report would replace the case file {}", path));
+    }
+    if (!path.empty() && !seen.insert(path).second) {
+      throw InvalidInput(fmt::format("two reports would both be written to {}", path));
     }
   }
 }
@@ -116,7 +130,7 @@ int list_command(const SelectionFlags& flags) {
 }
 
 int check_command(const CheckFlags& flags) {
-  check_report_paths(flags.reports, flags.paths);
+  check_report_paths(flags.reports);
   return finish(check_files({flags.paths.begin(), flags.paths.end()},
                             {.sample = flags.sample, .progress = progress_bar()}),
                 flags.reports);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "seamcheck/cases/case.hpp"
+#include "seamcheck/core/error.hpp"
 #include "seamcheck/harness/cli/commands.hpp"
 #include "seamcheck/reference/placement.hpp"
 
@@ -76,6 +77,7 @@ void print_owners(const Placement& placement, const Layout& layout) {
 }  // namespace
 
 int layout_command(const LayoutFlags& flags) {
+  if (flags.lens.empty()) throw InvalidInput("--lens needs at least one length");
   std::string descriptor =
       fmt::format("partition format={} lens={} tail={} cp={} sp={} partition={}", flags.format,
                   flags.lens, flags.tail, flags.cp, flags.sp, flags.partition);

@@ -1,8 +1,11 @@
+#include <fmt/core.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 #include <iostream>
+#include <span>
 
 #include "seamcheck/core/text.hpp"
 #include "seamcheck/core/version.hpp"
@@ -24,7 +27,13 @@ std::pair<CLI::App*, Flags*> add_command(CLI::App& app, const std::string& name,
   return {parser, flags.get()};
 }
 
-CLI::Validator at_least(double least) { return CLI::Range(least, 1e18).description(""); }
+CLI::Validator at_least(double least) {
+  const auto check = [least](const std::string& text) {
+    return parse_real("a flag's value", text) >= least ? ""
+                                                       : fmt::format("must be at least {}", least);
+  };
+  return {check, ""};
+}
 
 void add_selection_flags(CLI::App& app, SelectionFlags& flags) {
   app.add_option("--op", flags.ops, "Only these ops")->delimiter(',');
@@ -118,11 +127,12 @@ void add_layout(CLI::App& app, int& exit_code) {
 }
 
 // CLI11 would only say that a command is missing.
-void refuse_unknown_command(const CLI::App& app, const std::string& word) {
-  if (word.starts_with('-')) return;
-  std::vector<std::string> names;
-  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
-  parse_choice("command", word, names);
+void refuse_unknown_command(const CLI::App& app, std::span<char*> words) {
+  const std::vector<const CLI::App*> commands = app.get_subcommands({});
+  if (commands.empty() || words.empty() || words[0][0] == '-') return;
+  std::vector<std::string> names(commands.size());
+  std::ranges::transform(commands, names.begin(), &CLI::App::get_name);
+  refuse_unknown_command(*commands[parse_choice("command", words[0], names)], words.subspan(1));
 }
 
 int parse_and_run(int argc, char** argv) {
@@ -147,7 +157,7 @@ int parse_and_run(int argc, char** argv) {
     std::cerr << app.help();
     return kNothingJudged;
   }
-  refuse_unknown_command(app, argv[1]);
+  refuse_unknown_command(app, {argv + 1, argv + argc});
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <limits>
 #include <new>
 
@@ -44,6 +45,10 @@ Verdict check_observation(const Observation& observation, const CheckOptions& op
   }
   const std::vector<judge::OutputErrors> errors = judge::measure(observation, geometry, results);
   judge::assess(observation, geometry, errors, verdict);
+  if (!verdict.failed() &&
+      std::ranges::all_of(errors, [](const auto& output) { return output.judged_rows == 0; })) {
+    throw InvalidInput("there is nothing to judge: no output has a real row; check the lengths");
+  }
   for (const TensorSpec* spec : problem.outputs()) {
     if (!spec->feeds_reference || observation.outputs.contains(spec->name)) continue;
     verdict.warnings.push_back(fmt::format(

@@ -35,7 +35,7 @@ struct CheckOptions {
   Progress progress;
 };
 
-// Judges and diagnoses one call. Throws InvalidInput if its problem is invalid.
+// Judges and diagnoses one call. Throws InvalidInput if it is invalid, or has no real row.
 Verdict check_observation(const Observation& observation, const CheckOptions& options = {});
 
 // One verdict for each dump among these files and folders.

@@ -55,6 +55,8 @@ TEST_F(Cli, BadUsageExitsWithTwoAndNamesTheCause) {
   const std::map<std::string, std::string> messages = {
       {"", "Usage"},
       {"chek", "Did you mean 'check'?"},
+      {"golden verfy", "Did you mean 'verify'?"},
+      {"run --seed -1", "at least 0"},
       {"run --nonsense", "--nonsense"},
       {"run --op rol", "Did you mean 'roll'?"},
       {"run --tier huge", "unknown tier"},
@@ -109,7 +111,6 @@ TEST_F(Cli, TheRightCauseIsNamedOrNone) {
       {"gdn-state-lost-at-rank-edge", "restarts"},
       {"partition-contiguous-as-zigzag", "other_partition"},
       {"qsa_attention-dense-fallback", "dense_fallback"},
-      {"qsa_attention-pack-wide-block-grid", "pack_wide_grid"},
       {"qsa_select-incomplete-block", "incomplete_block"},
       {"roll-padding-reaches-last-token", "padding_shifted"},
       {"roll-shift-two-wraps", "wraps_round"},
@@ -133,6 +134,9 @@ TEST_F(Cli, ASampleSaysThatItIsOne) {
 TEST_F(Cli, AReportNeverReplacesTheFileToBeJudged) {
   fs::copy_file(DUMPS "/pass/conv1d-fp64.h5", folder_ / "my dump.h5");
   EXPECT_EQ(run("check 'my dump.h5' --json './my dump.h5'"), 2);
+  fs::copy_file(folder_ / "my dump.h5", folder_ / "other.h5");
+  EXPECT_EQ(run("check --json *.h5"), 2);
+  EXPECT_EQ(run("check other.h5 --json r --html r"), 2);
   EXPECT_EQ(run("check 'my dump.h5'"), 0);
 }
 

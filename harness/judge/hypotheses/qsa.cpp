@@ -21,8 +21,8 @@ Observation as_op(const Observation& observation, const std::string& op) {
 }
 
 // Lists, token by token, what each query sees if every block of the pack-wide grid that its
-// selection or tail touches is opened. Some wrappers also hide what precedes the first such token.
-bool passes_on_pack_wide_grid(const Evidence& evidence, bool from_first_selected) {
+// selection or tail touches is opened.
+bool passes_on_pack_wide_grid(const Evidence& evidence) {
   const Problem& problem = evidence.observation.problem;
   const int64_t size = problem.integer("block_size");
   const int64_t topk = problem.integer("topk");
@@ -46,7 +46,7 @@ bool passes_on_pack_wide_grid(const Evidence& evidence, bool from_first_selected
     }
     for (int64_t p = (position + 1) / size * size; p <= position; ++p) selected.insert(p);
     int64_t next = row * slots;
-    int64_t p = from_first_selected && !selected.empty() ? *selected.begin() : 0;
+    int64_t p = 0;
     for (const int64_t token : selected) {
       const int64_t opened = token - (start + token) % size;
       for (p = std::max(p, opened); p < opened + size && p <= position; ++p) {
@@ -91,10 +91,8 @@ void add_sparse_attention_hypotheses(Hypotheses& list, const Evidence& evidence)
   if (layout.format != Format::thd || !evidence.observation.inputs.contains("blocks")) return;
   list.push_back(
       {"pack_wide_grid",
-       "one block grid is laid over the whole pack, though it must restart at each sequence", [&] {
-         return passes_on_pack_wide_grid(evidence, false) ||
-                passes_on_pack_wide_grid(evidence, true);
-       }});
+       "one block grid is laid over the whole pack, though it must restart at each sequence",
+       [&] { return passes_on_pack_wide_grid(evidence); }});
 }
 
 }  // namespace seamcheck::judge

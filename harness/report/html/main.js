@@ -38,7 +38,9 @@ function failureNodes(failure, named) {
   const nodes = [account(failure, { named })];
   if (failure.heatMap?.cells) nodes.push(heatMapFigure(failure.heatMap));
   if (failure.shrunk && failure.shrunk.name !== failure.name) {
-    nodes.push(lazyDetails({ className: "shrunk" }, ["Smallest case: ", code(failure.shrunk.name)],
+    const open = !failure.cause && Boolean(failure.shrunk.cause);
+    nodes.push(lazyDetails({ className: "shrunk", open },
+      ["Smallest case: ", code(failure.shrunk.name)],
       () => [account(failure.shrunk, { named: false })]));
   }
   return nodes;
@@ -55,6 +57,7 @@ function groupNode({ group, cases }, open) {
   ];
   return lazyDetails({ className: "group", open }, summary, () => {
     const list = element("div");
+    if (others.length) list.append(element("h3", {}, "Others of this kind"));
     const otherNode = (other) => lazyDetails({},
       [code(other.name), other.cause ? ` · ${other.cause}` : ""], () => failureNodes(other, false));
     const more = appendInBatches(list, others, otherNode, 5);

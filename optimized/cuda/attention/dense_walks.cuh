@@ -54,9 +54,8 @@ class Band {
     for_each_element(scores, [&](int m, int n, int i) {
       const RowRange seen = ranges_[first_row + m * 16 + Accumulator::row(i)];
       const int column = n * 16 + i / 4 * 8 + i % 2;
-      if (column < seen.begin - lane_column || column >= seen.end - lane_column) {
-        scores[m][n][i] = value;
-      }
+      const bool hidden = (column < seen.begin - lane_column) | (column >= seen.end - lane_column);
+      scores[m][n][i] = hidden ? value : scores[m][n][i];
     });
   }
 
@@ -102,9 +101,8 @@ class DenseKeyWalk {
   __device__ __forceinline__ void prepare(int32_t) {}
 
   template <class T, int kDim>
-  __device__ __forceinline__ void load_async(Tile<T, kDim> tile, const View& view,
-                                             int32_t step) const {
-    load_tile_async<kKeys, kQueryThreads>(tile, keys_.rows<T>(view, step * kKeys));
+  __device__ __forceinline__ auto loader(const View& view) const {
+    return TileLoader<T, kKeys, kDim, kQueryThreads>(keys_.rows<T>(view));
   }
   template <class Scores>
   __device__ __forceinline__ void hide(Scores& scores, int32_t step, int first_row,
@@ -152,7 +150,8 @@ class DenseQueryWalk {
     queries_ = {queries.batch, queries.first_row + band_.begin(), band_.count(),
                 keys().head * plan.group_size};
     query_offset_ = queries.offset + band_.begin();
-    steps_ = band_.tiles() * plan.group_size;
+    tile_ = band_.tiles();
+    steps_ = tile_ * plan.group_size;
   }
 
   __device__ __forceinline__ TokenSpan keys() const {
@@ -163,42 +162,41 @@ class DenseQueryWalk {
   __device__ __forceinline__ bool idle() const { return keys().count <= 0; }
   __device__ __forceinline__ int32_t steps() const { return steps_; }
   __device__ __forceinline__ int32_t query_offset() const { return query_offset_; }
-  __device__ __forceinline__ void prepare(int32_t) {}
 
-  __device__ __forceinline__ QueryRow query(int32_t step, int row) const {
-    const int32_t seen = tile(step) * kQueries + row;
-    return {seen < queries_.count ? seen : -1, head(step)};
+  // Tiles descend: under a causal mask all blocks then start on the same queries, and share them
+  // in the cache.
+  __device__ __forceinline__ void prepare(int32_t) {
+    earlier_tile_ = tile_;
+    if (--heads_left_ >= 0) return;
+    heads_left_ = plan_.group_size - 1;
+    --tile_;
+  }
+
+  __device__ __forceinline__ QueryRow query(int32_t, int row) const {
+    const int32_t seen = tile_ * kQueries + row;
+    return {seen < queries_.count ? seen : -1, queries_.head + heads_left_};
   }
   template <class T>
-  __device__ __forceinline__ void load_async(Tile<T, kDim> to, const View& view,
-                                             int32_t step) const {
-    const TokenSpan span{queries_.batch, queries_.first_token, queries_.count, head(step)};
-    load_tile_async<kQueries, KeyShape<kDim>::kThreads>(to,
-                                                        span.rows<T>(view, tile(step) * kQueries));
+  __device__ __forceinline__ void load_async(Tile<T, kDim> to, const View& view, int32_t) const {
+    TokenSpan span = queries_;
+    span.head += heads_left_;
+    load_tile_async<kQueries, KeyShape<kDim>::kLoaders>(to, span.rows<T>(view, tile_ * kQueries));
   }
   template <class Scores>
-  __device__ __forceinline__ void hide(Scores& scores, int32_t step, int first_row,
-                                       float value) const {
-    band_.hide(scores, tile(step), first_row, value);
+  __device__ __forceinline__ void hide(Scores& scores, int32_t, int first_row, float value) const {
+    band_.hide(scores, earlier_tile_, first_row, value);
   }
 
  private:
-  // Tiles descend: under a causal mask all blocks then start on the same queries, and share them
-  // in the cache.
-  __device__ __forceinline__ uint32_t steps_after(int32_t step) const { return steps_ - 1 - step; }
-  __device__ __forceinline__ int32_t tile(int32_t step) const {
-    return steps_after(step) / plan_.group_size;
-  }
-  __device__ __forceinline__ int32_t head(int32_t step) const {
-    return queries_.head + steps_after(step) % plan_.group_size;
-  }
-
   const Plan& plan_;
   TablePlace place_;
   Band<kOwnKeys, kQueries> band_;
   TokenSpan queries_;
   int32_t query_offset_ = 0;
   int32_t steps_ = 0;
+  int32_t tile_ = 0;  // Of the step that was prepared last, as is the next.
+  int32_t heads_left_ = 0;
+  int32_t earlier_tile_ = 0;
 };
 
 }  // namespace seamcheck::optimized::cuda

@@ -6,7 +6,7 @@
 //   idle(), steps()           whether the block has queries, and how many tiles of keys they see
 //   queries(), query(row)     the piece, and what each row of the tile holds
 //   prepare(step)             called once the step before last is over; a barrier follows
-//   load_async(tile, view, step)
+//   loader(view)              whose load_next_async(tile) starts to copy the next step's rows
 //   hide(scores, step, first_row, value)
 //
 // Keys and values have one buffer each: each is loaded while the other is multiplied.
@@ -34,7 +34,6 @@ struct OnlineSoftmax {
                                          Accumulator (&sums)[kM][kV]) {
     float base[kM][2];
     float shrink[kM][2];
-    bool rose = false;
     for_each_row<kM>(0, [&](int m, int slot, int) { base[m][slot] = top[m][slot]; });
     for_each_element(scores, [&](int m, int n, int i) {
       float& highest = base[m][Accumulator::row_slot(i)];
@@ -42,16 +41,13 @@ struct OnlineSoftmax {
     });
     for_each_row<kM>(0, [&](int m, int slot, int) {
       const float highest = max_over_lanes<4>(base[m][slot]);
-      rose |= highest > top[m][slot];
       base[m][slot] = highest == -kInfinity ? 0 : highest;
       shrink[m][slot] = fast_exp2(top[m][slot] - base[m][slot]);
       top[m][slot] = highest;
       total[m][slot] *= shrink[m][slot];
     });
-    if (__any_sync(kAllLanes, rose)) {
-      for_each_element(
-          sums, [&](int m, int n, int i) { sums[m][n][i] *= shrink[m][Accumulator::row_slot(i)]; });
-    }
+    for_each_element(
+        sums, [&](int m, int n, int i) { sums[m][n][i] *= shrink[m][Accumulator::row_slot(i)]; });
     for_each_element(scores, [&](int m, int n, int i) {
       const int slot = Accumulator::row_slot(i);
       scores[m][n][i] = fast_exp2(scores[m][n][i] - base[m][slot]);
@@ -91,7 +87,7 @@ __device__ __forceinline__ void finish_rows(const AttentionForward& arguments, c
 }
 
 template <class T, int kDim, class Walk>
-__global__ void __launch_bounds__(kQueryThreads, kDim == 64 ? 3 : 2)
+__global__ void __launch_bounds__(kQueryThreads, 2)
     attend(const __grid_constant__ AttentionForward arguments,
            const __grid_constant__ typename Walk::Plan plan) {
   constexpr int kM = Walk::kQueries / kQueryWarps / 16;
@@ -106,18 +102,20 @@ __global__ void __launch_bounds__(kQueryThreads, kDim == 64 ? 3 : 2)
   const float scale_log2 = arguments.scale * kLog2E;
   OnlineSoftmax<kM> softmax;
   Accumulator sums[kM][kDim / 16];
+  auto k_loader = walk.template loader<T, kDim>(arguments.k);
+  auto v_loader = walk.template loader<T, kDim>(arguments.v);
   if (walk.steps() > 0) {
     load_queries_async(q, arguments.q, walk);
     walk.prepare(0);
     __syncthreads();
-    walk.load_async(k, arguments.k, 0);
+    k_loader.load_next_async(k);
     commit_copies();
   }
 #pragma unroll 1
   for (int step = 0; step < walk.steps(); ++step) {
     wait_copies<0>();
     __syncthreads();
-    walk.load_async(v, arguments.v, step);
+    v_loader.load_next_async(v);
     commit_copies();
     walk.prepare(step + 1);
     Accumulator scores[kM][Walk::kKeys / 16];
@@ -125,7 +123,7 @@ __global__ void __launch_bounds__(kQueryThreads, kDim == 64 ? 3 : 2)
 
     wait_copies<0>();
     __syncthreads();
-    if (step + 1 < walk.steps()) walk.load_async(k, arguments.k, step + 1);
+    if (step + 1 < walk.steps()) k_loader.load_next_async(k);
     commit_copies();
     for_each_element(scores, [&](int m, int n, int i) { scores[m][n][i] *= scale_log2; });
     walk.hide(scores, step, warp_row, -kInfinity);

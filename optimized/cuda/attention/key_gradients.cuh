@@ -6,15 +6,19 @@
 //   value warp:  S^T  = K Q^T    ->  P^T, which it hands over     ->  dv += P^T do
 //   key warp:    dP^T = V do^T   ->  dS^T = P^T * (dP^T - delta)  ->  dk += dS^T Q
 //
-// Each keeps its left operand, K or V, in registers. The walk over queries has:
+// Each keeps its left operand, K or V, in registers. The key warps start the loads, which makes up
+// for the value warps' exponentials. The walk over queries has:
 //
 //   Plan, blocks(plan), idle(), steps(), prepare(step), hide(...)    as in forward.cuh
 //   keys()                         the block's keys
 //   query_offset(), query(step, row)    the piece's offset, and what each row of a step holds
 //   load_async(tile, view, step)
+//
+// The last two concern the step that was prepared last, and hide() the one before it.
 #pragma once
 
 #include "seamcheck/optimized/arguments.hpp"
+#include "seamcheck/optimized/cuda/attention/backward.cuh"
 #include "seamcheck/optimized/cuda/attention/rows.cuh"
 #include "seamcheck/optimized/cuda/common/launch.cuh"
 
@@ -37,17 +41,18 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
   Walk walk(plan, arena);
   if (walk.idle() || (arguments.add && walk.steps() == 0)) return;
 
-  const bool key_warp = warp_index() >= Shape::kPairs;
+  const bool key_warp = warp_index() < Shape::kPairs;
   const int pair = warp_index() % Shape::kPairs;
   const int warp_row = pair * kM * 16;
   float4* own_weights = handed_over + pair * kM * kN * 2 * kWarpSize + lane_index();
 
-  load_tile_async<kOwnKeys, Shape::kThreads>(stages, walk.keys().template rows<T>(arguments.k));
+  TokenSpan source = walk.keys();
+  source.head /= plan.key_heads / arguments.k.heads;  // The parts of a group share their keys.
+  load_tile_async<kOwnKeys, Shape::kThreads>(stages, source.rows<T>(arguments.k));
   load_tile_async<kOwnKeys, Shape::kThreads>(stages.from_row(kOwnKeys),
-                                             walk.keys().template rows<T>(arguments.v));
+                                             source.rows<T>(arguments.v));
   commit_copies();
   walk.prepare(0);
-  walk.prepare(1);
   wait_copies<0>();
   __syncthreads();
   FragmentA left[kM][kDim / 16];
@@ -62,16 +67,18 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
     const int stage_row = step % 2 * 2 * kQueries;
     walk.load_async(stages.from_row(stage_row), arguments.q, step);
     walk.load_async(stages.from_row(stage_row + kQueries), arguments.d_o, step);
-    if (threadIdx.x < 2 * kQueries) {
-      const QueryRow query = walk.query(step, threadIdx.x % kQueries);
+    if (threadIdx.x < kQueries) {
+      const QueryRow query = walk.query(step, threadIdx.x);
       const Statistics* from =
           statistics + statistics_index(walk.query_offset(), query, arguments.q.heads);
-      copy_async_4(staged_statistics + stage_row + threadIdx.x,
-                   threadIdx.x < kQueries ? &from->lse_log2 : &from->delta, query.present());
+      float* to = staged_statistics + stage_row + threadIdx.x;
+      copy_async_4(to, &from->lse_log2, query.present());
+      copy_async_4(to + kQueries, &from->delta, query.present());
     }
     commit_copies();
   };
-  if (walk.steps() > 0) load_step_async(0);
+  if (key_warp && walk.steps() > 0) load_step_async(0);
+  walk.prepare(1);
 
   const float scale_log2 = arguments.scale * kLog2E;
   Accumulator sums[kM][kDim / 16];
@@ -79,7 +86,7 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
   for (int step = 0; step < walk.steps(); ++step) {
     wait_copies<0>();
     __syncthreads();
-    if (step + 1 < walk.steps()) load_step_async(step + 1);
+    if (key_warp && step + 1 < walk.steps()) load_step_async(step + 1);
     // The value warp starts with q and lse, and ends with do. The key warp does the opposite.
     const int first_row = (step % 2 * 2 + key_warp) * kQueries;
     const float* column_values = staged_statistics + first_row;
@@ -106,7 +113,6 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
       });
     }
     __syncthreads();
-    walk.prepare(step + 2);
     if (key_warp) {
       for_each_half(scores, [&](int index, int column, float(&half)[4]) {
         const float4 weights = own_weights[index * kWarpSize];
@@ -118,6 +124,7 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
       });
     }
     multiply_result(sums, scores, stages.from_row(first_row ^ kQueries));
+    walk.prepare(step + 2);
   }
 
   const TokenSpan keys = walk.keys();
@@ -131,7 +138,7 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
 }
 
 template <template <int> class Walk, class Plan>
-void launch_key_gradients(const AttentionBackward& arguments, const Plan& plan,
+void launch_key_gradients(const AttentionBackward& arguments, Plan plan,
                           const Statistics* statistics, Context& context) {
   dispatch_attention(arguments, [&](auto zero, auto size) {
     using T = decltype(zero);
@@ -141,9 +148,16 @@ void launch_key_gradients(const AttentionBackward& arguments, const Plan& plan,
                                    (kOwnKeys + 4) * kQueries * sizeof(float) +
                                    Walk<kDim>::kSharedBytes;
     static_assert(kBytes <= kMaxSharedBytes);
+    const int32_t parts = count_group_parts(arguments, Walk<kDim>::blocks(plan));
+    plan.key_heads *= parts;
+    plan.group_size /= parts;
+    const Context::Scope scope(context);
+    const AttentionBackward partial =
+        parts > 1 ? with_partial_gradients(arguments, parts, context) : arguments;
     launch(key_gradients<T, kDim, Walk<kDim>>,
-           {Walk<kDim>::blocks(plan), KeyShape<kDim>::kThreads, kBytes}, context, arguments, plan,
+           {Walk<kDim>::blocks(plan), KeyShape<kDim>::kThreads, kBytes}, context, partial, plan,
            statistics);
+    if (parts > 1) sum_partial_gradients(partial, arguments, context);
   });
 }
 

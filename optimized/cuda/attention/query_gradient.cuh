@@ -21,12 +21,14 @@ __global__ void __launch_bounds__(kQueryThreads, 2)
   Walk walk(plan, arena);
   if (walk.idle() || (arguments.add && walk.steps() == 0)) return;
 
+  auto k_loader = walk.template loader<T, kDim>(arguments.k);
+  auto v_loader = walk.template loader<T, kDim>(arguments.v);
   if (walk.steps() > 0) {
     load_queries_async(q, arguments.q, walk);
     load_queries_async(d_o, arguments.d_o, walk);
     walk.prepare(0);
     __syncthreads();
-    walk.load_async(v, arguments.v, 0);
+    v_loader.load_next_async(v);
     commit_copies();
   }
   const int warp_row = warp_index() * kM * 16;
@@ -43,7 +45,7 @@ __global__ void __launch_bounds__(kQueryThreads, 2)
   for (int step = 0; step < walk.steps(); ++step) {
     wait_copies<0>();
     __syncthreads();
-    walk.load_async(k, arguments.k, step);
+    k_loader.load_next_async(k);
     commit_copies();
     walk.prepare(step + 1);
     Accumulator d_weights[kM][Walk::kKeys / 16];
@@ -51,7 +53,7 @@ __global__ void __launch_bounds__(kQueryThreads, 2)
 
     wait_copies<0>();
     __syncthreads();
-    if (step + 1 < walk.steps()) walk.load_async(v, arguments.v, step + 1);
+    if (step + 1 < walk.steps()) v_loader.load_next_async(v);
     commit_copies();
     Accumulator scores[kM][Walk::kKeys / 16];
     multiply_transposed(scores, q.from_row(warp_row), k);

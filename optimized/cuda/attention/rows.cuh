@@ -20,7 +20,8 @@ template <int kDim>
 struct KeyShape {
   static constexpr int kFragments = kDim == 256 ? 1 : 2;  // Of 16 keys, for each pair of warps.
   static constexpr int kPairs = kOwnKeys / 16 / kFragments;
-  static constexpr int kThreads = 2 * kPairs * kWarpSize;
+  static constexpr int kLoaders = kPairs * kWarpSize;  // The first threads, in the key warps.
+  static constexpr int kThreads = 2 * kLoaders;
   static constexpr int kQueries = kDim == 64 ? 64 : 32;  // In each step.
 };
 
@@ -104,8 +105,8 @@ __device__ __forceinline__ void for_each_row(int first, Body body) {
   }
 }
 
-template <class T, int kColumns, class Walk>
-__device__ __forceinline__ void load_queries_async(Tile<T, kColumns> tile, const View& view,
+template <class T, int kDim, class Walk>
+__device__ __forceinline__ void load_queries_async(Tile<T, kDim> tile, const View& view,
                                                    const Walk& walk) {
   const Piece piece = walk.queries();
   gather_tile_async<Walk::kQueries, kQueryThreads>(

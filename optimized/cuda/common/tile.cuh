@@ -91,25 +91,49 @@ struct Rows {
   int columns;  // A multiple of 8.
 };
 
-// The whole block starts to copy `kRows` rows. What `rows` lacks becomes 0.
+// Copies one tile of `kRows` rows after another, with threads 0 .. kThreads - 1. What the rows lack
+// becomes 0.
+template <class T, int kRows, int kColumns, int kThreads>
+class TileLoader {
+ public:
+  __device__ __forceinline__ explicit TileLoader(const Rows<T>& rows)
+      : from_(rows.first + lane_row() * rows.stride + lane_column()),
+        stride_(rows.stride),
+        rows_left_(rows.count - lane_row()),
+        columns_(rows.columns) {}
+
+  __device__ __forceinline__ void load_next_async(Tile<T, kColumns> tile) {
+    T* to = tile.at(lane_row(), lane_column());
+#pragma unroll
+    for (int row = 0; row < kRows; row += kRowsPerPass) {
+      if (kRows % kRowsPerPass != 0 && row + lane_row() >= kRows) break;
+#pragma unroll
+      for (int column = 0; column < kColumns; column += kLanesPerRow * 8) {
+        copy_async_16(to + row * tile.kStride + column, from_ + column,
+                      row < rows_left_ && lane_column() < columns_ - column);
+      }
+      from_ += (kRows - row < kRowsPerPass ? kRows - row : kRowsPerPass) * stride_;
+    }
+    rows_left_ -= kRows;
+  }
+
+ private:
+  static constexpr int kLanesPerRow = kColumns % 64 == 0 ? 8 : 2;
+  static constexpr int kRowsPerPass = kThreads / kLanesPerRow;
+  static_assert(kRowsPerPass % 8 == 0);
+
+  __device__ __forceinline__ static int lane_row() { return threadIdx.x / kLanesPerRow; }
+  __device__ __forceinline__ static int lane_column() { return threadIdx.x % kLanesPerRow * 8; }
+
+  const T* from_;
+  int64_t stride_;
+  int rows_left_;
+  int columns_;
+};
+
 template <int kRows, int kThreads, class T, int kColumns>
 __device__ __forceinline__ void load_tile_async(Tile<T, kColumns> tile, const Rows<T>& rows) {
-  constexpr int kLanesPerRow = kColumns % 64 == 0 ? 8 : 2;
-  constexpr int kRowsPerPass = kThreads / kLanesPerRow;
-  static_assert(kRowsPerPass % 8 == 0);
-  const int lane_row = threadIdx.x / kLanesPerRow;
-  const int lane_column = threadIdx.x % kLanesPerRow * 8;
-  const T* from = rows.first + lane_row * rows.stride + lane_column;
-  T* to = tile.at(lane_row, lane_column);
-#pragma unroll
-  for (int row = 0; row < kRows; row += kRowsPerPass, from += kRowsPerPass * rows.stride) {
-    if (kRows % kRowsPerPass != 0 && row + lane_row >= kRows) break;
-#pragma unroll
-    for (int column = 0; column < kColumns; column += kLanesPerRow * 8) {
-      copy_async_16(to + row * tile.kStride + column, from + column,
-                    lane_row < rows.count - row && lane_column < rows.columns - column);
-    }
-  }
+  TileLoader<T, kRows, kColumns, kThreads>(rows).load_next_async(tile);
 }
 
 struct FragmentA {

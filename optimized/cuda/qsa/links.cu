@@ -16,7 +16,15 @@ constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kBitmapWords = 2048;
 constexpr std::size_t kMergeBytes = (2 * kBitmapWords + kWarps) * sizeof(int32_t);
 
-using Counter = unsigned long long;
+// Atomics on one cache line queue up, so each counter has a line to itself.
+struct alignas(128) Counter {
+  unsigned long long value;
+
+  // Returns the earlier value.
+  __device__ __forceinline__ int64_t add(unsigned long long count) {
+    return atomicAdd(&value, count);
+  }
+};
 
 struct Pair {
   int32_t item;
@@ -116,9 +124,9 @@ __global__ void __launch_bounds__(kThreads)
   for_each_block(blocks, links.block_size, piece, place.row, [&](int32_t id) {
     Counter* end = own_ends + id / links.members;
     if (pairs == nullptr) {
-      atomicAdd(end, Counter{1});
+      end->add(1);
     } else {
-      pairs[atomicAdd(end, Counter{1})] = {place.row, id % links.members};
+      pairs[end->add(1)] = {place.row, id % links.members};
     }
   });
 }
@@ -128,8 +136,8 @@ __global__ void __launch_bounds__(kThreads)
     place_bags(LinkList* lists, Counter* ends, int32_t groups) {
   const int64_t group = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (group >= groups) return;
-  ends[group] = atomicAdd(ends + groups, ends[group]);
-  lists[group].first = ends[group];
+  lists[group].first = ends[groups].add(ends[group].value);
+  ends[group].value = lists[group].first;
 }
 
 __global__ void __launch_bounds__(kThreads)
@@ -137,7 +145,7 @@ __global__ void __launch_bounds__(kThreads)
   const TablePlace place = find_tile(links.keys, links.members * links.block_size, blockIdx.x);
   LinkList& list = links.lists[blockIdx.x];
   const int64_t first = list.first;
-  const int64_t end = ends[blockIdx.x];
+  const int64_t end = ends[blockIdx.x].value;
   const int32_t limit = first == end ? 0 : links.queries.device[place.entry].rows;
   const int32_t count = merge_pairs(limit, links.links + first, [&](auto visit) {
 #pragma unroll 4

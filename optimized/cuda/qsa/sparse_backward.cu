@@ -9,9 +9,9 @@ namespace seamcheck::optimized::cuda {
 void sparse_attention_backward(const SparseAttentionBackward& arguments, Context& context) {
   const SparseAttentionForward& forward = arguments.forward;
   if (forward.keys.rows == 0) return;
-  AttentionBackward tensors{forward.q,    forward.k,      forward.v,    forward.o,
-                            forward.lse,  arguments.d_o,  arguments.dq, arguments.dk,
-                            arguments.dv, forward.queries};
+  AttentionBackward tensors{forward.q,    forward.k,       forward.v,    forward.o,
+                            forward.lse,  arguments.d_o,   arguments.dq, arguments.dk,
+                            arguments.dv, forward.queries, forward.keys};
   tensors.scale = forward.scale;
 
   const Context::Scope scope(context);

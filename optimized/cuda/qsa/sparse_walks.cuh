@@ -7,32 +7,33 @@
 
 namespace seamcheck::optimized::cuda {
 
-// Deals a list out to the columns of successive steps, `width` columns for each link. A thread
-// reads its link a step early, so that it never waits for it.
-template <int kColumns>
+// Deals a list out to the columns of successive steps, `width` columns for each link. The last
+// threads take a column each, and read their links a step early so that they never wait for them.
+template <int kColumns, int kThreads>
 class LinkReader {
  public:
   __device__ __forceinline__ void open(const Links& links, int32_t group, int32_t width) {
     const LinkList list = links.lists[group];
     links_ = links.links + list.first;
     columns_ = list.count * width;
-    if (threadIdx.x < kColumns) fetch(0, width);
+    if (own_column() < kColumns) fetch(0, width);
   }
 
   __device__ __forceinline__ int32_t steps() const { return ceil_div(columns_, kColumns); }
 
-  // Calls use(link, which of the link's columns) for this thread's column. Steps come in order.
-  // Past the list's end, links have no members.
+  // Calls use(place in a buffer of two steps, link, which of the link's columns). Steps come in
+  // order. Past the list's end, links have no members.
   template <class Use>
   __device__ __forceinline__ void read(int32_t step, int32_t width, Use use) {
-    if (threadIdx.x >= kColumns) return;
-    use(next_, static_cast<int32_t>(column(step) % width));
+    if (own_column() >= kColumns) return;
+    use(step % 2 * kColumns + own_column(), next_, static_cast<int32_t>(column(step) % width));
     fetch(step + 1, width);
   }
 
  private:
+  __device__ __forceinline__ static uint32_t own_column() { return kThreads - 1 - threadIdx.x; }
   __device__ __forceinline__ static uint32_t column(int32_t step) {
-    return step * kColumns + threadIdx.x;
+    return step * kColumns + own_column();
   }
   __device__ __forceinline__ void fetch(int32_t step, int32_t width) {
     next_ = column(step) < columns_ ? links_[column(step) / width] : Link{0, 0};
@@ -55,6 +56,23 @@ struct GroupTile {
         tile(block % links.tiles_per_group) {}
 };
 
+// Copies the keys or the values of one step after another.
+template <class T, int kKeys>
+struct KeyGatherer {
+  Rows<T> sequence;
+  const int32_t* positions;  // Of two steps; -1 for no key.
+  int stage = 0;
+
+  template <int kDim>
+  __device__ __forceinline__ void load_next_async(Tile<T, kDim> tile) {
+    gather_tile_async<kKeys, kQueryThreads>(tile, sequence.columns, threadIdx.x, [&](int row) {
+      const int32_t position = positions[stage + row];
+      return position >= 0 ? sequence.first + position * sequence.stride : nullptr;
+    });
+    stage ^= kKeys;
+  }
+};
+
 // A block owns the heads of a few neighbouring queries, and gathers the union of their keys.
 template <int kTileKeys>
 class SparseKeyWalk {
@@ -72,13 +90,10 @@ class SparseKeyWalk {
       : plan_(plan),
         own_(plan, gridDim.x - 1 - blockIdx.x),
         place_(find_tile(plan.queries, plan.members, own_.group)),
-        tokens_(arena.take<int32_t>(2 * kKeys)),
+        positions_(arena.take<int32_t>(2 * kKeys)),
         watchers_(arena.take<uint32_t>(2 * kKeys)) {
     if (idle()) return;
     reader_.open(plan, own_.group, plan.block_size);
-    const Piece& keys = plan.keys.device[place_.entry];
-    key_batch_ = keys.batch;
-    first_key_token_ = keys.first_row;
     first_position_ = queries().position(place_.row);
     member_ = member_of(warp_index() * 16 + Accumulator::row(0));
     later_member_ = member_of(warp_index() * 16 + Accumulator::row(2));
@@ -97,25 +112,22 @@ class SparseKeyWalk {
   }
 
   __device__ __forceinline__ void prepare(int32_t step) {
-    reader_.read(step, plan_.block_size, [&](Link link, int32_t within) {
+    reader_.read(step, plan_.block_size, [&](int column, Link link, int32_t within) {
       const int32_t position = link.item * plan_.block_size + within;
       if (position > first_position_) {
         const int32_t too_early = queries().rows_before(position) - place_.row;
         link.members &= too_early < Link::kMaxMembers ? ~0U << too_early : 0;
       }
-      tokens_[step % 2 * kKeys + threadIdx.x] =
-          link.members != 0 ? first_key_token_ + position : -1;
-      watchers_[step % 2 * kKeys + threadIdx.x] = link.members;
+      positions_[column] = link.members != 0 ? position : -1;
+      watchers_[column] = link.members;
     });
   }
 
   template <class T, int kDim>
-  __device__ __forceinline__ void load_async(Tile<T, kDim> tile, const View& view,
-                                             int32_t step) const {
-    gather_tile_async<kKeys, kQueryThreads>(tile, view.dim, threadIdx.x, [&](int row) -> const T* {
-      const int32_t token = tokens_[step % 2 * kKeys + row];
-      return token >= 0 ? view.at<T>(key_batch_, token, own_.key_head) : nullptr;
-    });
+  __device__ __forceinline__ KeyGatherer<T, kKeys> loader(const View& view) const {
+    const Piece& keys = plan_.keys.device[place_.entry];
+    return {{row_of<T>(view, keys, 0, own_.key_head), view.token_stride, keys.rows, view.dim},
+            positions_};
   }
 
   template <int kN>
@@ -139,11 +151,9 @@ class SparseKeyWalk {
   const Plan& plan_;
   GroupTile own_;
   TablePlace place_;
-  int32_t* tokens_;     // Of the keys of two steps.
+  int32_t* positions_;  // Of the keys of two steps.
   uint32_t* watchers_;  // Who sees each of them.
-  LinkReader<kKeys> reader_;
-  int32_t key_batch_ = 0;
-  int32_t first_key_token_ = 0;
+  LinkReader<kKeys, kQueryThreads> reader_;
   int32_t first_position_ = 0;
   uint32_t member_ = 0;  // The bits of this lane's two rows.
   uint32_t later_member_ = 0;
@@ -208,8 +218,7 @@ class SparseQueryWalk {
   }
 
   __device__ __forceinline__ void prepare(int32_t step) {
-    reader_.read(step, plan_.group_size, [&](Link link, int32_t within) {
-      const int column = step % 2 * kQueries + threadIdx.x;
+    reader_.read(step, plan_.group_size, [&](int column, Link link, int32_t within) {
       rows_[column] = {link.members != 0 ? link.item : -1,
                        own_.key_head * plan_.group_size + within};
       sights_[column] = {link.members, queries().position(link.item) - place_.row};
@@ -219,7 +228,7 @@ class SparseQueryWalk {
   template <class T>
   __device__ __forceinline__ void load_async(Tile<T, kDim> tile, const View& view,
                                              int32_t step) const {
-    gather_tile_async<kQueries, KeyShape<kDim>::kThreads>(
+    gather_tile_async<kQueries, KeyShape<kDim>::kLoaders>(
         tile, view.dim, threadIdx.x, [&](int row) -> const T* {
           const QueryRow own = query(step, row);
           return own.present() ? view.at<T>(batch_, first_token_ + own.row, own.head) : nullptr;
@@ -248,7 +257,7 @@ class SparseQueryWalk {
   QueryRow* rows_;  // Of two steps, as are the sights.
   Sight* sights_;
   uint32_t* key_members_;  // The bit of each key's block.
-  LinkReader<kQueries> reader_;
+  LinkReader<kQueries, KeyShape<kDim>::kThreads> reader_;
   int32_t batch_ = 0;  // Of the queries, as are the next two.
   int32_t first_token_ = 0;
   int32_t query_offset_ = 0;

@@ -51,22 +51,24 @@ __global__ void __launch_bounds__(kThreads, 3)
     T* dx = row_of<T>(arguments.dx, segment.piece, segment.begin, 0) + channel;
     Window<kWidth> x_window;
     Window<kWidth> dz_window;
-    const auto fetch = [&](int32_t row) {
-      // Without an activation, z is not needed, and so neither is x past the segment.
-      x_ring.start_copy(row, forward.silu || row < segment.end ? x.at(row, kWidth) : nullptr);
-      if (row >= segment.begin) dy_ring.start_copy(row, dy.at(row, kWidth));
+    const auto fetch = [&](int32_t row, auto inner) {
+      x_ring.start_copy(row, inner ? x.own(row) : x.at(row, kWidth));
+      if (inner || row >= segment.begin)
+        dy_ring.start_copy(row, inner ? dy.own(row) : dy.at(row, kWidth));
     };
     constexpr int kReach = kWidth - 1;
-    stream_rows<kWidth>(segment.begin - kReach, segment.end + kReach, fetch, [&](int32_t row) {
+    const RowRange rows{segment.begin - kReach, segment.end + kReach};
+    const RowRange inner_rows{segment.begin + kReach, segment.end};
+    stream_rows<kWidth>(rows, inner_rows, fetch, [&](int32_t row, auto inner) {
       x_ring.read(x_window.slide(), row);
       auto& dz = dz_window.slide();
       dy_ring.read(dz, row);  // Junk before the segment, which slides out unused.
-      if (row < segment.begin) return;
+      if (!inner && row < segment.begin) return;
       if (forward.silu) {
 #pragma unroll
         for (int c = 0; c < kVector; ++c) dz[c] *= silu_slope(filter.apply(x_window, c));
       }
-      if (row < segment.end) {
+      if (inner || row < segment.end) {
 #pragma unroll
         for (int c = 0; c < kVector; ++c) {
 #pragma unroll
@@ -74,7 +76,7 @@ __global__ void __launch_bounds__(kThreads, 3)
           sums[kWidth][c] += dz[c];
         }
       }
-      if (row < segment.begin + kReach) return;
+      if (!inner && row < inner_rows.begin) return;
       float values[kVector] = {};
 #pragma unroll
       for (int c = 0; c < kVector; ++c) {

@@ -23,10 +23,13 @@ __global__ void __launch_bounds__(kThreads, 4)
     const Column<T> x(arguments.x_before, arguments.x, none, segment, channel);
     T* y = row_of<T>(arguments.y, segment.piece, segment.begin, 0) + channel;
     Window<kWidth> window;
-    const auto fetch = [&](int32_t row) { ring.start_copy(row, x.at(row, kWidth)); };
-    stream_rows<kWidth>(segment.begin - (kWidth - 1), segment.end, fetch, [&](int32_t row) {
+    const auto fetch = [&](int32_t row, auto inner) {
+      ring.start_copy(row, inner ? x.own(row) : x.at(row, kWidth));
+    };
+    const RowRange rows{segment.begin - (kWidth - 1), segment.end};
+    stream_rows<kWidth>(rows, {segment.begin, segment.end}, fetch, [&](int32_t row, auto inner) {
       ring.read(window.slide(), row);
-      if (row < segment.begin) return;
+      if (!inner && row < segment.begin) return;
       float values[kVector];
 #pragma unroll
       for (int c = 0; c < kVector; ++c) values[c] = filter.apply(window, c);

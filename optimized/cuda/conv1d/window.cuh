@@ -60,21 +60,25 @@ template <class T>
 class Column {
  public:
   // `before` and `after` may be absent if the rows that they would hold are not asked for.
-  __device__ Column(const View& before, const View& own, const View& after, const Segment& segment,
+  __device__ Column(const View& before, const View& view, const View& after, const Segment& segment,
                     int32_t channel)
       : before_(before),
         after_(after),
         segment_(segment),
         channel_(channel),
-        first_(row_of<T>(own, segment.piece, 0, 0) + channel),
-        stride_(own.token_stride) {}
+        first_(row_of<T>(view, segment.piece, 0, 0) + channel),
+        stride_(view.token_stride) {}
+
+  __device__ __forceinline__ const T* own(int32_t row) const {
+    const T* element = first_ + row * stride_;
+    __builtin_assume(element != nullptr);
+    return element;
+  }
 
   // Null outside the sequence.
   __device__ __forceinline__ const T* at(int32_t row, int32_t width) const {
     const Piece& piece = segment_.piece;
-    if (static_cast<uint32_t>(row) < static_cast<uint32_t>(piece.rows)) {
-      return first_ + row * stride_;
-    }
+    if (static_cast<uint32_t>(row) < static_cast<uint32_t>(piece.rows)) return own(row);
     const int32_t position = piece.first_position + row;
     if (position < 0 || position >= piece.length) return nullptr;
     if (row < 0) return before_.at<T>(segment_.index, row + width - 1, 0) + channel_;
@@ -120,25 +124,34 @@ class Ring {
   T* first_;
 };
 
-// Calls use(row) for the rows [begin, end), each after the copies that fetch(row) started landed.
-template <int kUnroll, class Fetch, class Use>
-__device__ __forceinline__ void stream_rows(int32_t begin, int32_t end, Fetch fetch, Use use) {
+// Calls use(row, inner) for each of `rows`, after the copies that fetch(row, inner) started have
+// landed. `inner` is a compile-time promise that the row is one of `inner_rows`; it lets most of a
+// walk skip the tests for edges, which would cost a third of its instructions.
+template <int kWidth, class Fetch, class Use>
+__device__ __forceinline__ void stream_rows(RowRange rows, RowRange inner_rows, Fetch fetch,
+                                            Use use) {
   constexpr int kAhead = kRingRows - 1;
-  const auto prefetch = [&](int32_t row) {
-    if (row < end) fetch(row);
+  const auto prefetch = [&](int32_t row, auto inner) {
+    if (inner || row < rows.end) fetch(row, inner);
     commit_copies();
   };
-#pragma unroll 1
-  for (int32_t row = begin; row < begin + kAhead; ++row) prefetch(row);
-    // Unrolled by the window's width, the window slides by renaming registers.
-#pragma unroll 1
-  for (int32_t first = begin; first < end; first += kUnroll) {
+  // Unrolled by its width, a window slides by renaming registers.
+  const auto turn = [&](int32_t first, auto inner) {
 #pragma unroll
-    for (int32_t row = first; row < first + kUnroll; ++row) {
-      prefetch(row + kAhead);
+    for (int i = 0; i < kWidth; ++i) {
+      prefetch(first + i + kAhead, inner);
       wait_copies<kAhead>();
-      if (row >= end) return;
-      use(row);
+      if (!inner && first + i >= rows.end) return false;
+      use(first + i, inner);
+    }
+    return true;
+  };
+#pragma unroll 1
+  for (int i = 0; i < kAhead; ++i) prefetch(rows.begin + i, std::false_type{});
+  for (int32_t row = rows.begin; turn(row, std::false_type{});) {
+    for (row += kWidth; row >= inner_rows.begin && row + kWidth + kAhead <= inner_rows.end;
+         row += kWidth) {
+      turn(row, std::true_type{});
     }
   }
 }

@@ -33,7 +33,7 @@ StripLines take_lines(const Strips& strips, int32_t lines, int32_t channels, Con
 }
 
 template <class T, int kWidth>
-__global__ void __launch_bounds__(kThreads, 3)
+__global__ void __launch_bounds__(kThreads, 2)
     differentiate_fast(const __grid_constant__ ConvBackward arguments, const Strips strips,
                        const StripLines strip_sums) {
   const ConvForward& forward = arguments.forward;
@@ -57,14 +57,14 @@ __global__ void __launch_bounds__(kThreads, 3)
         dy_ring.start_copy(row, inner ? dy.own(row) : dy.at(row, kWidth));
     };
     constexpr int kReach = kWidth - 1;
-    const RowRange rows{segment.begin - kReach, segment.end + kReach};
+    const RowRange rows{segment.first_needed(kWidth), segment.end + kReach};
     const RowRange inner_rows{segment.begin + kReach, segment.end};
     stream_rows<kWidth>(rows, inner_rows, fetch, [&](int32_t row, auto inner) {
       x_ring.read(x_window.slide(), row);
       auto& dz = dz_window.slide();
       dy_ring.read(dz, row);  // Junk before the segment, which slides out unused.
       if (!inner && row < segment.begin) return;
-      if (forward.silu) {
+      if (forward.silu && (inner || segment.is_in_sequence(row))) {
 #pragma unroll
         for (int c = 0; c < kVector; ++c) dz[c] *= silu_slope(filter.apply(x_window, c));
       }

@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(kThreads, 4)
     const auto fetch = [&](int32_t row, auto inner) {
       ring.start_copy(row, inner ? x.own(row) : x.at(row, kWidth));
     };
-    const RowRange rows{segment.begin - (kWidth - 1), segment.end};
+    const RowRange rows{segment.first_needed(kWidth), segment.end};
     stream_rows<kWidth>(rows, {segment.begin, segment.end}, fetch, [&](int32_t row, auto inner) {
       ring.read(window.slide(), row);
       if (!inner && row < segment.begin) return;

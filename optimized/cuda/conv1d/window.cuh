@@ -16,7 +16,7 @@ namespace seamcheck::optimized::cuda::conv {
 
 constexpr int kThreads = 128;
 constexpr int kVector = 8;  // Channels of a thread, in the fast kernels.
-constexpr int kRingRows = 8;
+constexpr int kRingRows = 16;
 
 // How the blocks divide the work. Neighbouring blocks take neighbouring channels.
 struct Strips {
@@ -39,6 +39,14 @@ struct Segment {
   Piece piece;
   int32_t index;
   int32_t begin, end;
+
+  __device__ bool is_in_sequence(int32_t row) const {
+    return piece.first_position + row >= 0 && piece.first_position + row < piece.length;
+  }
+  // The first row of the sequence in the window of row `begin`.
+  __device__ int32_t first_needed(int32_t width) const {
+    return max(begin - (width - 1), -piece.first_position);
+  }
 };
 
 template <class Body>
@@ -46,11 +54,10 @@ __device__ __forceinline__ void for_each_segment(const Table<Piece>& pieces, con
                                                  Body body) {
   int32_t row = strips.strip() * strips.rows;
   const int32_t end = row + min(strips.rows, pieces.rows - row);
-  while (row < end) {
-    const TablePlace place = find_row(pieces, row);
+  for (TablePlace place = find_row(pieces, row); row < end; place = {place.entry + 1, 0}) {
     const Piece piece = pieces.device[place.entry];
     const int32_t count = min(end - row, piece.rows - place.row);
-    body(Segment{piece, place.entry, place.row, place.row + count});
+    if (count > 0) body(Segment{piece, place.entry, place.row, place.row + count});
     row += count;
   }
 }
@@ -79,8 +86,7 @@ class Column {
   __device__ __forceinline__ const T* at(int32_t row, int32_t width) const {
     const Piece& piece = segment_.piece;
     if (static_cast<uint32_t>(row) < static_cast<uint32_t>(piece.rows)) return own(row);
-    const int32_t position = piece.first_position + row;
-    if (position < 0 || position >= piece.length) return nullptr;
+    if (!segment_.is_in_sequence(row)) return nullptr;
     if (row < 0) return before_.at<T>(segment_.index, row + width - 1, 0) + channel_;
     return after_.at<T>(segment_.index, row - piece.rows, 0) + channel_;
   }

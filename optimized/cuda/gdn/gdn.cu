@@ -75,11 +75,12 @@ void run_batch(Job<T> job, const Wanted& wanted, Context& context) {
   const Context::Scope scope(context);
   take_scratch(job, wanted, context);
   prepare_chunks(job, context);
-  for (const Direction direction : {kForward, kBackward}) {
-    if (!wanted.scans[direction]) continue;
-    if constexpr (std::is_same_v<T, fp16>) choose_gains(job, direction, context);
-    (direction == kForward ? scan_forward<T> : scan_backward<T>)(job, context);
+  if constexpr (std::is_same_v<T, fp16>) {
+    for (const Direction direction : {kForward, kBackward}) {
+      if (wanted.scans[direction]) choose_gains(job, direction, context);
+    }
   }
+  (job.o.present() ? scan_outputs<T> : scan_states<T>)(job, context);
   if (!wanted.token_gradients) return;
   differentiate_pairs(job, context);
   differentiate_keys(job, context);

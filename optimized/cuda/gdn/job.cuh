@@ -172,9 +172,10 @@ template <class T>
 void prepare_chunks(const Job<T>& job, Context& context);
 void choose_gains(const Job<fp16>& job, Direction direction, Context& context);
 template <class T>
-void scan_forward(const Job<T>& job, Context& context);
+void scan_outputs(const Job<T>& job, Context& context);
+// In place of scan_outputs(): each direction that has a solver.
 template <class T>
-void scan_backward(const Job<T>& job, Context& context);
+void scan_states(const Job<T>& job, Context& context);
 template <class T>
 void differentiate_pairs(const Job<T>& job, Context& context);
 template <class T>

@@ -13,6 +13,12 @@ namespace seamcheck::optimized::cuda::gdn {
 
 constexpr int kScanThreads = kBlocks * kWarpSize;
 
+// In one direction.
+template <class T>
+int64_t scan_blocks(const Job<T>& job) {
+  return int64_t{job.pieces.count} * job.value_heads * job.value_slices;
+}
+
 // A chunk's inputs in shared memory.
 template <class T, int kKeys>
 struct alignas(128) ScanStage {
@@ -39,16 +45,11 @@ class Scan {
   using Stage = ScanStage<T, kKeys>;
   static_assert(sizeof(Shared) <= kMaxSharedBytes);
 
-  static Grid grid(const Job<T>& job) {
-    return {int64_t{job.pieces.count} * job.value_heads * job.value_slices, kScanThreads,
-            sizeof(Shared)};
-  }
-
-  __device__ explicit Scan(const Job<T>& job)
+  __device__ Scan(const Job<T>& job, uint32_t block)
       : job_(job),
-        slice_(blockIdx.x % job.value_slices),
-        head_(blockIdx.x / job.value_slices % job.value_heads),
-        index_(blockIdx.x / job.value_slices / job.value_heads) {}
+        slice_(block % job.value_slices),
+        head_(block / job.value_slices % job.value_heads),
+        index_(block / job.value_slices / job.value_heads) {}
 
   __device__ int32_t head() const { return head_; }
   __device__ int32_t first_column() const { return slice_ * kSlice + warp_index() * 16; }

@@ -12,8 +12,8 @@
 namespace seamcheck::optimized::cuda {
 namespace {
 
-constexpr int kThreads = 256;
-constexpr int kUnitsPerThread = 4;
+constexpr int kThreads = 128;
+constexpr int kUnitsPerThread = 8;
 constexpr int kUnitsPerBlock = kThreads * kUnitsPerThread;
 
 // A view with its strides in bytes.

@@ -1,12 +1,13 @@
 // Carries the state's gradient back. That needs neither the values nor the states.
+#pragma once
+
 #include "seamcheck/optimized/cuda/gdn/scan.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
-namespace {
 
 template <class T, int kKeys>
-__global__ void __launch_bounds__(kScanThreads) carry_gradient(const __grid_constant__ Job<T> job) {
-  Scan<T, kKeys, kBackward> scan(job);
+__device__ __forceinline__ void carry_gradient(const Job<T>& job, uint32_t block) {
+  Scan<T, kKeys, kBackward> scan(job, block);
   scan.run([&](const Chunk& chunk, ScanStage<T, kKeys>& stage, const FragmentA(&d_o)[kBlocks]) {
     const Gates& gates = stage.gates;
     const float scale = job.scale * gates.gain<T>(kBackward);
@@ -40,18 +41,5 @@ __global__ void __launch_bounds__(kScanThreads) carry_gradient(const __grid_cons
     }
   });
 }
-
-}  // namespace
-
-template <class T>
-void scan_backward(const Job<T>& job, Context& context) {
-  dispatch_head_size(job.key_dim, [&](auto keys) {
-    constexpr int kKeys = decltype(keys)::value;
-    launch(carry_gradient<T, kKeys>, Scan<T, kKeys, kBackward>::grid(job), context, job);
-  });
-}
-
-template void scan_backward(const Job<bf16>&, Context&);
-template void scan_backward(const Job<fp16>&, Context&);
 
 }  // namespace seamcheck::optimized::cuda::gdn

@@ -1,13 +1,14 @@
 // Carries the state forward. It gives the outputs on the way, so a forward pass stores no states;
 // without outputs it can keep S and r for the gradients.
+#pragma once
+
 #include "seamcheck/optimized/cuda/gdn/scan.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
-namespace {
 
 template <class T, int kKeys, bool kOutputs>
-__global__ void __launch_bounds__(kScanThreads) carry_state(const __grid_constant__ Job<T> job) {
-  Scan<T, kKeys, kForward> scan(job);
+__device__ __forceinline__ void carry_state(const Job<T>& job, uint32_t block) {
+  Scan<T, kKeys, kForward> scan(job, block);
   scan.run([&](const Chunk& chunk, ScanStage<T, kKeys>& stage, const FragmentA(&v)[kBlocks]) {
     const Gates& gates = stage.gates;
     const float gain = gates.gain<T>(kForward);
@@ -60,19 +61,5 @@ __global__ void __launch_bounds__(kScanThreads) carry_state(const __grid_constan
     }
   });
 }
-
-}  // namespace
-
-template <class T>
-void scan_forward(const Job<T>& job, Context& context) {
-  dispatch_head_size(job.key_dim, [&](auto keys) {
-    constexpr int kKeys = decltype(keys)::value;
-    launch(job.o.present() ? carry_state<T, kKeys, true> : carry_state<T, kKeys, false>,
-           Scan<T, kKeys, kForward>::grid(job), context, job);
-  });
-}
-
-template void scan_forward(const Job<bf16>&, Context&);
-template void scan_forward(const Job<fp16>&, Context&);
 
 }  // namespace seamcheck::optimized::cuda::gdn

@@ -1,0 +1,189 @@
+// What the matrix cannot ask of the CUDA kernels: odd addresses, and states outside fp16's range.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <random>
+#include <string_view>
+
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/core/tensor.hpp"
+#include "seamcheck/optimized/kernels.hpp"
+#include "seamcheck/optimized/transport/device.hpp"
+
+namespace seamcheck::optimized {
+namespace {
+
+class CudaKernels : public testing::Test {
+ protected:
+  void SetUp() override {
+    try {
+      device_ = transport::open_cuda_device();
+    } catch (const InvalidInput& error) {
+      const char* required = std::getenv("SEAMCHECK_REQUIRE_GPU");
+      ASSERT_FALSE(required != nullptr && std::string_view(required) == "1") << error.what();
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  std::byte* upload(const void* from, std::size_t bytes) {
+    void* to = memory_.emplace_back(device_->allocate(bytes)).get();
+    device_->copy(to, from, bytes, nullptr);
+    device_->synchronize(nullptr);
+    return static_cast<std::byte*>(to);
+  }
+
+  template <class Entry>
+  Table<Entry> upload(const std::vector<Entry>& entries) {
+    const void* copy = upload(entries.data(), entries.size() * sizeof(Entry));
+    return {entries.data(), static_cast<const Entry*>(copy), static_cast<int32_t>(entries.size()),
+            entries.back().offset + entries.back().rows};
+  }
+
+  // A tensor of tokens, heads and dim.
+  View upload(const Tensor& tensor) {
+    const auto size = [&](int axis) { return static_cast<int32_t>(tensor.shape()[axis]); };
+    return {.data = upload(tensor.data(), tensor.bytes()),
+            .dtype = tensor.dtype(),
+            .batch = 1,
+            .tokens = size(0),
+            .heads = size(1),
+            .dim = size(2),
+            .token_stride = int64_t{size(1)} * size(2),
+            .head_stride = size(2)};
+  }
+
+  Tensor download(const View& view) {
+    Tensor tensor(view.dtype, {view.tokens, view.heads, view.dim});
+    device_->copy(tensor.data(), view.data, tensor.bytes(), nullptr);
+    device_->synchronize(nullptr);
+    return tensor;
+  }
+
+  template <class Arguments>
+  void run(Kernel<Arguments> Kernels::*kernel, const Arguments& arguments) {
+    const Kernels kernels = cuda_kernels();
+    Context sizing;
+    (kernels.*kernel)(arguments, sizing);
+    Context context(memory_.emplace_back(device_->allocate(sizing.peak())).get(), sizing.peak(),
+                    nullptr);
+    (kernels.*kernel)(arguments, context);
+  }
+
+  // Uniform on [low, high).
+  Tensor random(DType dtype, Shape shape, double low, double high) {
+    Tensor tensor(dtype, std::move(shape));
+    std::uniform_real_distribution<double> uniform(low, high);
+    for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, uniform(generator_));
+    return tensor;
+  }
+
+  // Moves rows that start `shift` bytes past an aligned address, and checks every byte.
+  void expect_exact_move(DType dtype, int32_t dim, int64_t shift) {
+    constexpr int32_t kTokens = 9;
+    constexpr uint64_t kFill = 0x0807060504030201;
+    const std::vector<RowRun> runs = {
+        {.from_row = 1, .from_step = 2, .to_row = 4, .rows = 4},
+        {.offset = 4},
+        {.from_row = RowRun::kFill, .to_step = 2, .rows = 2, .offset = 4}};
+    const int64_t size = size_of(dtype);
+    const int64_t row_bytes = dim * size;
+    const Shape shape = {1, 1, shift + kTokens * row_bytes};
+    const Tensor from = random(DType::uint8, shape, 0, 255);
+    Tensor expected = random(DType::uint8, shape, 0, 255);
+    const View to = upload(expected);
+    const auto rows_in = [&](const View& bytes) {
+      return View{
+          static_cast<std::byte*>(bytes.data) + shift, dtype, 1, kTokens, 1, dim, 0, dim, dim};
+    };
+    run(&Kernels::move_rows, {rows_in(upload(from)), rows_in(to), upload(runs), kFill});
+
+    for (int64_t i = 0; i < 4; ++i) {
+      std::memcpy(expected.data() + shift + (4 + i) * row_bytes,
+                  from.data() + shift + (1 + 2 * i) * row_bytes, row_bytes);
+    }
+    for (int64_t at = 0; at < row_bytes; at += size) {
+      std::memcpy(expected.data() + shift + at, &kFill, size);
+      std::memcpy(expected.data() + shift + 2 * row_bytes + at, &kFill, size);
+    }
+    EXPECT_EQ(download(to).values(), expected.values())
+        << to_string(dtype) << ", dim " << dim << ", shift " << shift;
+  }
+
+  // The fp32 results of fp16 GDN, from states that are the same numbers times powers of two. With v
+  // and dO at 0, they scale as the states do, and are returned with that undone.
+  std::map<std::string, std::vector<double>> gdn_on_scaled_states(int state_exponent,
+                                                                  int gradient_exponent) {
+    constexpr int32_t kTokens = 130;
+    constexpr int64_t kDim = 16;
+    generator_.seed(1);
+    const std::vector<Piece> pieces = {{.rows = kTokens, .length = kTokens}};
+    const auto vectors = [&](double size) {
+      return upload(random(DType::fp16, {kTokens, 1, kDim}, -size, size));
+    };
+    const auto scalars = [&](double low, double high) {
+      return upload(random(DType::fp32, {kTokens, 1, 1}, low, high));
+    };
+    const auto state = [&](int exponent) {
+      const double size = std::ldexp(1, exponent);
+      return upload(random(DType::fp32, {1, 1, kDim * kDim}, -size, size));
+    };
+    const GdnBackward back{.q = vectors(0.4),
+                           .k = vectors(0.4),
+                           .v = vectors(0),
+                           .g = scalars(-0.01, 0),
+                           .beta = scalars(0, 0.2),
+                           .h0 = state(state_exponent),
+                           .d_o = vectors(0),
+                           .dht = state(gradient_exponent),
+                           .dq = vectors(1),
+                           .dk = vectors(1),
+                           .dv = vectors(1),
+                           .dg = scalars(0, 1),
+                           .dbeta = scalars(0, 1),
+                           .dh0 = state(0),
+                           .pieces = upload(pieces)};
+    const View ht = state(0);
+    run(&Kernels::gdn_forward,
+        {back.q, back.k, back.v, back.g, back.beta, back.h0, {}, ht, back.pieces});
+    run(&Kernels::gdn_backward, back);
+
+    const auto unscaled = [&](const View& view, int exponent) {
+      std::vector<double> values = download(view).values();
+      for (double& value : values) value = std::ldexp(value, -exponent);
+      return values;
+    };
+    return {{"ht", unscaled(ht, state_exponent)},
+            {"dh0", unscaled(back.dh0, gradient_exponent)},
+            {"dg", unscaled(back.dg, state_exponent + gradient_exponent)},
+            {"dbeta", unscaled(back.dbeta, state_exponent + gradient_exponent)}};
+  }
+
+ private:
+  std::unique_ptr<transport::Device> device_;
+  std::vector<transport::Handle> memory_;
+  std::mt19937 generator_{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): the test must repeat.
+};
+
+TEST_F(CudaKernels, RowsOfAnyWidthMoveFromAnyAddress) {
+  for (const DType dtype : {DType::uint8, DType::bf16, DType::int32, DType::fp64}) {
+    for (const int32_t dim : {1, 3, 16, 2050}) {
+      for (const int64_t shift : {0, 1, 2, 4, 8}) expect_exact_move(dtype, dim, shift);
+    }
+  }
+}
+
+TEST_F(CudaKernels, Fp16StatesMayLieFarOutsideItsRange) {
+  const auto usual = gdn_on_scaled_states(0, 0);
+  for (const auto& [name, values] : usual) {
+    EXPECT_THAT(values, testing::Each(testing::Ne(0.0))) << name;
+  }
+  EXPECT_EQ(gdn_on_scaled_states(20, -30), usual);
+  EXPECT_EQ(gdn_on_scaled_states(-30, 20), usual);
+}
+
+}  // namespace
+}  // namespace seamcheck::optimized

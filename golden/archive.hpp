@@ -32,7 +32,8 @@ struct StoredArray {
   Shape shape;
   DType dtype = DType::fp64;  // One that holds its values.
   bool is_16_bit_integer = false;
-  std::string obstacle;  // Why it cannot be read as numbers, if it cannot.
+  std::string obstacle;        // Why it cannot be read as numbers, if it cannot.
+  std::optional<Tensor> held;  // Given if it is in memory, and in no file.
 };
 
 struct Listing {

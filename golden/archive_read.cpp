@@ -295,6 +295,7 @@ Listing list_archive(const std::filesystem::path& file) {
 }
 
 Tensor read_array(const StoredArray& array) {
+  if (array.held) return *array.held;
   if (!array.obstacle.empty()) throw InvalidInput("/" + array.path + " " + array.obstacle);
   const auto lock = hdf5::lock();
   // Opened afresh, as a dump may have more files than a process may keep open.

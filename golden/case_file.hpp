@@ -8,6 +8,7 @@
 
 #include "seamcheck/cases/case.hpp"
 #include "seamcheck/core/observation.hpp"
+#include "seamcheck/golden/archive.hpp"
 
 namespace seamcheck::golden {
 
@@ -34,6 +35,10 @@ struct CaseFile {
 // Validated and gathered. Throws InvalidInput, naming the cause and the cure, also when there is no
 // output to judge.
 CaseFile read_dump(const Dump& dump);
+
+// The same for what is in memory. It may have no output; then its inputs tell whether gradients
+// are wanted.
+CaseFile read_call(const Archive& call);
 
 // Writes the case's inputs, /expected, /limits and descriptor; with `observed`, its /outputs too.
 // A reader sees the old file or the new, whatever happens to the writer.

@@ -84,6 +84,17 @@ void add_file(const std::filesystem::path& file, Contents& contents) {
 
 void Settings::add(const std::string& name, const Attribute& value,
                    const std::filesystem::path& file) {
+  // What FlashAttention and Transformer Engine call them.
+  static const std::map<std::string, std::string> aliases = {
+      {"cu_seqlens_q", "cu_seqlens"},
+      {"cu_seqlens_q_padded", "cu_seqlens_padded"},
+      {"cu_seqlens_kv", "cu_seqlens_k"},
+      {"cu_seqlens_kv_padded", "cu_seqlens_k_padded"}};
+  if (aliases.contains(name)) return add(aliases.at(name), value, file);
+  if (name == "window_size" && value.numbers.size() == 2) {
+    add("window_left", real_attribute(value.numbers.get(0)), file);
+    return add("window_right", real_attribute(value.numbers.get(1)), file);
+  }
   // Two different values are enough to tell of a disagreement.
   std::vector<Given>& given = values_[name];
   if (given.empty() || (given.size() == 1 && !same_setting(given[0].value, value))) {
@@ -134,6 +145,16 @@ Contents list_contents(const Dump& dump) {
       if (dump.files.size() == 1) throw;
       throw InvalidInput(file.string() + ": " + error.what());
     }
+  }
+  return contents;
+}
+
+Contents list_contents(const Archive& archive) {
+  Contents contents;
+  for (const auto& [name, value] : archive.attributes) contents.settings.add(name, value, {});
+  for (const auto& [path, tensor] : archive.arrays) {
+    sort_array({.path = path, .shape = tensor.shape(), .dtype = tensor.dtype(), .held = tensor},
+               contents);
   }
   return contents;
 }

@@ -54,5 +54,6 @@ struct Contents {
 
 // Refuses a format that this release does not read.
 Contents list_contents(const Dump& dump);
+Contents list_contents(const Archive& archive);
 
 }  // namespace seamcheck::golden

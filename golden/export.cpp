@@ -128,6 +128,12 @@ Archive export_case(const Case& c, const Observation* observed) {
   return archive;
 }
 
+Archive export_expected(const Observation& call) {
+  Archive archive;
+  add_expected(call.problem, call.promises, reference::pack(call.problem, call.inputs), archive);
+  return archive;
+}
+
 void write_case(const std::filesystem::path& path, const Case& c, const Observation* observed) {
   write_file_atomically(path, serialize(export_case(c, observed)));
 }

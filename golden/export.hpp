@@ -12,6 +12,9 @@ namespace seamcheck::golden {
 // has no /expected and no /limits.
 Archive export_case(const Case& c, const Observation* observed = nullptr);
 
+// The /expected and /limits of a call.
+Archive export_expected(const Observation& call);
+
 // The shape of an output's limits, given that of its values.
 Shape limit_shape(const TensorSpec& output, Shape value_shape);
 

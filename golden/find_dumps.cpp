@@ -38,7 +38,7 @@ std::vector<fs::path> case_files_under(const fs::path& folder) {
 
 std::string dump_id_of(const fs::path& file) {
   try {
-    return normalized(list_contents({.files = {file}}).settings.first_text("dump_id"));
+    return normalized(list_contents(Dump{.files = {file}}).settings.first_text("dump_id"));
   } catch (const InvalidInput&) {
     return "";  // read_dump() gives the reason.
   }

@@ -120,6 +120,7 @@ void review_unknown_setting(const std::string& name, const Problem& problem, Con
     throw InvalidInput(fmt::format("{} has no option '{}'. Did you mean '{}'? Rename or remove it.",
                                    problem.op, name, *known));
   }
+  if (is_switched_off(text)) return contents.notes.push_back(name + " is off, and was ignored");
   contents.notes.push_back(
       fmt::format("'{}' means nothing to {}, and was ignored", name, problem.op));
 }
@@ -211,12 +212,11 @@ void choose_tensors(Contents& contents, Problem& problem) {
   const Signature& signature = problem.signature();
   refuse_unknown_tensors(contents.inputs, signature, true);
   refuse_unknown_tensors(contents.outputs, signature, false);
-  if (contents.outputs.empty()) {
-    throw InvalidInput(fmt::format(
-        "there is no output to judge; add one, such as /outputs/{0} or /rank<r>/outputs/{0}",
-        signature.outputs.front().name));
+  // With no outputs, as when the reference is called, the inputs tell what is wanted.
+  bool has_forward_output = contents.outputs.empty();
+  for (const auto& [name, tensor] : contents.inputs) {
+    if (contents.outputs.empty() && signature.input(name)->is_gradient()) problem.gradients = true;
   }
-  bool has_forward_output = false;
   for (const auto& [name, tensor] : contents.outputs) {
     const TensorSpec& spec = *signature.output(name);
     (spec.is_gradient() ? problem.gradients : has_forward_output) = true;

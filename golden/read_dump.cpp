@@ -117,14 +117,16 @@ std::vector<Tensor> read_output(const Problem& problem, const TensorSpec& spec,
   return copies;
 }
 
-}  // namespace
-
-CaseFile read_dump(const Dump& dump) {
-  Contents contents = list_contents(dump);
+CaseFile read_contents(Contents contents, bool needs_output) {
   Observation observation{.problem = read_options(contents),
                           .promises = read_promises(contents.settings)};
   Problem& problem = observation.problem;
   choose_tensors(contents, problem);
+  if (needs_output && contents.outputs.empty()) {
+    throw InvalidInput(fmt::format(
+        "there is no output to judge; add one, such as /outputs/{0} or /rank<r>/outputs/{0}",
+        problem.signature().outputs.front().name));
+  }
   infer_shapes(contents, problem);
 
   for (const TensorSpec* spec : problem.inputs()) {
@@ -144,5 +146,11 @@ CaseFile read_dump(const Dump& dump) {
           .descriptor = contents.settings.first_text("descriptor"),
           .notes = std::move(contents.notes)};
 }
+
+}  // namespace
+
+CaseFile read_dump(const Dump& dump) { return read_contents(list_contents(dump), true); }
+
+CaseFile read_call(const Archive& call) { return read_contents(list_contents(call), false); }
 
 }  // namespace seamcheck::golden

@@ -103,7 +103,7 @@ int export_cases(GoldenOptions options) {
   const bool is_file = output.extension() == ".h5" || output.extension() == ".hdf5";
   if (is_file && cases.size() > 1) {
     throw InvalidInput(
-        fmt::format("{} cases do not fit in one file; give a folder to --out", cases.size()));
+        fmt::format("{} cases do not fit in one file; give a folder to --output", cases.size()));
   }
   const auto path_of = [&](const Case& c) {
     return is_file ? output : output / golden::file_name_of(c);
@@ -124,7 +124,8 @@ void add_export_options(CLI::App& command, GoldenOptions& options) {
   command.add_option("--tier", options.tier, "smoke, standard or full")->capture_default_str();
   command.add_option("--where", options.selection.where, "Only cases like 'format=thd cp=2'");
   command.add_option("--seed", options.selection.seed, "Replaces each case's seed");
-  command.add_option("-o,--out,out", options.output, "A folder, or FILE.h5 for one case")
+  command
+      .add_option("-o,--output,--out,OUTPUT", options.output, "A folder, or FILE.h5 for one case")
       ->capture_default_str();
   command.add_flag("--force", options.force, "Replace files to which outputs were added");
 }
@@ -135,9 +136,10 @@ void add_golden_command(CLI::App& app, int& exit_code) {
   const auto options = std::make_shared<GoldenOptions>();
   CLI::App* parent = app.add_subcommand("golden", "Maintain the goldens, or export cases as files");
   parent->require_subcommand(1);
-  const auto on_folder = [&](const char* name, const char* description) {
+  const auto on_folder = [&](const char* name, const char* description,
+                             const char* flag = "--dir,DIR") {
     CLI::App* command = parent->add_subcommand(name, description);
-    command->add_option("--dir", options->folder, "The goldens' folder")->capture_default_str();
+    command->add_option(flag, options->folder, "The goldens' folder")->capture_default_str();
     return command;
   };
 
@@ -146,7 +148,8 @@ void add_golden_command(CLI::App& app, int& exit_code) {
   on_folder("verify", "Check the goldens against their manifest and the reference")
       ->callback([options, &exit_code] { exit_code = verify(*options, false); });
 
-  CLI::App* diff = on_folder("diff", "Show what regen would change, or how two files differ");
+  CLI::App* diff =
+      on_folder("diff", "Show what regen would change, or how two files differ", "--dir");
   diff->add_option("files", options->files, "OLD.h5 NEW.h5")->expected(2);
   diff->callback([options, &exit_code] {
     const std::vector<std::string>& files = options->files;

@@ -1,0 +1,25 @@
+"""flash-linear-attention's chunked gated delta rule. It needs a GPU."""
+
+import seamcheck
+from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+
+
+@seamcheck.implements(
+    "gdn",
+    dtypes=["bf16", "fp16"],
+    device="cuda",
+    conventions=seamcheck.Conventions(batch_axis=True, padding_as_tokens=True),
+)
+def fla_gdn(q, k, v, g, beta, h0, cu_seqlens, scale, l2norm):
+    return chunk_gated_delta_rule(
+        q,
+        k,
+        v,
+        g=g,
+        beta=beta,
+        scale=scale,
+        initial_state=h0,
+        output_final_state=True,
+        use_qk_l2norm_in_kernel=bool(l2norm),
+        cu_seqlens=cu_seqlens.long(),
+    )

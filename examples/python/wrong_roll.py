@@ -1,0 +1,13 @@
+"""A roll that forgets that a token's successor may be on another rank."""
+
+import seamcheck
+
+
+@seamcheck.implements("roll", cp=2)
+def local_roll(x, cu_seqlens_padded, cp):
+    y = x.roll(-1, dims=0)
+    y[cu_seqlens_padded[1:] // cp - 1] = 0
+    return y
+
+
+print(seamcheck.run(local_roll))

@@ -1,0 +1,20 @@
+# The component `wheel`: the programs and libraries that go inside the Python package.
+set(programs seamcheck seamcheck_worker)
+set(modules seamcheck_python)
+if(TARGET seamcheck_cuda_backend)
+  list(APPEND modules seamcheck_cuda_backend)
+endif()
+add_custom_target(wheel_contents)
+add_dependencies(wheel_contents ${programs} ${modules})
+
+set(prefix seamcheck/_native)
+set(only_for_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
+foreach(target IN LISTS programs)
+  install(PROGRAMS $<TARGET_FILE:${target}> DESTINATION ${prefix}/bin ${only_for_wheel})
+endforeach()
+foreach(target IN LISTS modules)
+  install(PROGRAMS $<TARGET_FILE:${target}> DESTINATION ${prefix}/lib ${only_for_wheel})
+endforeach()
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/golden/data/" DESTINATION ${prefix}/share/seamcheck/golden
+        ${only_for_wheel})
+install(SCRIPT BundleLibraries.cmake ${only_for_wheel})

@@ -1,0 +1,222 @@
+// The C interface that the Python package calls: a JSON request in, a JSON reply out. An array
+// crosses as its type, shape and address. The two sides ship together, so it has no version.
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/core/files.hpp"
+#include "seamcheck/core/text.hpp"
+#include "seamcheck/core/version.hpp"
+#include "seamcheck/golden/export.hpp"
+#include "seamcheck/harness/backends/protocol/protocol.hpp"
+#include "seamcheck/reference/placement.hpp"
+
+namespace seamcheck::python {
+namespace {
+
+using Json = nlohmann::json;
+
+struct Reply {
+  std::string text;
+  std::vector<Tensor> arrays;  // Those that `text` points into.
+
+  Json lend(const Tensor& tensor) {
+    arrays.push_back(tensor);
+    return {{"dtype", to_string(tensor.dtype())},
+            {"shape", tensor.shape()},
+            {"address", reinterpret_cast<std::uintptr_t>(tensor.data())}};
+  }
+};
+
+std::string text_at(const Json& json, const char* key) { return json.at(key).get<std::string>(); }
+
+Tensor tensor_from(const Json& array) {
+  Tensor tensor(parse_dtype(text_at(array, "dtype")), array.at("shape").get<Shape>());
+  const auto* source = reinterpret_cast<const void*>(array.at("address").get<std::uintptr_t>());
+  if (tensor.size() > 0) std::memcpy(tensor.data(), source, tensor.bytes());
+  return tensor;
+}
+
+// Numbers among the attributes come as arrays too, since JSON has no NaN.
+golden::Archive archive_from(const Json& request) {
+  golden::Archive archive;
+  for (const auto& [name, value] : request.at("attributes").items()) {
+    archive.attributes[name] = value.is_string() ? golden::text_attribute(value.get<std::string>())
+                                                 : golden::Attribute{.numbers = tensor_from(value)};
+  }
+  for (const auto& [path, array] : request.at("arrays").items()) {
+    archive.arrays[path] = tensor_from(array);
+  }
+  return archive;
+}
+
+Json archive_json(const golden::Archive& archive, Reply& reply) {
+  Json json = {{"attributes", Json::object()}, {"arrays", Json::object()}};
+  for (const auto& [name, value] : archive.attributes) {
+    json["attributes"][name] = value.text ? Json(*value.text) : reply.lend(value.numbers);
+  }
+  for (const auto& [path, tensor] : archive.arrays) json["arrays"][path] = reply.lend(tensor);
+  return json;
+}
+
+Json tensors_json(const std::vector<TensorSpec>& specs) {
+  const std::vector<std::string> axes = {"query", "key", "sequence", "block", "shared", "rank"};
+  Json list = Json::array();
+  for (const TensorSpec& spec : specs) {
+    list.push_back({{"name", spec.name},
+                    {"axis", axes.at(static_cast<std::size_t>(spec.axis))},
+                    {"dims", spec.dims},
+                    {"gradient_of", spec.gradient_of},
+                    {"optional", spec.optional},
+                    {"sharded", spec.is_sharded()},
+                    {"has_case_dtype", spec.storage == Storage::data},
+                    {"holds_block_ids", spec.storage == Storage::index}});
+  }
+  return list;
+}
+
+Json list_signatures(const Json& /*request*/, Reply& /*reply*/) {
+  Json ops;
+  for (const Signature& op : signatures()) {
+    Json& json = ops[op.name] = {{"inputs", tensors_json(op.inputs)},
+                                 {"outputs", tensors_json(op.outputs)},
+                                 {"sizes", Json::array()},
+                                 {"options", Json::array()},
+                                 {"moves_rows", op.moves_rows}};
+    for (const ParameterSpec& spec : op.parameters) {
+      json[spec.kind == ParameterSpec::Kind::size ? "sizes" : "options"].push_back(spec.name);
+    }
+  }
+  return ops;
+}
+
+// Which of the given options are not at their defaults, and whether the op is then causal.
+Json study_options(const Json& request, Reply& /*reply*/) {
+  Problem problem{.op = text_at(request, "op")};
+  for (const auto& [name, value] : request.at("parameters").items()) {
+    problem.set(name, value.get<std::string>());
+  }
+  const Signature& op = problem.signature();
+  Json changed = Json::array();
+  for (const ParameterSpec& spec : op.parameters) {
+    const Value fallback = spec.derive != nullptr ? spec.derive(problem) : spec.fallback;
+    if (spec.kind != ParameterSpec::Kind::size && problem.value(spec.name) != fallback) {
+      changed.push_back(spec.name);
+    }
+  }
+  return {{"changed", changed}, {"causal", op.is_causal != nullptr && op.is_causal(problem)}};
+}
+
+// A descriptor in its one spelling, and its case as a worker would get it.
+Json parse_descriptor(const Json& request, Reply& /*reply*/) {
+  const Case c = parse_case(text_at(request, "descriptor"));
+  const Job job{.problem = c.problem, .expect_refusal = c.expect_refusal};
+  return {{"descriptor", describe(c)}, {"request", Json::parse(backends::encode({}, job))}};
+}
+
+Sharding sharding_from(const Json& request) {
+  const Sharding sharding{.cp = request.at("cp").get<int>(),
+                          .sp = request.at("sp").get<int>(),
+                          .partition = parse_partition(text_at(request, "partition"))};
+  validate(sharding);
+  return sharding;
+}
+
+Json pad_lengths(const Json& request, Reply& /*reply*/) {
+  return padded_layout(parse_format(text_at(request, "format")), request.at("lengths").get<Shape>(),
+                       sharding_from(request))
+      .padded;
+}
+
+// For each row of the whole: its sequence, position, whether it is real, and its rank and row
+// there.
+Json place_rows(const Json& request, Reply& reply) {
+  const Sharding sharding = sharding_from(request);
+  const Layout layout{.format = parse_format(text_at(request, "format")),
+                      .lengths = request.at("lengths").get<Shape>(),
+                      .padded = request.at("padded").get<Shape>(),
+                      .tail = request.at("tail").get<int64_t>()};
+  validate(layout, sharding);
+  const reference::Placement placement(layout, sharding);
+  Tensor table(DType::int64, {layout.rows(), 5});
+  int64_t* cell = table.as<int64_t>().data();
+  for (const reference::RowOrigin& row : placement.origins()) {
+    for (const int64_t value :
+         {row.sequence, row.position, int64_t{row.real}, int64_t{row.rank}, row.local_row}) {
+      *cell++ = value;
+    }
+  }
+  return reply.lend(table);
+}
+
+Json evaluate(const Json& request, Reply& reply) {
+  const golden::CaseFile call = golden::read_call(archive_from(request));
+  return archive_json(golden::export_expected(call.observation), reply);
+}
+
+Json read_file(const Json& request, Reply& reply) {
+  return archive_json(golden::read_archive(text_at(request, "path")), reply);
+}
+
+Json write_file(const Json& request, Reply& /*reply*/) {
+  golden::Archive archive = archive_from(request);
+  archive.attributes["seamcheck_format"] = golden::integer_attribute(golden::kFormat);
+  write_file_atomically(text_at(request, "path"), golden::serialize(archive));
+  return {};
+}
+
+Json answer(const Json& request, Reply& reply) {
+  const std::map<std::string, std::function<Json(const Json&, Reply&)>> commands = {
+      {"version", [](const Json&, Reply&) { return version(); }},
+      {"dtype",
+       [](const Json& json, Reply&) { return to_string(parse_dtype(text_at(json, "text"))); }},
+      {"suggest",
+       [](const Json& json, Reply&) {
+         return suggestion(text_at(json, "word"), json.at("known").get<std::vector<std::string>>());
+       }},
+      {"signatures", list_signatures},
+      {"case", parse_descriptor},
+      {"options", study_options},
+      {"pad", pad_lengths},
+      {"place", place_rows},
+      {"evaluate", evaluate},
+      {"read", read_file},
+      {"write", write_file}};
+  return commands.at(text_at(request, "command"))(request, reply);
+}
+
+}  // namespace
+}  // namespace seamcheck::python
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+using seamcheck::python::Reply;
+
+// The reply is {"result": ...}, {"invalid": MESSAGE} or {"error": MESSAGE}; null if memory ran out.
+void* seamcheck_call(const char* request) try {
+  using seamcheck::python::Json;
+  auto reply = std::make_unique<Reply>();
+  Json json;
+  try {
+    json = {{"result", seamcheck::python::answer(Json::parse(request), *reply)}};
+  } catch (const seamcheck::InvalidInput& error) {
+    json = {{"invalid", error.what()}};
+  } catch (const std::exception& error) {
+    json = {{"error", error.what()}};
+  }
+  reply->text = json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return reply.release();
+} catch (const std::exception&) {
+  return nullptr;
+}
+
+const char* seamcheck_reply_text(const void* reply) {
+  return static_cast<const Reply*>(reply)->text.c_str();
+}
+
+void seamcheck_reply_release(void* reply) { delete static_cast<Reply*>(reply); }
+}
+#pragma GCC visibility pop

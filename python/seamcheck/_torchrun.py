@@ -1,0 +1,166 @@
+"""The ranks of `torchrun` as a case's ranks.
+
+Rank 0 starts the judge. The judge's worker only hands its socket and arena over to rank 0, which
+sends each rank its bytes and collects them again.
+"""
+
+import contextlib
+import dataclasses
+import datetime
+import os
+import select
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+from ._groups import Groups, as_default_group
+from ._implementation import Implementation
+from ._rank import Outcome, Request, memory_of, run_rank
+from ._server import Server
+
+T = TypeVar("T")
+
+_ADDRESS_VARIABLE = "SEAMCHECK_HAND_OVER"
+
+
+def is_active() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
+def hand_over(descriptors: list[int]) -> bool:
+    """In the worker: whether rank 0 asked for these descriptors, and has finished with them."""
+    if _ADDRESS_VARIABLE not in os.environ:
+        return False
+    with socket.socket(socket.AF_UNIX) as link:
+        link.connect(os.environ[_ADDRESS_VARIABLE])
+        socket.send_fds(link, [b"\0"], descriptors)
+        link.recv(1)
+    return True
+
+
+@contextlib.contextmanager
+def _ending_job_after(seconds: float, rank: int) -> Iterator[None]:
+    def end() -> None:
+        print(
+            f"seamcheck: rank {rank} did not finish in {seconds:.3g} s", file=sys.stderr, flush=True
+        )
+        os._exit(1)  # Nothing can replace a rank of torchrun.
+
+    timer = threading.Timer(seconds, end)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+class Job:
+    """Every rank makes one, and calls `share`."""
+
+    def __init__(self, implementation: Implementation) -> None:
+        import torch
+        import torch.distributed as dist
+
+        declaration = implementation.declaration
+        if not dist.is_initialized():
+            if declaration.device == "cuda":
+                torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+            dist.init_process_group("gloo")
+        self._dist = dist
+        self._rank, self._size = dist.get_rank(), dist.get_world_size()
+        self._control = dist.new_group(backend="gloo", timeout=datetime.timedelta(days=1))
+        self._groups: Groups | None = None
+        within_job = dataclasses.replace(
+            declaration, max_ranks=min(declaration.max_ranks, self._size)
+        )
+        self._implementation = Implementation(implementation.function, within_job)
+
+    def share(self, lead: Callable[[], T]) -> T:
+        """Calls `lead` on rank 0 while the others serve it. Every rank gets its result."""
+        if self._rank == 0:
+            ending: Any
+            try:
+                ending = lead()
+            except Exception as error:
+                ending = error
+            self._scatter([(None, ending)] * self._size)
+        else:
+            request, ending = self._scatter(None)
+            while request is not None:
+                self._run_own_part(request, ending)
+                request, ending = self._scatter(None)
+        if isinstance(ending, Exception):
+            raise ending
+        return ending
+
+    def run_judge(self, command: list[str], environment: Mapping[str, str], **options: Any) -> int:
+        """On rank 0: runs the program to its end, serving its workers."""
+        with TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+            address = str(Path(folder) / "socket")
+            listener.bind(address)
+            listener.listen()
+            variables = {**environment, _ADDRESS_VARIABLE: address}
+            with subprocess.Popen(command, env=variables, **options) as judge:
+                try:
+                    self._serve(listener, judge)
+                finally:
+                    judge.kill()
+        return judge.returncode
+
+    def _serve(self, listener: socket.socket, judge: subprocess.Popen[Any]) -> None:
+        workers: dict[socket.socket, tuple[Server, socket.socket, int]] = {}
+        while judge.poll() is None:
+            for ready in select.select([listener, *workers], [], [], 0.1)[0]:
+                if ready is listener:
+                    link = listener.accept()[0]
+                    channel_descriptor, arena = socket.recv_fds(link, 1, 2)[1]
+                    channel = socket.socket(fileno=channel_descriptor)
+                    server = Server(self._implementation, self._run_ranks, channel, arena)
+                    workers[channel] = server, link, arena
+                elif not workers[ready][0].answer_next():
+                    _, link, arena = workers.pop(ready)
+                    os.close(arena)
+                    link.close()
+                    ready.close()
+
+    def _scatter(self, parts: list[Any] | None) -> Any:
+        own = [None]
+        self._dist.scatter_object_list(own, parts, src=0, group=self._control)
+        return own[0]
+
+    def _run_ranks(self, request: Request, arena: memoryview, _descriptor: int) -> list[Outcome]:
+        memories = [memory_of(request, rank, arena) for rank in range(len(request["ranks"]))]
+        contents = [bytes(memory) for memory in memories] + [b""] * (self._size - len(memories))
+        results = self._run_own_part(*self._scatter([(request, part) for part in contents]))
+        for memory, (_, part) in zip(memories, results, strict=False):
+            memory[:] = part
+        # A rank that only gave up waiting is not the one to blame.
+        outcomes = [outcome for outcome, _ in results[: len(memories)]]
+        return sorted(outcomes, key=lambda outcome: "Timed out" in outcome.message)
+
+    def _run_own_part(self, request: Request, content: bytes) -> list[tuple[Outcome, bytearray]]:
+        seconds = request["timeout_seconds"]
+        # Ranks that wait for one that has raised must give up in time to answer.
+        self._groups = self._groups or Groups(self._implementation.declaration.device, seconds / 2)
+        own = self._groups.of(request["problem"]["cp"], request["problem"]["sp"])
+        outcome, memory = Outcome(), bytearray(content)
+        if own:
+            with _ending_job_after(seconds, self._rank), as_default_group(own["group"]):
+                outcome = run_rank(
+                    self._implementation, request, self._rank, memoryview(memory), own
+                )
+        results: list[Any] = [None] * self._size
+        self._dist.gather_object(
+            (outcome, memory), results if self._rank == 0 else None, dst=0, group=self._control
+        )
+        statuses: list[Any] = [None] * self._size
+        self._dist.all_gather_object(statuses, outcome.status, group=self._control)
+        if "error" in statuses or len(set(statuses[: len(request["ranks"])])) > 1:
+            self._groups = None  # Messages may be under way, and would reach the next case.
+        return results

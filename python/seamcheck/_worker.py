@@ -1,0 +1,59 @@
+"""`python -m seamcheck._worker FILE.py:FUNCTION` serves a function to the judge."""
+
+import functools
+import os
+import socket
+import sys
+
+from . import _torchrun
+from ._errors import InvalidInput
+from ._groups import needs_groups
+from ._implementation import Implementation
+from ._loading import load_target
+from ._pool import Pool
+from ._rank import Outcome, Request, describe_exception, memory_of, run_rank
+from ._server import Server, send
+
+_SOCKET, _ARENA = 3, 4
+
+
+def _run_in_turn(
+    implementation: Implementation, request: Request, arena: memoryview, _descriptor: int
+) -> list[Outcome]:
+    if implementation.declaration.uses_torch:
+        sys.modules["torch"].set_num_threads(request["threads"])
+    return [
+        run_rank(implementation, request, rank, memory_of(request, rank, arena), {})
+        for rank in range(len(request["ranks"]))
+    ]
+
+
+def main(target: str) -> None:
+    if _torchrun.hand_over([_SOCKET, _ARENA]):
+        return
+    for descriptor in (_SOCKET, _ARENA):
+        os.set_inheritable(descriptor, False)
+    # Ranks are forked, and OpenMP hangs in a child if its parent had started threads.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    channel = socket.socket(fileno=_SOCKET)
+    pool = None
+    try:
+        implementation = load_target(target)
+        if needs_groups(implementation.declaration):
+            pool = Pool(implementation, target)
+            pool.start(1, _ARENA)
+        run_ranks = pool.run if pool else functools.partial(_run_in_turn, implementation)
+        server = Server(implementation, run_ranks, channel, _ARENA)
+    except Exception as error:
+        cause = str(error) if isinstance(error, InvalidInput) else describe_exception(error)
+        send(channel, status="error", protocol=1, message=cause)
+    else:
+        while server.answer_next():
+            pass
+    finally:
+        if pool:
+            pool.stop()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

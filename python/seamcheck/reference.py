@@ -1,0 +1,46 @@
+"""The float64 references, one for each op: `reference.attention(q, k, v, causal=True)["o"]`.
+
+Each takes whole tensors, by position or by name, with offsets and options as for `seamcheck.save`.
+Given the outputs' gradients, such as `do`, it returns the inputs' too. Output padding holds zeros.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ._arrays import Array, to_numpy
+from ._contents import contents_of
+from ._conventions import Conventions
+from ._errors import InvalidInput
+from ._files import CaseFile
+from ._library import call
+from ._signature import signature_of, signatures
+
+
+class Results(dict[str, Array]):
+    """Each output by name. `limits` has how far off an implementation in this dtype may be."""
+
+    limits: dict[str, Array]
+
+
+def evaluate(op: str, *tensors: Any, **values: Any) -> Results:
+    inputs = list(signature_of(op).inputs)
+    if len(tensors) > len(inputs) or values.keys() & inputs[: len(tensors)]:
+        raise InvalidInput(f"{op} takes {', '.join(inputs)}, each once")
+    values.update(zip(inputs, tensors, strict=False))
+    evaluated = CaseFile(**call("evaluate", **contents_of(op, values, Conventions())))
+    results = Results(evaluated.expected)
+    results.limits = evaluated.limits
+    if signature_of(op).moves_rows:  # Their trailing axes were counted as one.
+        shape = to_numpy(values["x"]).shape
+        results.update({name: result.reshape(shape) for name, result in results.items()})
+    return results
+
+
+def __getattr__(op: str) -> Callable[..., Results]:
+    if op.startswith("_") or op not in signatures():
+        raise AttributeError(f"seamcheck.reference has no op {op!r}")
+    return lambda *tensors, **values: evaluate(op, *tensors, **values)
+
+
+def __dir__() -> list[str]:
+    return ["Results", "evaluate", *signatures()]

@@ -1,0 +1,19 @@
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs the interpreter in an empty folder, after writing `files` there."""
+
+    def run(*arguments, files=()):
+        for name, text in dict(files).items():
+            (tmp_path / name).write_text(textwrap.dedent(text))
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+        return done.returncode, done.stdout + done.stderr
+
+    return run

@@ -1,0 +1,124 @@
+"""Each convention, against a small function that is written in it."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+import seamcheck
+import torch
+from seamcheck import Conventions, _token_ids
+
+FLASH = Conventions(heads_first=True, lse_base=2, padding_as_tokens=True)
+RAW = Conventions(state="vk", gate="raw", beta="raw")
+
+
+def flash_attention(q, k, v):
+    scores = q.double() @ k.double().mT / math.sqrt(q.shape[-1])
+    scores = scores.masked_fill(torch.ones_like(scores).triu(1) > 0, -math.inf)
+    return (scores.softmax(-1) @ v.double()).to(q.dtype), scores.logsumexp(-1) / math.log(2)
+
+
+def linear_gdn(q, k, v, g, beta, h0):
+    """With the decay itself as its gate, and states of V x K."""
+    state, outputs = h0.double(), []
+    for t in range(q.shape[1]):
+        query, key, value = (x[:, t, ..., None].double() for x in (q, k, v))
+        state = state * g[:, t, :, None, None]
+        state = state + beta[:, t, :, None, None] * (value - state @ key) @ key.mT
+        outputs.append((state @ query)[..., 0] / math.sqrt(q.shape[-1]))
+    return torch.stack(outputs, dim=1).to(q.dtype), state
+
+
+def raw_gdn(q, k, v, g, beta, h0, A_log, dt_bias):
+    log_decay = -A_log.exp() * torch.nn.functional.softplus(g.double() + dt_bias)
+    return linear_gdn(q, k, v, log_decay.exp(), beta.double().sigmoid(), h0)
+
+
+def judged(result):
+    assert result.ok and result.summary["unsupported"] == 0, result
+    return set(result.verdicts[0].details["ratios"])
+
+
+def test_heads_first_base_two_and_padding_as_tokens():
+    declare = seamcheck.implements(
+        "attention", formats=["bshd", "sbhd"], causal=1, conventions=FLASH
+    )
+    cases = [f"attention format={f} lens=9,4 hq=3 d=8 causal=1 grad=1" for f in ("bshd", "sbhd")]
+    assert judged(seamcheck.run(declare(flash_attention), cases=cases)) == {
+        *("o", "lse", "dq", "dk", "dv")
+    }
+
+
+@pytest.mark.parametrize(
+    ("function", "conventions"),
+    [(linear_gdn, Conventions(state="vk", gate="linear")), (raw_gdn, RAW)],
+)
+def test_gates_and_states(function, conventions):
+    implementation = seamcheck.implements("gdn", conventions=conventions)(function)
+    cases = [
+        case
+        for case in seamcheck.list_cases("gdn", tier="standard")
+        if "expect" not in case and " data=" in case
+    ]
+    fills = sorted({case.split(" data=")[1].split()[0] for case in cases})
+    base = "gdn format=bshd lens=19,19 hk=2 hv=2 k=8 v=16 with=h0,dht grad=1"
+    result = seamcheck.run(implementation, cases=[base, *(f"{base} data={fill}" for fill in fills)])
+    assert {"ht", "dg", "dbeta", "dh0"} <= judged(result)
+
+
+def test_tokens_last_with_local_offsets():
+    conventions = Conventions(tokens_last=True, batch_axis=True, local_offsets=True)
+
+    @seamcheck.implements("partition", arrays="numpy", conventions=conventions)
+    def partition(x, cu_seqlens, cp, rank):
+        sequences = np.split(x, cu_seqlens[1:-1] * cp, axis=2)
+        chunks = [np.split(sequence, 2 * cp, axis=2) for sequence in sequences]
+        return np.concatenate([part[i] for part in chunks for i in (rank, -1 - rank)], axis=2)
+
+    assert judged(seamcheck.run(partition, cases="partition lens=8,4 cp=2 c=3")) == {"y"}
+
+
+def test_token_ids_as_an_input():
+    @seamcheck.implements("qsa_attention", arrays="numpy", conventions=Conventions(blocks="tokens"))
+    def gathering(q, k, v, blocks):
+        ids = blocks[0]
+        scores = np.einsum("thd,tnd->thn", q[0], k[0, ids, 0]) / math.sqrt(q.shape[-1])
+        weights = np.exp(scores) * (ids >= 0)[:, None]
+        total = np.maximum(weights.sum(-1, keepdims=True), 1e-30)
+        return np.einsum("thn,tnd->thd", weights / total, v[0, ids, 0])[None]
+
+    assert judged(seamcheck.run(gathering, cases="qsa_attention format=bshd lens=23 topk=2 d=8"))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "blocks"),
+    [
+        ([9, 8, 7, 6, 5, 4, -1], [1]),
+        ([0, 1, 2, 3], [0]),
+        ([0, 1, 2, 8, 9], None),
+        ([1, 2, 3, 4, 8, 9], None),
+        ([0, 1, 2, 3, 9], None),
+        ([0, 1, 2, 3, 9, 9], None),
+        (list(range(10)), None),
+    ],
+)
+def test_token_ids_must_be_whole_blocks(tokens, blocks):
+    arguments = np.array([tokens]), np.array([9]), 4, 1
+    if blocks:
+        assert _token_ids.to_blocks(*arguments).tolist() == [blocks]
+    else:
+        with pytest.raises(seamcheck.InvalidInput, match="position 9"):
+            _token_ids.to_blocks(*arguments)
+
+
+def test_a_dump_in_other_conventions_passes_only_if_it_declares_them(tmp_path):
+    torch.manual_seed(0)
+    shapes = dict(q=(1, 9, 2, 8), k=(1, 9, 2, 8), v=(1, 9, 2, 8), g=(1, 9, 2), beta=(1, 9, 2))
+    inputs = {name: (torch.randn(shape) / 3).requires_grad_() for name, shape in shapes.items()}
+    inputs.update(h0=torch.randn(1, 2, 8, 8), A_log=torch.randn(2), dt_bias=torch.randn(2))
+    for name, conventions in {"right": RAW, "wrong": dataclasses.replace(RAW, state="kv")}.items():
+        o, _ = seamcheck.capture(raw_gdn, "gdn", tmp_path / name, conventions=conventions)(**inputs)
+        o.backward(torch.randn_like(o))
+    assert {"ht", "dg", "dbeta"} <= judged(seamcheck.check(tmp_path / "right"))
+    assert seamcheck.check(tmp_path / "wrong").exit_code == 1

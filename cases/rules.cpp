@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 
 namespace seamcheck::cases {
@@ -65,6 +66,22 @@ std::vector<std::string> crossed(const std::vector<std::string>& a,
     for (const std::string& second : b) both.push_back(fmt::format("{} {}", first, second));
   }
   return both;
+}
+
+std::vector<std::string> over_several_tiles(const std::vector<std::string>& variants) {
+  std::vector<std::string> distinct = variants;
+  distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
+  return crossed(distinct,
+                 {"lens=293,128 dtype=bf16 format=thd", "lens=293,128 dtype=bf16 format=bshd",
+                  "lens=3,199 dtype=fp16 format=thd"});
+}
+
+std::vector<std::string> over_all_shardings(const std::vector<std::string>& problems,
+                                            const std::vector<std::string>& schemes) {
+  return crossed(
+      crossed(problems, axis_of("scheme", schemes)),
+      crossed(axis_of("partition", {"zigzag", "contiguous", "striped"}),
+              {"format=thd cp=2", "format=thd cp=4", "format=bshd cp=4", "format=sbhd cp=2 sp=2"}));
 }
 
 void append(std::vector<std::string>& list, const std::vector<std::string>& more) {

@@ -84,6 +84,12 @@ CoveringAxis head_groups(const std::string& heads, const std::string& key_heads)
 // Every fragment of `a` followed by every fragment of `b`.
 std::vector<std::string> crossed(const std::vector<std::string>& a,
                                  const std::vector<std::string>& b);
+// Kernels are compiled once for each size, option and dtype, and a fault may live in one of them.
+// Pairs of axis values do not take each past several tiles, so these cases do.
+std::vector<std::string> over_several_tiles(const std::vector<std::string>& variants);
+// Every way to spread a problem over ranks, under each of these schemes.
+std::vector<std::string> over_all_shardings(const std::vector<std::string>& problems,
+                                            const std::vector<std::string>& schemes);
 void append(std::vector<std::string>& list, const std::vector<std::string>& more);
 
 }  // namespace seamcheck::cases

@@ -13,6 +13,10 @@ RowFill fill(const Case& c, const TensorSpec& input) {
 std::vector<std::string> named_cases(Tier tier) {
   // Every rank's piece is shorter than the halo.
   std::vector<std::string> cases = {"lens=15,3 cp=8 with=bias activation=silu grad=1"};
+  if (tier == Tier::smoke) return cases;
+  append(cases, over_several_tiles(crossed(
+                    axis_of("w", {"1", "2", "3", "4", "7"}),
+                    crossed({"c=72 grad=1", "c=72 grad=1 activation=silu"}, {"", "with=bias"}))));
   if (tier != Tier::full) return cases;
   append(cases,
          crossed({"lens=1021,1,515 c=10240 activation=silu grad=1", "lens=3x70000 c=8 grad=1"},

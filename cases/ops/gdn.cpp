@@ -63,9 +63,13 @@ bool allows(const Choice& choice) {
       choice.number("hv") * choice.number("k") * choice.number("v", choice.number("k"));
   if (state > (choice.text("@pack") == "many" ? kLargestStateOfMany : kLargestState)) return false;
   if (choice.text("with").ends_with("dht") && choice.number("grad") == 0) return false;
-  if (choice.text("data") == "faint" && choice.number("l2norm") == 0) return false;
   return choice.text("scheme") != "all_to_all" ||
          choice.number("hk") % (choice.number("cp") * choice.number("sp")) == 0;
+}
+
+CoveringAxis head_dims() {
+  return {"k=8",       "k=16",      "k=16",  "k=16 v=24",  "k=32",       "k=64",
+          "k=64 v=16", "k=80 v=96", "k=128", "k=192 v=32", "k=24 v=256", "k=256"};
 }
 
 std::vector<std::string> named_cases(Tier tier) {
@@ -76,6 +80,11 @@ std::vector<std::string> named_cases(Tier tier) {
   if (tier == Tier::smoke) return cases;
   append(cases, crossed({"lens=1031,37 hk=2 k=16 data=slow with=h0,dht grad=1"},
                         {"cp=1", "cp=2 scheme=all_to_all", "cp=8 partition=contiguous"}));
+  for (const char* options : {"hv=2 l2norm=1 data=slow", "hv=1 with=h0,dht"}) {
+    append(cases, over_several_tiles(crossed(head_dims(), crossed({options}, {"grad=1"}))));
+  }
+  append(cases, over_all_shardings({"lens=267,0,5,42 hk=4 hv=8 k=8 data=slow with=h0,dht grad=1"},
+                                   {"all_to_all", "state_passing"}));
   if (tier == Tier::standard) return cases;
   append(cases, crossed({"lens=1021,1,515 hk=16 hv=48 k=128 l2norm=1 with=h0,dht grad=1",
                          "lens=8191 hk=2 hv=8 k=128 l2norm=1 data=slow grad=1"},
@@ -94,8 +103,7 @@ Rules gdn_rules() {
           .fill = fill,
           .axes = {float_dtypes(),
                    head_groups("hv", "hk"),
-                   {"k=8", "k=16", "k=16", "k=16 v=24", "k=32", "k=64", "k=64 v=16", "k=80 v=96",
-                    "k=128", "k=192 v=32", "k=24 v=256", "k=256"},
+                   head_dims(),
                    {"l2norm=0", "l2norm=1"},
                    {"", "", "", "scale=1"},
                    {"", "", "with=h0", "with=dht", "with=h0,dht"}},

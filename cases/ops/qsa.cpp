@@ -90,6 +90,7 @@ RowFill indexer_fill(const Case& c, bool is_query) {
 RowFill norm_weight_fill(const Case& c) { return rounded_fill(c, normal_fill(0.25)); }
 
 CoveringAxis block_sizes() { return axis_of("block_size", {"4", "4", "4", "4", "1", "3", "16"}); }
+CoveringAxis index_dims() { return axis_of("di", {"8", "16", "16", "64", "80", "128", "256"}); }
 CoveringAxis budgets() { return axis_of("topk", {"1", "2", "3", "8", "17"}); }
 
 // The real budget ends at length 2051. Past it, the sparse and dense results differ.
@@ -134,8 +135,7 @@ Rules qsa_select_rules() {
       .fills = {"normal", "integers", "equal", "clustered", "planted", "correlated"},
       .fill = [](const Case& c,
                  const TensorSpec& input) { return indexer_fill(c, input.name == "q"); },
-      .axes = {float_dtypes(), axis_of("hi", {"1", "3", "4", "4"}),
-               axis_of("di", {"8", "16", "16", "64", "80", "128", "256"}), block_sizes(),
+      .axes = {float_dtypes(), axis_of("hi", {"1", "3", "4", "4"}), index_dims(), block_sizes(),
                budgets()},
       .row_width = [](const Choice& choice) { return choice.number("hi") * choice.number("di"); },
       .problems = 90,
@@ -146,6 +146,7 @@ Rules qsa_select_rules() {
             std::vector<std::string> cases = {"format=sbhd lens=64 sp=2 topk=3"};
             if (tier == Tier::smoke) return cases;
             append(cases, real_budget_cases("hi=2 di=16"));
+            append(cases, over_several_tiles(crossed(index_dims(), {"block_size=1 topk=70"})));
             // Thousands of candidates within a hair of the cut-off.
             append(cases, crossed({"lens=4400 block_size=1 topk=8 hi=1 di=8"},
                                   {"data=clustered", "data=equal probe=repeat deterministic=1"}));
@@ -182,6 +183,8 @@ Rules qsa_attention_rules() {
                 if (tier == Tier::smoke) return cases;
                 append(cases, real_budget_cases("hq=1 d=16 data=counting"));
                 cases.emplace_back("lens=2113 hq=1 d=16 data=holes grad=1");
+                append(cases,
+                       over_several_tiles(crossed(attention_head_dims(), {"hq=3 topk=35 grad=1"})));
                 if (tier == Tier::standard) return cases;
                 append(cases, crossed({"lens=2309,7 d=256 grad=1"},
                                       {"hq=24 hkv=2 data=correlated", "hq=12 cp=2",

@@ -1,0 +1,232 @@
+// seamcheck_bench: Google Benchmark over the suite, or over any case of the matrix.
+#include <benchmark/benchmark.h>
+#include <fmt/core.h>
+#include <getopt.h>
+#include <regex.h>
+
+#include <algorithm>
+#include <array>
+#include <list>
+
+#include "seamcheck/bench/session.hpp"
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/core/text.hpp"
+#include "seamcheck/harness/backends/backends.hpp"
+
+namespace seamcheck::bench {
+
+const char* commit();  // Written by the build.
+
+namespace {
+
+constexpr const char* kUsage = R"(Checks each configuration against the reference, then times it.
+
+  --backend NAMES      Any of cuda,cpu,reference (default: cuda where usable, else the other two)
+  --case DESCRIPTOR    Times this case in place of the suite; may be repeated
+  --with-peers         Keeps only the configurations that have peers
+  --export FOLDER      Writes the inputs of those configurations there, for bench/peers
+  --list               Prints each benchmark's name and descriptor, and runs nothing
+
+Exits with 0 if all were timed, 1 if a kernel was wrong or failed, and 2 on bad usage.
+Google Benchmark's flags follow; repetitions default to 10.
+
+)";
+
+struct Options {
+  std::vector<std::string> backends;
+  std::vector<std::string> descriptors;
+  bool with_peers = false;
+  std::string export_folder;
+  bool list = false;
+};
+
+Options parse_options(int argc, char** argv) {
+  const std::vector<std::string> backends{"cuda", "cpu", "reference"};
+  constexpr std::array<option, 6> kOptions{{{"backend", required_argument, nullptr, 'b'},
+                                            {"case", required_argument, nullptr, 'c'},
+                                            {"with-peers", no_argument, nullptr, 'p'},
+                                            {"export", required_argument, nullptr, 'e'},
+                                            {"list", no_argument, nullptr, 'l'}}};
+  Options options;
+  for (int code = 0; (code = getopt_long(argc, argv, "", kOptions.data(), nullptr)) != -1;) {
+    if (code == '?') throw InvalidInput("see --help");
+    if (code == 'c') options.descriptors.emplace_back(optarg);
+    if (code == 'p') options.with_peers = true;
+    if (code == 'e') options.export_folder = optarg;
+    if (code == 'l') options.list = true;
+    if (code != 'b') continue;
+    for (const std::string& word : split(optarg, ",")) {
+      const std::string& name = backends[parse_choice("--backend", word, backends)];
+      if (std::ranges::count(options.backends, name) == 0) options.backends.push_back(name);
+    }
+  }
+  if (optind < argc) throw InvalidInput(fmt::format("unexpected '{}'; see --help", argv[optind]));
+  return options;
+}
+
+std::vector<std::string> default_backends() {
+  try {
+    open_cuda_platform();
+    return {"cuda"};
+  } catch (const InvalidInput& error) {
+    fmt::print(stderr, "Timing the CPU, since {}.\n", error.what());
+    return {"cpu", "reference"};
+  }
+}
+
+// Reads --benchmark_filter as Google Benchmark does, so that only what will run is checked.
+bool passes_filter(const std::string& name) {
+  const std::string filter = benchmark::GetBenchmarkFilter();
+  if (filter.empty() || filter == "all") return true;
+  const bool negated = filter[0] == '-';
+  regex_t pattern;
+  if (regcomp(&pattern, filter.c_str() + (negated ? 1 : 0), REG_EXTENDED | REG_NOSUB) != 0) {
+    throw InvalidInput(fmt::format("--benchmark_filter={} is no regular expression", filter));
+  }
+  const bool found = regexec(&pattern, (name + "/manual_time").c_str(), 0, nullptr, 0) == 0;
+  regfree(&pattern);
+  return found != negated;
+}
+
+std::vector<Configuration> select(const Options& options, const std::string& backend) {
+  std::vector<Configuration> selected;
+  if (options.descriptors.empty()) selected = suite_of(backend);
+  for (const std::string& descriptor : options.descriptors) {
+    selected.push_back(configuration_of(backend, descriptor));
+  }
+  std::erase_if(selected, [&](const Configuration& configuration) {
+    return (options.with_peers && configuration.peers == Peers::none) ||
+           std::ranges::none_of(configuration.directions(), [&](Direction direction) {
+             return passes_filter(configuration.name(direction));
+           });
+  });
+  return selected;
+}
+
+void print_names(const std::vector<Configuration>& configurations) {
+  for (const Configuration& configuration : configurations) {
+    for (const Direction direction : configuration.directions()) {
+      const std::string name = configuration.name(direction);
+      if (passes_filter(name)) fmt::print("{}\t{}\n", name, describe(configuration.c));
+    }
+  }
+}
+
+class Program {
+ public:
+  void add_backend(const std::string& backend, std::vector<Configuration> configurations,
+                   const std::string& export_folder) {
+    std::unique_ptr<Platform> platform;
+    if (backend == "cpu") platform = open_cpu_platform();
+    if (backend == "cuda") platform = open_cuda_platform();
+    if (backend == "cuda") add_context(platform->context());
+    sessions_.emplace_back(std::move(configurations), std::move(platform), export_folder);
+    Session& session = sessions_.back();
+    if (backend != "reference") check(session, backend);
+    for (std::size_t index = 0; index < session.configurations().size(); ++index) {
+      const Configuration& configuration = session.configurations()[index];
+      for (const Direction direction : configuration.directions()) {
+        const auto body = [=, this, &session](benchmark::State& state) {
+          repeat(state, session, index, direction);
+        };
+        benchmark::RegisterBenchmark(configuration.name(direction).c_str(), body)
+            ->UseManualTime()
+            ->Unit(benchmark::kMillisecond);
+      }
+    }
+  }
+
+  int run() {
+    if (sessions_.empty()) throw InvalidInput("no benchmark matches; --list shows them all");
+    add_context(open_cpu_platform()->context());
+    benchmark::AddCustomContext("commit", commit());
+    benchmark::RunSpecifiedBenchmarks();
+    return failed_ ? 1 : 0;
+  }
+
+ private:
+  static void add_context(const std::map<std::string, std::string>& entries) {
+    for (const auto& [key, value] : entries) benchmark::AddCustomContext(key, value);
+  }
+
+  static void check(Session& session, const std::string& backend) {
+    constexpr double kTimeoutSeconds = 600;
+    session.check(open_backend({.backend = backend, .timeout_seconds = kTimeoutSeconds}),
+                  [&](const Verdict& verdict, std::size_t done, std::size_t total) {
+                    fmt::print(stderr, "{} {}/{}: {} in {:.1f} s: {:.150}\n", backend, done, total,
+                               to_string(verdict.status), verdict.seconds, verdict.name);
+                  });
+    const Ceilings& ceilings = session.ceilings();
+    add_context(
+        {{backend + "_peak_tflops", fmt::format("{:.4g}", ceilings.flops_per_second / 1e12)},
+         {backend + "_copy_gb_per_second",
+          fmt::format("{:.4g}", ceilings.bytes_per_second / 1e9)}});
+  }
+
+  void repeat(benchmark::State& state, Session& session, std::size_t index, Direction direction) {
+    for (Session& other : sessions_) {
+      if (&other != &session) other.release();
+    }
+    Timing total;
+    try {
+      session.load(index);
+      while (state.KeepRunning()) {
+        const Timing timing = session.time(direction);
+        state.SetIterationTime(timing.seconds);
+        total.seconds += timing.seconds;
+        total.host_seconds += timing.host_seconds;
+      }
+    } catch (const std::exception& error) {
+      state.SkipWithError(error.what());
+      failed_ = true;
+      return;
+    }
+    const auto count = static_cast<double>(state.iterations());
+    const Timing mean{total.seconds / count, total.host_seconds / count};
+    for (const auto& [name, value] : session.counters(direction, mean))
+      state.counters[name] = value;
+  }
+
+  std::list<Session> sessions_;
+  bool failed_ = false;
+};
+
+int run(int argc, char** argv) {
+  // The caller's flags come later, and so override these.
+  std::vector<std::string> words{argv[0], "--benchmark_repetitions=10",
+                                 "--benchmark_min_time=0.001",
+                                 "--benchmark_display_aggregates_only=true"};
+  words.insert(words.end(), argv + 1, argv + argc);
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  auto count = static_cast<int>(words.size());
+  benchmark::Initialize(&count, arguments.data(), [] {
+    fmt::print("{}", kUsage);
+    benchmark::PrintDefaultHelp();
+  });
+  const Options options = parse_options(count, arguments.data());
+
+  Program program;
+  for (const std::string& backend :
+       options.backends.empty() ? default_backends() : options.backends) {
+    std::vector<Configuration> selected = select(options, backend);
+    if (options.list) {
+      print_names(selected);
+    } else if (!selected.empty()) {
+      program.add_backend(backend, std::move(selected), options.export_folder);
+    }
+  }
+  return options.list ? 0 : program.run();
+}
+
+}  // namespace
+}  // namespace seamcheck::bench
+
+int main(int argc, char** argv) {
+  try {
+    return seamcheck::bench::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "seamcheck_bench: %s\n", error.what());
+    return 2;
+  }
+}

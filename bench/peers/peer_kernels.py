@@ -1,0 +1,207 @@
+"""How each peer is called. Arranging its inputs is done beforehand, and is not timed."""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+import importlib.util
+import itertools
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import ModuleType
+
+import torch
+from exported import Exported
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+
+@dataclass
+class Kernel:
+    """`run` gives the outputs, the main one first; `upstream` holds their gradients."""
+
+    run: Callable[[], tuple[Tensor, ...]]
+    output: str  # Our name for the main output.
+    leaves: dict[str, Tensor] = field(default_factory=dict)  # What gets gradients, by our names.
+    upstream: tuple[Tensor, ...] = ()
+    tokens_first: Callable[[Tensor], Tensor] = lambda tensor: tensor
+
+
+def leaves_of(
+    case: Exported, names: str, arrange: Callable[[Tensor], Tensor] = lambda tensor: tensor
+) -> dict[str, Tensor]:
+    return {name: arrange(case.input(name)).requires_grad_() for name in names.split()}
+
+
+def attention(case: Exported, backend: SDPBackend, mask: Tensor | None = None) -> Kernel:
+    def heads_first(tensor: Tensor) -> Tensor:
+        return tensor.unflatten(0, (len(case.lengths), -1)).transpose(1, 2)
+
+    leaves = leaves_of(case, "q k v", heads_first)
+
+    def run() -> tuple[Tensor, ...]:
+        q, k, v = leaves.values()
+        with sdpa_kernel(backend):
+            o = functional.scaled_dot_product_attention(
+                q, k, v, attn_mask=mask, is_causal=mask is None, enable_gqa=True
+            )
+        return (o,)
+
+    return Kernel(run, "o", leaves, (heads_first(case.input("do")),), lambda t: t.transpose(1, 2))
+
+
+def block_bitmap(case: Exported) -> Tensor:
+    """For one sequence: [token, block] flags of the selected blocks and of the tail's block."""
+    size = case.integer("block_size")
+    blocks = case.input("blocks").long()
+    ends = torch.arange(1, len(blocks) + 1, device=case.device)
+    tails = torch.where(ends % size != 0, ends // size, -1)
+    flags = torch.zeros(
+        len(blocks), 1 + -(-len(blocks) // size), dtype=torch.uint8, device=case.device
+    )
+    return flags.scatter_(1, 1 + torch.cat([blocks, tails[:, None]], 1), 1)[:, 1:].contiguous()
+
+
+def masked_attention(case: Exported) -> Kernel:
+    by_token = block_bitmap(case).repeat_interleave(case.integer("block_size"), 1)
+    return attention(case, SDPBackend.FLASH_ATTENTION, by_token[:, : len(by_token)].tril().bool())
+
+
+@functools.cache
+def mcore_bridge_kernels() -> ModuleType:
+    """Loads the one file that holds the kernel, since the package imports all of Megatron."""
+    path = importlib.metadata.distribution("mcore-bridge").locate_file(
+        "mcore_bridge/model/modules/kernels/qsa_block_sparse_attn.py"
+    )
+    spec = importlib.util.spec_from_file_location("qsa_block_sparse_attn", str(path))
+    if spec is None or spec.loader is None:
+        raise ImportError(f"cannot load {path}")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def mcore_bridge(case: Exported) -> Kernel:
+    attend = mcore_bridge_kernels().qsa_block_sparse_attention_triton
+    leaves = leaves_of(case, "q k v")
+    bitmap = block_bitmap(case)
+    last_keys = torch.arange(len(bitmap), dtype=torch.int32, device=case.device)
+    zeros = torch.zeros_like(last_keys)
+    options = case.integer("d") ** -0.5, case.integer("block_size")
+    return Kernel(
+        lambda: (attend(*leaves.values(), bitmap, zeros, last_keys, zeros, zeros, *options),),
+        "o",
+        leaves,
+        (case.input("do"),),
+    )
+
+
+def top_k(case: Exported) -> Kernel:
+    q, k_blocks = case.input("q"), case.input("k_blocks")
+    candidates = torch.arange(1, len(q) + 1, device=case.device) // case.integer("block_size")
+    hidden = torch.arange(len(k_blocks), device=case.device) >= candidates[:, None]
+
+    def run() -> tuple[Tensor, ...]:
+        scores = torch.einsum("thd,bd->thb", q.float(), k_blocks.float()).relu_().sum(1)
+        best, ids = scores.masked_fill_(hidden, -1).topk(case.integer("topk"), sorted=False)
+        return (ids.masked_fill_(best < 0, -1),)
+
+    return Kernel(run, "blocks")
+
+
+def flash_linear_attention(case: Exported) -> Kernel:
+    chunked = importlib.import_module("fla.ops.gated_delta_rule").chunk_gated_delta_rule
+    leaves = leaves_of(case, "q k v g beta", lambda tensor: tensor[None])
+    h0 = case.input("h0").requires_grad_()
+    offsets = torch.tensor([0, *itertools.accumulate(case.lengths)], device=case.device)
+    return Kernel(
+        lambda: chunked(**leaves, initial_state=h0, output_final_state=True, cu_seqlens=offsets),
+        "o",
+        {**leaves, "h0": h0},
+        (case.input("do")[None], case.input("dht")),
+    )
+
+
+def gdn_loop(case: Exported) -> Kernel:
+    """The recurrence for one sequence, a token at a time and all heads at once."""
+    leaves = leaves_of(case, "q k v g beta h0")
+    group = case.integer("hv") // case.integer("hk")
+
+    def run() -> tuple[Tensor, ...]:
+        q, k, v, g, beta, h0 = leaves.values()
+        q, k = (tensor.repeat_interleave(group, 1)[:, :, None] for tensor in (q, k))
+        decay, beta = g.exp()[..., None, None], beta[..., None, None]
+        state, outputs = h0[0], []
+        for q_t, k_t, v_t, decay_t, beta_t in zip(q, k, v[:, :, None], decay, beta, strict=True):
+            state = decay_t * state
+            state = torch.baddbmm(state, k_t.mT, beta_t * (v_t - k_t @ state))
+            outputs.append(q_t @ state)
+        return torch.stack(outputs)[:, :, 0] * case.integer("k") ** -0.5, state[None]
+
+    return Kernel(run, "o", leaves, (case.input("do"), case.input("dht")))
+
+
+def conv1d(case: Exported) -> Kernel:
+    leaves = leaves_of(case, "x weight bias")
+
+    def run() -> tuple[Tensor, ...]:
+        x, weight, bias = leaves.values()
+        channels, width = weight.shape
+        y = functional.conv1d(x.T, weight[:, None], bias, padding=width - 1, groups=channels)
+        return (functional.silu(y[:, : len(x)]).T,)
+
+    return Kernel(run, "y", leaves, (case.input("dy"),))
+
+
+def roll(case: Exported) -> Kernel:
+    leaves = leaves_of(case, "x")
+
+    def run() -> tuple[Tensor, ...]:
+        y = leaves["x"].roll(-1, 0)
+        y[-1] = 0
+        return (y,)
+
+    return Kernel(run, "y", leaves, (case.input("dy"),))
+
+
+def partition(case: Exported) -> Kernel:
+    """Cuts every rank's zigzag shard."""
+    leaves = leaves_of(case, "x")
+
+    def shards(whole: Tensor) -> tuple[Tensor, ...]:
+        chunks = whole.chunk(2 * case.cp)
+        return tuple(torch.cat([chunks[rank], chunks[-1 - rank]]) for rank in range(case.cp))
+
+    return Kernel(lambda: shards(leaves["x"]), "y", leaves, shards(case.input("dy")))
+
+
+Prepare = Callable[[Exported], Kernel]
+
+flash_attention = functools.partial(attention, backend=SDPBackend.FLASH_ATTENTION)
+
+CUDA_PEERS: dict[str, dict[str, Prepare]] = {
+    "attention": {
+        "cudnn": functools.partial(attention, backend=SDPBackend.CUDNN_ATTENTION),
+        "flash_attention_2": flash_attention,
+    },
+    "qsa_select": {"pytorch": top_k},
+    "qsa_attention": {"mcore_bridge": mcore_bridge},
+    "gdn": {"fla": flash_linear_attention},
+}
+
+CPU_PEERS: dict[str, Prepare] = {
+    "partition": partition,
+    "roll": roll,
+    "conv1d": conv1d,
+    "attention": flash_attention,
+    "qsa_select": top_k,
+    "qsa_attention": masked_attention,
+    "gdn": gdn_loop,
+}
+
+
+def peers_of(case: Exported) -> dict[str, Prepare]:
+    """Empty for an op whose peer is a plain copy."""
+    return CUDA_PEERS.get(case.op, {}) if case.device == "cuda" else {"pytorch": CPU_PEERS[case.op]}

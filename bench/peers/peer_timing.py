@@ -1,0 +1,126 @@
+"""Times a peer as seamcheck_bench times us, once it is seen to compute the same thing."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import math
+import multiprocessing
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from exported import Exported
+from peer_kernels import Kernel, peers_of
+from torch import Tensor
+
+FLUSH_BYTES = 256 << 20
+FLUSH_SECONDS = 50e-6
+LONGEST_LEAD_SECONDS = 0.02
+
+# Wide, since it only has to tell another function from the same one in other roundings.
+LARGEST_DIFFERENCE = 0.05
+
+# Peers that Triton compiles, and into how many parts their search for a configuration is cut.
+TRITON_SHARES = {"fla": 4, "mcore_bridge": 1}
+
+
+def cuda_seconds(step: Callable[[], object], repetitions: int) -> list[float]:
+    """The flush of L2 is repeated for as long as the host needs to queue the step."""
+    flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    times, lead = [], FLUSH_SECONDS
+    for _ in range(repetitions + 1):
+        for _ in range(math.ceil(lead / FLUSH_SECONDS)):
+            flush.zero_()
+        start.record()
+        began = time.perf_counter()
+        step()
+        end.record()
+        lead = min(8 * FLUSH_SECONDS + 1.5 * (time.perf_counter() - began), LONGEST_LEAD_SECONDS)
+        end.synchronize()
+        times.append(start.elapsed_time(end) / 1e3)
+    return times[1:]
+
+
+def cpu_seconds(step: Callable[[], object], repetitions: int) -> list[float]:
+    times = []
+    for _ in range(repetitions):
+        began = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - began)
+    return times
+
+
+def copy_seconds(moved_bytes: float, repetitions: int) -> list[float]:
+    """Of a device copy whose reads and writes add up to `moved_bytes`."""
+    source = torch.randn(round(moved_bytes / 8), device="cuda")
+    target = torch.empty_like(source)
+    return cuda_seconds(lambda: target.copy_(source), repetitions)
+
+
+def step_of(case: Exported, kernel: Kernel, direction: str) -> Callable[[], tuple[Tensor, ...]]:
+    leaves = list(kernel.leaves.values())
+    if direction == "forward":
+        # On a card, a training step also keeps what its backward pass needs, as ours keeps lse.
+        return kernel.run if case.device == "cuda" else torch.no_grad()(kernel.run)
+    if direction == "forward_backward":
+        return lambda: torch.autograd.grad(kernel.run(), leaves, kernel.upstream)
+    outputs = kernel.run()
+    return lambda: torch.autograd.grad(outputs, leaves, kernel.upstream, retain_graph=True)
+
+
+def require_agreement(case: Exported, name: str, result: Tensor) -> None:
+    ours = case.last_rows(name)
+    if ours is None:
+        return
+    theirs = result.detach().reshape(-1, ours.shape[1])[-len(ours) :]
+    if ours.is_floating_point():
+        difference = float((theirs.float() - ours.float()).norm() / ours.float().norm())
+    else:
+        difference = 1 - float((ours[:, :, None] == theirs[:, None]).any(2).float().mean())
+    if not difference <= LARGEST_DIFFERENCE:
+        raise ValueError(f"its {name} differs from ours by {difference:.2g}")
+
+
+def kernel_seconds(case: Exported, kernel: Kernel, direction: str, repetitions: int) -> list[float]:
+    step = step_of(case, kernel, direction)
+    name = kernel.output if direction == "forward" else "d" + next(iter(kernel.leaves))
+    require_agreement(case, name, kernel.tokens_first(step()[0]))
+    return (cuda_seconds if case.device == "cuda" else cpu_seconds)(step, repetitions)
+
+
+def compile_share(case: Exported, peer: str, share: int) -> None:
+    """Fills Triton's cache on disk. What fails here fails again when timed, and is reported."""
+    with contextlib.suppress(Exception):
+        tuner: Any = importlib.import_module("triton.runtime.autotuner").Autotuner
+        every_config = tuner.prune_configs
+
+        def own_configs(self: Any, arguments: Any) -> Any:
+            configs = every_config(self, arguments)
+            return configs[share :: TRITON_SHARES[peer]] or configs[:1]
+
+        tuner.prune_configs = own_configs
+        step_of(case, peers_of(case)[peer](case), "backward")()
+
+
+def compile_in_parallel(cases: list[Exported]) -> None:
+    # The timed process chooses its configurations anew: among all of them, and on an idle card.
+    os.environ["FLA_CACHE_RESULTS"] = "0"
+    first_of_size = {
+        (peer, case.integer("hk" if case.op == "gdn" else "hq")): case
+        for case in reversed(cases)
+        for peer in peers_of(case)
+        if peer in TRITON_SHARES
+    }
+    workers = [
+        multiprocessing.get_context("spawn").Process(target=compile_share, args=(case, peer, share))
+        for (peer, _), case in first_of_size.items()
+        for share in range(TRITON_SHARES[peer])
+    ]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()

@@ -1,0 +1,162 @@
+#include "seamcheck/bench/session.hpp"
+
+#include <fmt/core.h>
+#include <omp.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <mutex>
+#include <set>
+
+#include "seamcheck/bench/export.hpp"
+#include "seamcheck/cases/fill.hpp"
+#include "seamcheck/harness/judge/case_runner.hpp"
+#include "seamcheck/harness/judge/stopwatch.hpp"
+#include "seamcheck/reference/reference.hpp"
+
+namespace seamcheck::bench {
+namespace {
+
+constexpr int64_t kLastRows = 256;
+
+optimized::Pass pass_of(Direction direction) {
+  return direction == Direction::forward ? optimized::Pass::forward : optimized::Pass::backward;
+}
+
+// Much of judging a large case is serial, so cases go side by side, as far as memory allows.
+int parallel_checks() {
+  constexpr int64_t kBytesPerCheck = int64_t{8} << 30;
+  const int64_t memory = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  constexpr int kMostOnOneCard = 10;
+  return static_cast<int>(
+      std::clamp<int64_t>(memory / kBytesPerCheck, 1, std::min(usable_cores(), kMostOnOneCard)));
+}
+
+}  // namespace
+
+double selection_overlap(const Tensor& blocks) {
+  const int64_t rows = blocks.shape()[0];
+  const int64_t slots = blocks.shape()[1];
+  double sum = 0;
+  std::set<int32_t> previous;
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto given = blocks.as<int32_t>().subspan(row * slots, slots);
+    std::set<int32_t> ids(given.begin(), given.end());
+    ids.erase(-1);
+    const int64_t shared =
+        std::ranges::count_if(ids, [&](int id) { return previous.contains(id); });
+    const int64_t either = std::ssize(ids) + std::ssize(previous) - shared;
+    if (row > 0) sum += either > 0 ? static_cast<double>(shared) / static_cast<double>(either) : 1;
+    previous = std::move(ids);
+  }
+  return rows > 1 ? sum / static_cast<double>(rows - 1) : 1;
+}
+
+Session::Session(std::vector<Configuration> configurations, std::unique_ptr<Platform> platform,
+                 std::filesystem::path export_folder)
+    : configurations_(std::move(configurations)),
+      platform_(std::move(platform)),
+      export_folder_(std::move(export_folder)) {}
+
+void Session::check(const ExecutorFactory& backend, const Progress& progress) {
+  const std::size_t total = configurations_.size();
+  for (const Configuration& configuration : configurations_) check_memory(configuration.c.problem);
+  verdicts_.resize(total);
+  const int lanes = std::min(parallel_checks(), static_cast<int>(total));
+  // Lanes overbook the cores, since each spends much of its time on one.
+  const int threads = std::min(usable_cores(), 4 * usable_cores() / std::max(lanes, 1));
+  std::atomic<std::size_t> next = 0;
+  std::size_t done = 0;
+  std::mutex mutex;
+  const auto lane = [&] {
+    omp_set_num_threads(threads);
+    const std::unique_ptr<Executor> executor = backend(threads);
+    // The suite ends with its slowest checks.
+    for (std::size_t taken = next++; taken < total; taken = next++) {
+      const std::size_t index = total - 1 - taken;
+      verdicts_[index] = CaseRunner(*executor).judge(configurations_[index].c);
+      const std::lock_guard lock(mutex);
+      if (progress) progress(verdicts_[index], ++done, total);
+    }
+  };
+  std::vector<std::future<void>> running(lanes);
+  for (std::future<void>& one : running) one = std::async(std::launch::async, lane);
+  for (std::future<void>& one : running) one.get();
+  ceilings_ = platform_->measure_ceilings();
+}
+
+void Session::release() {
+  loaded_ = kNone;
+  inputs_.clear();
+  stage_.reset();
+  overlap_.reset();
+}
+
+TensorMap Session::last_result_rows(const Problem& problem) {
+  TensorMap results;
+  if (!stage_ || problem.sharding.ranks() > 1) return results;
+  for (const TensorSpec* spec : problem.outputs()) {
+    if (spec->has_tokens()) results[spec->name] = stage_->last_rows(spec->name, kLastRows);
+  }
+  return results;
+}
+
+void Session::load(std::size_t index) {
+  if (loaded_ == index) return;
+  release();
+  const Configuration& configuration = configurations_[index];
+  const Problem& problem = configuration.c.problem;
+  if (platform_ && verdicts_.at(index).status != Status::pass) {
+    throw std::runtime_error(
+        fmt::format("{}: {}", to_string(verdicts_[index].status), verdicts_[index].reason));
+  }
+  TensorMap inputs = make_inputs(configuration.c);
+  if (platform_) stage_ = std::make_unique<Stage>(*platform_, configuration.c, inputs);
+  const bool is_one_run = problem.sharding.ranks() == 1 && problem.layout.sequences() == 1;
+  const Signature& signature = problem.signature();
+  if (stage_ && is_one_run && (signature.input("blocks") || signature.output("blocks"))) {
+    overlap_ = selection_overlap(stage_->last_rows("blocks", kLastRows));
+  }
+  if (!export_folder_.empty() && configuration.peers != Peers::none) {
+    export_configuration(export_folder_ / fmt::format("{}-{:03}", configuration.backend, index),
+                         configuration, inputs, last_result_rows(problem));
+  }
+  if (!platform_) inputs_ = std::move(inputs);
+  loaded_ = index;
+}
+
+Timing Session::time(Direction direction) {
+  if (stage_) return stage_->time(pass_of(direction));
+  Problem problem = loaded_problem();
+  if (direction == Direction::forward) {
+    problem.gradients = false;
+    std::erase_if(problem.extras, [&](const std::string& name) {
+      const TensorSpec* spec = problem.signature().input(name);
+      return spec != nullptr && spec->is_gradient();
+    });
+  }
+  const judge::Stopwatch stopwatch;
+  reference::evaluate(problem, inputs_);
+  return {.seconds = stopwatch.seconds()};
+}
+
+Counters Session::counters(Direction direction, const Timing& mean) const {
+  const Work work = work_of(loaded_problem(), direction);
+  Counters counters{{"bytes_per_second", work.bytes / mean.seconds}};
+  if (work.flops > 0) counters["tflops"] = work.flops / mean.seconds * 1e-12;
+  if (!stage_) return counters;
+  counters["workspace_bytes"] = static_cast<double>(stage_->workspace_bytes(pass_of(direction)));
+  counters["error_over_limit"] = verdicts_[loaded_].worst_ratio();
+  if (mean.host_seconds > 0) counters["host_seconds"] = mean.host_seconds;
+  if (overlap_) counters["selection_overlap"] = *overlap_;
+  if (work.flops > 0 && ceilings_.flops_per_second == 0) return counters;
+  const double least_seconds =
+      std::max(work.flops > 0 ? work.flops / ceilings_.flops_per_second : 0,
+               work.bytes / ceilings_.bytes_per_second);
+  counters["ceiling_share"] = least_seconds / mean.seconds;
+  return counters;
+}
+
+}  // namespace seamcheck::bench

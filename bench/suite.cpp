@@ -1,0 +1,214 @@
+#include "seamcheck/bench/suite.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "seamcheck/core/error.hpp"
+
+namespace seamcheck::bench {
+namespace {
+
+// Rows judged besides those at the edges.
+constexpr int kSampledRows = 16;
+
+std::string lengths(int64_t length) { return fmt::format("lens={}", length); }
+
+// Odd lengths, each about half the one before.
+std::string ragged_lengths(int64_t total) {
+  std::string text = "lens=1";
+  for (int64_t length = total / 2; length > 2; length /= 2) {
+    text += fmt::format(",{}", (length - 2) | 1);
+  }
+  return text;
+}
+
+std::string arrangement_of(const Problem& problem) {
+  const std::vector<int64_t>& all = problem.layout.lengths;
+  std::string text;
+  if (all.size() > 1) {
+    text = fmt::format("/{}:{}",
+                       std::ranges::min(all) == std::ranges::max(all) ? "sequences" : "ragged",
+                       all.size());
+  }
+  if (problem.sharding.cp > 1) text += fmt::format("/cp:{}", problem.sharding.cp);
+  if (problem.scheme != Scheme::automatic) text += "/scheme:" + to_string(problem.scheme);
+  return text + fmt::format("/length:{}", problem.layout.tokens());
+}
+
+// One op at one set of sizes, in several arrangements.
+class Family {
+ public:
+  Family(std::vector<Configuration>& suite, std::string backend, std::string sizes,
+         std::string descriptor)
+      : suite_(suite),
+        backend_(std::move(backend)),
+        sizes_(std::move(sizes)),
+        descriptor_(std::move(descriptor)) {}
+
+  Family& with(const std::vector<std::string>& arrangements, Peers peers = Peers::none) {
+    for (const std::string& arrangement : arrangements) {
+      Case c = parse_case(fmt::format("{} {} sample={}", descriptor_, arrangement, kSampledRows));
+      c.problem.gradients = c.problem.signature().has_gradients();
+      const Configuration added{backend_, sizes_ + arrangement_of(c.problem), c, peers};
+      const auto is_same = [&](const Configuration& other) {
+        return other.c.problem.op == c.problem.op && other.shape == added.shape;
+      };
+      if (std::ranges::none_of(suite_, is_same)) suite_.push_back(added);
+    }
+    return *this;
+  }
+
+  Family& beside_peers(const std::vector<std::string>& arrangements) {
+    return with(arrangements, Peers::kernels);
+  }
+  Family& beside_copy(const std::vector<std::string>& arrangements) {
+    return with(arrangements, Peers::copy);
+  }
+
+  Family& ragged_and_sharded(int64_t length) {
+    return with({ragged_lengths(length), lengths(length) + " cp=2", lengths(length) + " cp=8"});
+  }
+  Family& swept(int64_t usual) {
+    return with({lengths(usual), lengths(3 * usual), lengths(10 * usual)});
+  }
+
+ private:
+  std::vector<Configuration>& suite_;
+  std::string backend_, sizes_, descriptor_;
+};
+
+// Names and describes each op's sizes.
+class Builder {
+ public:
+  Builder(std::string backend, std::string dtype)
+      : backend_(std::move(backend)), dtype_(std::move(dtype)) {}
+
+  Family rows(const char* op, int channels) {
+    return family(fmt::format("c{}", channels), fmt::format("{} c={} data=normal", op, channels));
+  }
+  Family conv1d(int channels) {
+    return family(fmt::format("c{}_w4_silu", channels),
+                  fmt::format("conv1d c={} activation=silu with=bias", channels));
+  }
+  Family attention(int hq, int hkv, int d) {
+    return family(fmt::format("h{}x{}_d{}_causal", hq, hkv, d),
+                  fmt::format("attention hq={} hkv={} d={} causal=1", hq, hkv, d));
+  }
+  Family qsa_compress() { return family("d128", "qsa_compress"); }
+  Family qsa_select() { return family("h4_d128", "qsa_select"); }
+  Family sparse(const char* op, int hq, int hkv, const std::string& selection) {
+    return family(fmt::format("h{}x{}_d256_{}", hq, hkv, selection),
+                  fmt::format("{} hq={} hkv={} d=256 data={}", op, hq, hkv,
+                              selection == "random" ? "normal" : selection));
+  }
+  Family gdn(int hk, int hv) {
+    return family(fmt::format("h{}x{}_d128", hk, hv),
+                  fmt::format("gdn hk={} hv={} k=128 with=h0,dht grad=1", hk, hv));
+  }
+
+  std::vector<Configuration> suite;
+
+ private:
+  Family family(const std::string& sizes, const std::string& descriptor) {
+    return {suite, backend_, dtype_ + "_" + sizes, descriptor + " dtype=" + dtype_};
+  }
+
+  std::string backend_, dtype_;
+};
+
+// Sweeps take the heads of one tensor-parallel shard, so that the longest stays under a second.
+std::vector<Configuration> cuda_suite() {
+  Builder add("cuda", "bf16");
+  add.rows("partition", 4096).beside_copy({"lens=65536 cp=2", "lens=16x4096 cp=2"});
+  add.rows("roll", 4096).beside_copy({"lens=65536", "lens=16x4096"});
+  for (const char* op : {"partition", "roll"})
+    add.rows(op, 2048).ragged_and_sharded(16384).swept(8192);
+  add.conv1d(8192).beside_copy({"lens=32768"});
+  add.conv1d(2048).ragged_and_sharded(16384).swept(8192);
+
+  add.attention(32, 8, 128)
+      .beside_peers({"lens=16384", "lens=4093x8"})
+      .ragged_and_sharded(16384)
+      .with({"lens=16384 cp=8 scheme=all_gather", "lens=16384 cp=8 scheme=all_to_all"});
+  add.attention(24, 2, 256).beside_peers({"lens=8192", "lens=32768"});
+  add.attention(32, 8, 64).beside_peers({"lens=16384"});
+  add.attention(4, 1, 128).swept(16384);
+
+  add.qsa_compress().ragged_and_sharded(32768).swept(32768);
+  add.qsa_select().beside_peers({"lens=8192", "lens=32768"}).ragged_and_sharded(32768).swept(8192);
+  for (const char* selection : {"random", "correlated"}) {
+    add.sparse("qsa_attention", 24, 2, selection).beside_peers({"lens=8192", "lens=32768"});
+  }
+  for (const char* op : {"qsa_attention", "qsa"}) {
+    add.sparse(op, 24, 2, "correlated").with({"lens=8192"}).ragged_and_sharded(8192);
+    add.sparse(op, 3, 1, "correlated").swept(8192);
+  }
+
+  add.gdn(16, 48)
+      .beside_peers({"lens=32768", "lens=4096x8"})
+      .with({"lens=8192", "lens=8192 cp=8 scheme=state_passing"})
+      .ragged_and_sharded(8192);
+  add.gdn(2, 8).beside_peers({"lens=32768"});
+  add.gdn(1, 3).swept(8192);
+  return add.suite;
+}
+
+std::vector<Configuration> cpu_suite() {
+  Builder add("cpu", "fp32");
+  add.rows("partition", 1024).beside_peers({"lens=8192 cp=2"}).ragged_and_sharded(8192).swept(2048);
+  add.rows("roll", 1024).beside_peers({"lens=8192"}).ragged_and_sharded(8192).swept(2048);
+  add.conv1d(1024).beside_peers({"lens=8192"}).ragged_and_sharded(8192).swept(2048);
+  add.attention(8, 2, 128).beside_peers({"lens=2048"}).ragged_and_sharded(2048);
+  add.attention(1, 1, 128).swept(1024);
+  add.qsa_compress().ragged_and_sharded(8192).swept(8192);
+  add.qsa_select().beside_peers({"lens=4096"}).ragged_and_sharded(4096).swept(1024);
+  add.sparse("qsa_attention", 3, 1, "correlated").beside_peers({"lens=3072"});
+  for (const char* op : {"qsa_attention", "qsa"}) {
+    add.sparse(op, 3, 1, "correlated").ragged_and_sharded(3072);
+    add.sparse(op, 1, 1, "correlated").swept(512);
+  }
+  add.gdn(16, 48).beside_peers({"lens=128"}).ragged_and_sharded(512);
+  add.gdn(1, 3).swept(1024);
+  return add.suite;
+}
+
+std::vector<Configuration> reference_suite() {
+  Builder add("reference", "fp32");
+  add.attention(8, 2, 128).beside_peers({"lens=2048"});
+  add.gdn(16, 48).beside_peers({"lens=128"});
+  return add.suite;
+}
+
+}  // namespace
+
+std::string to_string(Direction direction) {
+  if (direction == Direction::forward) return "forward";
+  return direction == Direction::backward ? "backward" : "forward_backward";
+}
+
+std::vector<Direction> Configuration::directions() const {
+  if (!c.problem.gradients) return {Direction::forward};
+  return {Direction::forward,
+          backend == "reference" ? Direction::forward_backward : Direction::backward};
+}
+
+std::string Configuration::name(Direction direction) const {
+  return fmt::format("{}/{}/{}/{}", c.problem.op, to_string(direction), backend, shape);
+}
+
+std::vector<Configuration> suite_of(const std::string& backend) {
+  if (backend == "cuda") return cuda_suite();
+  return backend == "cpu" ? cpu_suite() : reference_suite();
+}
+
+Configuration configuration_of(const std::string& backend, const std::string& descriptor) {
+  const Case c = parse_case(descriptor);
+  if (c.expect_refusal || c.memory != Memory::dense) {
+    throw InvalidInput(
+        fmt::format("'{}' cannot be timed: leave out expect= and memory=", descriptor));
+  }
+  return {backend, describe(c).substr(c.problem.op.size() + 1), c};
+}
+
+}  // namespace seamcheck::bench

@@ -1,3 +1,9 @@
+# All that a plug-in needs: core/plugin.h.
+add_library(seamcheck_plugin INTERFACE)
+add_library(seamcheck::plugin ALIAS seamcheck_plugin)
+set_target_properties(seamcheck_plugin PROPERTIES EXPORT_NAME plugin)
+target_link_libraries(seamcheck_plugin INTERFACE dlpack::dlpack)
+
 seamcheck_library(protocol
   SOURCES protocol/*.cpp
   PUBLIC seamcheck::core

@@ -6,6 +6,14 @@
 
 #include "seamcheck/core/executor.hpp"
 
+// The installed CMake package defines this, so that a user's program finds our worker and modules.
+#ifdef SEAMCHECK_INSTALL_PREFIX
+#include "seamcheck/core/module.hpp"
+namespace seamcheck::backends {
+inline const bool kPrefixIsKnown = (add_install_prefix(SEAMCHECK_INSTALL_PREFIX), true);
+}
+#endif
+
 namespace seamcheck {
 
 struct BackendOptions {
@@ -19,7 +27,7 @@ struct BackendOptions {
 // BackendInfo::device also says why cuda was unusable.
 //
 // With a transport other than threads, every process of the job calls this. It returns on process 0
-// alone, whose factory gives one executor at a time; the others serve it and then exit.
+// alone, whose executors take turns; the others serve it and then exit.
 ExecutorFactory open_backend(const BackendOptions& options);
 
 // The same for any program that speaks the worker protocol of docs/backends.md.

@@ -4,6 +4,12 @@ target_link_libraries(unruly_plugin PRIVATE seamcheck::core)
 seamcheck_test(backends LIBRARIES seamcheck::backends seamcheck::runner)
 add_dependencies(test_backends unruly_plugin)
 
+add_subdirectory("${PROJECT_SOURCE_DIR}/examples/plugin" example_plugin)
+set(judge_example_plugin "$<TARGET_FILE:seamcheck>" run --backend "$<TARGET_FILE:example_roll>"
+    --op roll --require "format=thd partition=zigzag sp=1 fill=0 memory=dense cp=1|2|3")
+add_test(NAME example_plugin COMMAND ${judge_example_plugin})
+set_tests_properties(example_plugin PROPERTIES LABELS "example;roll")
+
 if(NOT TARGET seamcheck_mpi_transport)
   return()
 endif()
@@ -37,6 +43,11 @@ set_tests_properties(mpi.crash PROPERTIES
 seamcheck_mpi_test(mpi.freeze 3 ${test_mpi} --gtest_filter=Fatal.Freeze)
 set_tests_properties(mpi.freeze PROPERTIES PASS_REGULAR_EXPRESSION
                      "rank 2 did not answer within 2 s. then rank 2 was lost")
+
+set(smoke "$<TARGET_FILE:seamcheck>" run --backend cpu --tier smoke --transport mpi)
+seamcheck_mpi_test(mpi.smoke.2 2 ${smoke} --where "cp=2 sp=1" --require "scheme=auto")
+seamcheck_mpi_test(mpi.smoke.3 3 ${smoke} --where "cp=3 sp=1" --require "scheme=auto")
+seamcheck_mpi_test(mpi.smoke.4 4 ${smoke} --where "cp=2|4" --require "sp=1 scheme=auto")
 
 if(TARGET seamcheck_nccl_transport)
   seamcheck_mpi_test(nccl.rules 3 ${test_mpi} nccl --gtest_filter=Processes.*:Slow.*)

@@ -75,18 +75,17 @@ LoadedBackend load_fault(const std::string& fault) {
   return assemble(table, nullptr);
 }
 
-LoadedBackend load_plugin(const std::string& path, int card_index) {
-  const SeamcheckBackend* table = table_of(Module(path));
-  if ((import_backend(table)->flags() & SEAMCHECK_CUDA_TENSORS) == 0)
-    return assemble(table, nullptr);
+}  // namespace
+
+LoadedBackend adopt_backend(const SeamcheckBackend* table, int card_index) {
+  const uint32_t flags = import_backend(table)->flags();
+  if ((flags & SEAMCHECK_CUDA_TENSORS) == 0) return assemble(table, nullptr);
   try {
     return assemble(table, open_card(card_index));
   } catch (const InvalidInput& error) {
-    throw InvalidInput(fmt::format("{} asks for CUDA tensors, but {}", path, error.what()));
+    throw InvalidInput(fmt::format("{} asks for CUDA tensors, but {}", table->name, error.what()));
   }
 }
-
-}  // namespace
 
 LoadedBackend load_backend(const std::string& name, int card_index) {
   if (name.empty()) return load_default(card_index);
@@ -94,7 +93,7 @@ LoadedBackend load_backend(const std::string& name, int card_index) {
   if (name == "cuda") return load_cuda(card_index);
   if (name.starts_with(kFaultPrefix)) return load_fault(name.substr(kFaultPrefix.size()));
   if (name.find(".so") != std::string::npos || name.find('/') != std::string::npos) {
-    return load_plugin(name, card_index);
+    return adopt_backend(table_of(Module(name)), card_index);
   }
   throw InvalidInput(fmt::format(
       "there is no backend '{}'; give cpu, cuda, PLUGIN.so, FILE.py:FUNCTION or fault:NAME", name));

@@ -6,6 +6,7 @@
 
 #include "seamcheck/core/backend.hpp"
 #include "seamcheck/core/executor.hpp"
+#include "seamcheck/core/plugin.h"
 #include "seamcheck/optimized/transport/device.hpp"
 
 namespace seamcheck::backends {
@@ -17,6 +18,9 @@ struct LoadedBackend {
 
   transport::Device& device() const { return card ? *card : transport::host_device(); }
 };
+
+// Opens a card if the table asks for one. The table must outlive the result.
+LoadedBackend adopt_backend(const SeamcheckBackend* table, int card_index = 0);
 
 // `name` is as in BackendOptions, Python aside. Throws InvalidInput if it is missing or unusable.
 LoadedBackend load_backend(const std::string& name, int card_index = 0);

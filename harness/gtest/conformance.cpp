@@ -1,0 +1,119 @@
+#include "seamcheck/harness/gtest/conformance.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <utility>
+
+#include "seamcheck/core/plugin_bridge.hpp"
+#include "seamcheck/harness/backends/runner/serve.hpp"
+#include "seamcheck/harness/report/report.hpp"
+
+namespace seamcheck {
+namespace {
+
+constexpr const char* kServedSuite = "SEAMCHECK_SERVED_SUITE";
+
+std::string this_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+// What follows each --case, which GoogleTest leaves alone.
+std::vector<std::string> cases_on_command_line() {
+  std::ifstream words("/proc/self/cmdline");
+  std::vector<std::string> descriptors;
+  for (std::string word; std::getline(words, word, '\0');) {
+    if (word == "--case" && std::getline(words, word, '\0')) descriptors.push_back(word);
+  }
+  return descriptors;
+}
+
+// The backend is opened by the first test that runs, and closed after the last.
+struct SharedSuite final : testing::Environment {
+  explicit SharedSuite(ConformanceSuite given) : suite(std::move(given)) {}
+
+  void TearDown() override { factory = nullptr; }
+
+  const ExecutorFactory& open() {
+    if (factory) return factory;
+    if (!suite.make) return factory = open_backend(suite.backend);
+    // Through the shell, since `env` takes a path that holds "=" for a variable.
+    const std::string script = std::string(kServedSuite) + R"(="$1" exec "$0")";
+    return factory = open_worker({"/bin/sh", "-c", script, this_program(), suite.name},
+                                 suite.backend.timeout_seconds);
+  }
+
+  ConformanceSuite suite;
+  ExecutorFactory factory;
+};
+
+class ConformanceTest final : public testing::Test {
+ public:
+  ConformanceTest(SharedSuite& shared, std::string op, Format format)
+      : shared_(shared), op_(std::move(op)), format_(format) {}
+
+  void TestBody() override {
+    Selection selection = shared_.suite.selection;
+    selection.ops = {op_};
+    std::vector<Case> cases = select_cases(selection);
+    std::erase_if(cases, [&](const Case& c) { return c.problem.layout.format != format_; });
+    if (cases.empty()) GTEST_SKIP() << "The selection holds no such case.";
+
+    const Report report = run_cases(cases, shared_.open(), shared_.suite.run);
+    const Summary summary = report.summary();
+    RecordProperty("pass", std::to_string(summary.pass));
+    RecordProperty("unsupported", std::to_string(summary.unsupported));
+    if (summary.fail + summary.error > 0) FAIL() << render_text(report);
+    // Refusing invalid cases says nothing of a kernel.
+    for (std::size_t i = 0; i < cases.size(); ++i) {
+      if (report.verdicts[i].status == Status::pass && !cases[i].expect_refusal) return;
+    }
+    GTEST_SKIP() << "The backend supports no such case. " << report.verdicts.front().reason;
+  }
+
+ private:
+  SharedSuite& shared_;
+  std::string op_;
+  Format format_;
+};
+
+[[noreturn]] void serve_and_exit(const ConformanceSuite& suite) {
+  unsetenv(kServedSuite);
+  std::exit(backends::serve_judge([&] {
+    static const ExportedBackend exported(suite.make());
+    return backends::adopt_backend(exported.table());
+  }));
+}
+
+}  // namespace
+
+void add_conformance_tests(ConformanceSuite suite) {
+  const char* served = std::getenv(kServedSuite);
+  if (served != nullptr && suite.make && suite.name == served) serve_and_exit(suite);
+
+  if (auto chosen = cases_on_command_line(); !chosen.empty()) {
+    suite.selection = {.ops = suite.selection.ops, .descriptors = std::move(chosen)};
+  }
+  if (suite.run.command == RunOptions{}.command) {
+    suite.run.command =
+        shell_word(this_program()) + " " + shell_word("--gtest_filter=" + suite.name + ".*");
+  }
+  std::vector<std::string> ops;
+  for (const std::string& op : suite.selection.ops) ops.push_back(signature_of(op).name);
+
+  auto* shared = new SharedSuite(std::move(suite));
+  testing::AddGlobalTestEnvironment(shared);  // It takes ownership.
+  for (const Signature& op : signatures()) {
+    if (!ops.empty() && std::count(ops.begin(), ops.end(), op.name) == 0) continue;
+    for (const Format format : {Format::bshd, Format::sbhd, Format::thd}) {
+      const std::string name = op.name + "_" + to_string(format);
+      testing::RegisterTest(shared->suite.name.c_str(), name.c_str(), nullptr, nullptr, __FILE__,
+                            __LINE__, [shared, &op, format]() -> testing::Test* {
+                              return new ConformanceTest(*shared, op.name, format);
+                            });
+    }
+  }
+}
+
+}  // namespace seamcheck

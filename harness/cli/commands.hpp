@@ -48,6 +48,7 @@ struct ShrinkFlags {
   std::string descriptor;
   BackendOptions backend;
   std::string output;
+  bool force = false;
   double seconds = 60;
 };
 

@@ -138,6 +138,9 @@ int check_command(const CheckFlags& flags) {
 
 int shrink_command(const ShrinkFlags& flags) {
   const Case given = parse_case(flags.descriptor);
+  if (!flags.force && std::filesystem::exists(flags.output)) {
+    throw InvalidInput(fmt::format("{} exists; --force replaces it", flags.output));
+  }
   const std::unique_ptr<Executor> executor = open_backend(flags.backend)(usable_cores());
   CaseRunner runner(*executor);
   const Verdict first = runner.judge(given);
@@ -148,7 +151,7 @@ int shrink_command(const ShrinkFlags& flags) {
     return 0;
   }
   const Case smallest = shrink(given, first, runner, flags.seconds);
-  Verdict verdict = runner.judge(smallest, true);
+  Verdict verdict = explain_shrunk(smallest, runner);
   verdict.command = repeat_command(flags.backend) + " --case " + shell_word(verdict.name);
   fmt::print("{}", render_failure(verdict));
   if (!flags.output.empty()) {

@@ -107,6 +107,7 @@ void add_shrink(CLI::App& app, int& exit_code) {
   shrink->add_option("--case", flags->descriptor, "The failing case")->required();
   add_backend_flags(*shrink, flags->backend);
   shrink->add_option("-o,--output", flags->output, "Write the smallest case to this case file");
+  shrink->add_flag("--force", flags->force, "Replace that file if it exists");
   shrink->add_option("--seconds", flags->seconds, "Stop looking after this long")
       ->check(at_least(0))
       ->capture_default_str();

@@ -32,12 +32,25 @@ Hypotheses hypotheses_for(const Evidence& evidence) {
   return list;
 }
 
+// Forward and backward are separate code, so a mistake in one need not explain the other.
+Observation without_sound_pass(Observation observation, const std::vector<OutputErrors>& errors) {
+  for (const OutputErrors& output : errors) {
+    const bool pass_is_sound = std::ranges::none_of(errors, [&](const OutputErrors& other) {
+      return other.failed() && other.spec->is_gradient() == output.spec->is_gradient();
+    });
+    if (pass_is_sound && !output.spec->feeds_reference)
+      observation.outputs.erase(output.spec->name);
+  }
+  return observation;
+}
+
 }  // namespace
 
 Diagnosis diagnose(const Observation& observation, const Geometry& geometry,
                    const reference::Results& results, const std::vector<OutputErrors>& errors) {
   if (std::ranges::none_of(errors, &OutputErrors::failed)) return {};
-  const Evidence evidence{observation, geometry, results, errors};
+  const Observation suspect = without_sound_pass(observation, errors);
+  const Evidence evidence{suspect, geometry, results, errors};
   Diagnosis diagnosis{.where = locate(evidence), .moved = trace_moves(evidence)};
   const bool sampled = std::ranges::any_of(
       results, [](const auto& result) { return result.second.rows.has_value(); });

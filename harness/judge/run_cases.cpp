@@ -140,7 +140,7 @@ class Run {
       verdict.diagnosis = runner.judge(cases_[index], true).diagnosis;
       const Case smallest = shrink(cases_[index], verdict, runner, kShrinkSeconds);
       if (describe(smallest) == verdict.name) continue;
-      const Verdict small = runner.judge(smallest, true);
+      const Verdict small = explain_shrunk(smallest, runner);
       verdict.shrunk = {small.name, command_for(small.name), small.findings, small.diagnosis};
     }
   }

@@ -173,4 +173,24 @@ Case shrink(const Case& failing, const Verdict& failure, CaseRunner& runner, dou
   return smallest;
 }
 
+Verdict explain_shrunk(const Case& smallest, CaseRunner& runner) {
+  Verdict verdict = runner.judge(smallest, true);
+  if (verdict.diagnosis.cause.empty()) return verdict;
+  Case longer = smallest;
+  longer.poison = Poison::zero;
+  // A multiple of the sharding's own, so that each sequence keeps its padding.
+  const int64_t growth =
+      4 * smallest.problem.sharding.length_multiple() * smallest.problem.sharding.ranks();
+  for_each_layout(longer, [&](Layout& layout) {
+    for (int64_t& length : layout.lengths) length += growth;
+    for (int64_t& length : layout.padded) length += growth;
+  });
+  const Verdict second = runner.judge(longer, true);
+  if (second.status == Status::fail && second.diagnosis.cause_id != verdict.diagnosis.cause_id) {
+    verdict.diagnosis.cause.clear();
+    verdict.diagnosis.cause_id.clear();
+  }
+  return verdict;
+}
+
 }  // namespace seamcheck

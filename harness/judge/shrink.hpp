@@ -8,4 +8,8 @@ namespace seamcheck {
 // which is the verdict on `failing`.
 Case shrink(const Case& failing, const Verdict& failure, CaseRunner& runner, double seconds);
 
+// Judges and diagnoses a shrunk case. On a few tokens different mistakes give the same outputs, so
+// its cause is dropped if it does not also explain a longer case with the same settings.
+Verdict explain_shrunk(const Case& smallest, CaseRunner& runner);
+
 }  // namespace seamcheck

@@ -1,8 +1,9 @@
 """PyTorch's FlexAttention over a pack, with a mask that keeps the sequences apart."""
 
-import seamcheck
 import torch
 from torch.nn.attention.flex_attention import AuxRequest, create_block_mask, flex_attention
+
+import seamcheck
 
 ON_GPU = torch.cuda.is_available()
 torch.compiler.config.recompile_limit = 10_000  # Each shape compiles anew.

@@ -1,9 +1,10 @@
 """megatron-core's roll_tensor, the shift of multi-token prediction, with no edit to its source."""
 
-import seamcheck
 import torch
 from megatron.core.packed_seq_params import PackedSeqParams
 from megatron.core.transformer.multi_token_prediction import roll_tensor
+
+import seamcheck
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 if DEVICE == "cpu":

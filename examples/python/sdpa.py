@@ -1,8 +1,9 @@
 """PyTorch's scaled_dot_product_attention."""
 
-import seamcheck
 import torch
 from torch.nn.functional import scaled_dot_product_attention
+
+import seamcheck
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

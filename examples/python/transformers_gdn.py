@@ -2,8 +2,9 @@
 
 import inspect
 
-import seamcheck
 from transformers.models.qwen4_exp import modeling_qwen4_exp as model
+
+import seamcheck
 
 # Without their wrappers, which would hand over to compiled kernels where those are installed.
 chunked = inspect.unwrap(model.torch_chunk_gated_delta_rule)

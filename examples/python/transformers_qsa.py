@@ -2,9 +2,10 @@
 
 from types import SimpleNamespace
 
-import seamcheck
 import torch
 from transformers.models.qwen4_exp.modeling_qwen4_exp import Qwen4ExpTextQSAIndexer
+
+import seamcheck
 
 
 @seamcheck.implements(

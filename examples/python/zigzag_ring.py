@@ -1,9 +1,10 @@
 """Ring attention over a pack, in plain PyTorch: keys travel round the ranks, and each rank merges
 the partial results. The mask comes from positions, so zigzag and the other partitions are alike."""
 
-import seamcheck
 import torch
 import torch.distributed as dist
+
+import seamcheck
 
 
 class PassOn(torch.autograd.Function):

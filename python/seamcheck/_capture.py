@@ -197,19 +197,20 @@ class _Recorder:
     def _watch_gradients(self, tensors: Mapping[str, Any]) -> None:
         gradients: dict[str, Array] = {}
 
-        def keep(name: str, gradient: Any) -> None:
-            # Copied at once, since a backward kernel may write over it.
-            if gradient is not None:
-                gradients[name] = _snapshot(gradient)
-
-        def finish(_gradients: Any) -> None:
+        def finish() -> None:
             with _sparing_the_job():
                 self._write_gradients(gradients)
             gradients.clear()
 
+        def keep(name: str, gradient: Any) -> None:
+            if gradient is None:
+                return
+            if not gradients:  # It runs when this backward pass ends.
+                sys.modules["torch"].autograd.Variable._execution_engine.queue_callback(finish)
+            gradients[name] = _snapshot(gradient)  # At once: a backward kernel may write over it.
+
         for name, tensor in tensors.items():
             tensor.register_hook(functools.partial(keep, name))
-        sys.modules["torch"].autograd.graph.register_multi_grad_hook(list(tensors.values()), finish)
 
     def _write_gradients(self, gradients: Mapping[str, Array]) -> None:
         specs = self.signature.tensors

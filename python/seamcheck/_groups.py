@@ -2,9 +2,12 @@
 
 import contextlib
 import datetime
+import os
+import platform
 from collections.abc import Iterator
 from typing import Any
 
+from ._errors import InvalidInput
 from ._implementation import Declaration
 
 
@@ -16,6 +19,22 @@ def needs_groups(declaration: Declaration) -> bool:
 
 def backend_for(device: str) -> str:
     return "cpu:gloo,cuda:nccl" if device.startswith("cuda") else "gloo"
+
+
+def choose_card(device: str, local_rank: int, local_size: int) -> None:
+    if not device.startswith("cuda"):
+        return
+    import torch
+
+    cards = torch.cuda.device_count()
+    if cards == 0:
+        raise InvalidInput(f"device={device!r}, but PyTorch finds no GPU")
+    index = torch.device(device).index
+    torch.cuda.set_device(local_rank % cards if index is None else index)
+    if local_size > (cards if index is None else 1):
+        # NCCL refuses two ranks on one card of one host, so each poses as a host.
+        host = f"{platform.node()}-{local_rank}"
+        os.environ.update(NCCL_HOSTID=host, NCCL_IB_DISABLE="1", NCCL_NET="Socket")
 
 
 class Groups:

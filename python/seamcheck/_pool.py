@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from ._groups import Groups, as_default_group, backend_for
+from ._groups import Groups, as_default_group, backend_for, choose_card
 from ._implementation import Implementation
 from ._loading import load_target
 from ._rank import Outcome, Request, describe_exception, memory_of, run_rank
@@ -22,19 +22,11 @@ _START_SECONDS = 120
 
 
 def _join_world(device: str, rank: int, size: int, store_path: str) -> None:
-    import torch
     import torch.distributed as dist
 
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    if device.startswith("cuda"):
-        cards = torch.cuda.device_count()
-        torch.cuda.set_device(torch.device(device).index or rank % cards)
-        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-        if size > cards or ":" in device:
-            # NCCL refuses two ranks on one card of one host, so each poses as a host.
-            os.environ.update(
-                NCCL_HOSTID=f"seamcheck-{rank}", NCCL_IB_DISABLE="1", NCCL_NET="Socket"
-            )
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    choose_card(device, rank, size)
     store = dist.FileStore(store_path, -1)
     dist.init_process_group(backend_for(device), store=store, rank=rank, world_size=size)
 

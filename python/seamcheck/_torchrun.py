@@ -18,7 +18,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from ._groups import Groups, as_default_group
+from ._groups import Groups, as_default_group, choose_card
 from ._implementation import Implementation
 from ._rank import Outcome, Request, memory_of, run_rank
 from ._server import Server
@@ -64,13 +64,12 @@ class Job:
     """Every rank makes one, and calls `share`."""
 
     def __init__(self, implementation: Implementation) -> None:
-        import torch
         import torch.distributed as dist
 
         declaration = implementation.declaration
         if not dist.is_initialized():
-            if declaration.device == "cuda":
-                torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+            local = int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
+            choose_card(declaration.device, *local)
             dist.init_process_group("gloo")
         self._dist = dist
         self._rank, self._size = dist.get_rank(), dist.get_world_size()

@@ -1,11 +1,12 @@
 import multiprocessing
 
 import pytest
-import seamcheck
 import torch
 import torch.distributed as dist
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
+
+import seamcheck
 
 HEADS_FIRST = seamcheck.Conventions(heads_first=True)
 

@@ -5,8 +5,9 @@ import math
 
 import numpy as np
 import pytest
-import seamcheck
 import torch
+
+import seamcheck
 from seamcheck import Conventions, _token_ids
 
 FLASH = Conventions(heads_first=True, lse_base=2, padding_as_tokens=True)

@@ -5,6 +5,7 @@ import subprocess
 import h5py
 import numpy as np
 import pytest
+
 from seamcheck._library import program
 
 OFFSETS = [0, 7, 18]

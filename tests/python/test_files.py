@@ -6,8 +6,9 @@ import h5py
 import numpy as np
 import pytest
 import safetensors.torch
-import seamcheck
 import torch
+
+import seamcheck
 from seamcheck import _arrays
 
 

@@ -3,9 +3,10 @@
 import os
 import time
 
-import seamcheck
 import torch
 import torch.distributed as dist
+
+import seamcheck
 
 
 def whole(x, group, layout):

@@ -14,7 +14,8 @@ const image = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.he
 const map = data.groups[0].cases[0].heatMap;
 function probe(row, line) {
   const [x, y] = [rowToX(map, row + 0.5), PLOT.top + ((line + 0.5) * plotHeight(map)) / map.lines];
-  const [red, , blue] = image.data.subarray(4 * (Math.floor(2 * y) * image.width + Math.floor(2 * x)));
+  const pixel = Math.floor(2 * y) * image.width + Math.floor(2 * x);
+  const [red, , blue] = image.data.subarray(4 * pixel);
   return [red > blue, describePoint(map, x, y)];
 }
 const seen = {

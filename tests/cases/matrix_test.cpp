@@ -39,7 +39,9 @@ Traits traits_of(const Case& c) {
                    {"poison", std::to_string(static_cast<int>(c.poison))}};
   for (const auto& [heads, keys] : {std::pair{"hq", "hkv"}, {"hv", "hk"}}) {
     if (op.parameter(heads) == nullptr) continue;
-    traits["ratio"] = std::to_string(problem.integer(heads) / problem.integer(keys));
+    const int64_t ratio = problem.integer(heads) / problem.integer(keys);
+    // Named cases have further ratios, which are not on the axis.
+    if (ratio <= 3 || ratio == 12) traits["ratio"] = std::to_string(ratio);
   }
   for (const ParameterSpec& spec : op.parameters) {
     if (spec.kind != ParameterSpec::Kind::flag && spec.kind != ParameterSpec::Kind::word) continue;

@@ -10,6 +10,7 @@ namespace seamcheck::reference {
 Precision::Precision(DType dtype)
     : u(unit_roundoff(dtype)),
       w(unit_roundoff(DType::fp32)),
+      narrow(size_of(dtype) == 2),
       underflow(std::numeric_limits<float>::min()) {  // Subnormals may be flushed.
   if (dtype == DType::fp16) underflow = smallest_value(dtype) / 2;
   if (dtype == DType::fp64) {

@@ -22,6 +22,7 @@ struct Precision {
 
   double u;          // Of the data.
   double w;          // Of scores, sums and states: fp32, unless the data are fp64.
+  bool narrow;       // The data have 16 bits.
   double underflow;  // The most that a value loses below the data's range.
 };
 
@@ -54,14 +55,18 @@ inline constexpr double kValueGradient = 7;
 inline constexpr double kScoreGradient = 7;  // dq and dk.
 // Nothing on the way to lse is rounded to the data's type: not a scaled q, nor the summed P.
 inline constexpr double kLse = 8;
+// For 16-bit data, the exponentials may come from a polynomial with this relative error.
+inline constexpr double kCheapExponential = 1e-4;
 // A score is off by this many w of scale |q| |k| + |lse|.
 inline constexpr double kScore = 3;
+// If one channel makes a score large, adding each of the others rounds at that size.
+inline constexpr double kScoreWalk = 0.75;
 }  // namespace attention
 
 namespace qsa {
 // The mean, the normed value, the gain, cos and sin, their products and their sum may each be
 // rounded to the data's type.
-inline constexpr double kNormAndRotation = 6;
+inline constexpr double kNormAndRotation = 10;
 // The frequency and the angle are computed in the accumulator's type. The angle is off by w times
 // (kAngle + |log frequency|) of itself, and sin and cos by kSteps more.
 inline constexpr double kAngle = 2;

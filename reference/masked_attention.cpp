@@ -117,10 +117,12 @@ class Attention {
                      const Column& key_norms) const {
     const auto part = [&](Range range) { return s.p.row(i).segment(range.begin, range.size()); };
     double top = -kInfinity;
+    double bottom = kInfinity;
     double longest_key = 0;
     int64_t count = 0;
     for (const Range& range : seen) {
       top = std::max(top, part(range).maxCoeff());
+      bottom = std::min(bottom, part(range).minCoeff());
       longest_key = std::max(longest_key, key_norms.segment(range.begin, range.size()).maxCoeff());
       count += range.size();
     }
@@ -141,10 +143,12 @@ class Attention {
     s.p.row(i) *= 1 / sum;
     s.lse[i] = top + std::log(sum);
 
-    const double largest_score = s.q.row(i).matrix().norm() * longest_key + std::abs(s.lse[i]);
-    const double score_error = c::kScore * precision_.w * largest_score;
+    const double uncancelled = s.q.row(i).matrix().norm() * longest_key + std::abs(s.lse[i]);
+    const double walk = std::sqrt(s.q.cols()) * std::max(top, -bottom);
+    const double score_error = precision_.w * (c::kScore * uncancelled + c::kScoreWalk * walk);
     s.unit[i] = precision_.unit(count) + score_error;
     s.lse_error[i] = score_error + precision_.w * (limits::kSteps + std::sqrt(count));
+    if (precision_.narrow) s.lse_error[i] += c::kCheapExponential / c::kLse;
   }
 
   void backward(const QueryBlock& block, const Columns& columns, const Softmax& s, Turn& turn) {

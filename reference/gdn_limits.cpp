@@ -60,6 +60,7 @@ class Magnitudes {
         root_v_(std::sqrt(static_cast<double>(sizes.value_dim))),
         precision_(precision),
         unit_(precision.unit(sizes.key_dim + sizes.value_dim) + decay_unit()),
+        truncation_(precision.narrow ? c::kInverseTruncation / precision.u : 0),
         readings_(length_) {}
 
   void forward(HeadLimits& limits) {
@@ -74,12 +75,18 @@ class Magnitudes {
 
       double along_q = 0;
       double along_k = 0;
+      double overlapping = 0;
       double decay = 1;
       for (int64_t lag = 1; lag < std::min(t + 1, c::kChunk); ++lag) {
         decay *= tokens_[t - lag + 1].decay;
         along_q += square(decay * readings_[t - lag].written * x.q_overlaps[lag]);
         along_k += square(decay * readings_[t - lag].written * x.k_overlaps[lag]);
+        overlapping += decay * std::abs(tokens_[t - lag].beta) * square(x.k_overlaps[lag]);
       }
+      // Here a truncated inverse multiplies independent values, so it grows their variance.
+      const double drift = std::max(1.0, c::kRepeatDrift * truncation_ * overlapping);
+      along_q *= drift;
+      along_k *= drift;
       n.include(std::sqrt(along_k), x.k, root_k_);
       at.n_before = n.value();
       n.write(x.k / root_k_ * at.written, x.state);
@@ -153,15 +160,18 @@ class Magnitudes {
   double later_writes(int64_t t) const {
     double variance = 0;
     double repeats = 0;
+    double overlapping = 0;
     double decay = 1;
     for (int64_t lag = 1; lag < std::min(length_ - t, c::kChunk); ++lag) {
       const TokenSizes& later = tokens_[t + lag];
       decay *= later.decay;
       const double erased = decay * later.beta * later.k_overlaps[lag];
       variance += square(decay * later.d_o * later.q_overlaps[lag]) + square(erased * later.w);
+      overlapping += std::abs(erased * later.k_overlaps[lag]);
       if (repeats_previous(t + lag)) repeats += std::abs(erased);
     }
-    return std::sqrt(variance) * std::max(1.0, c::kRepeatDrift * repeats);
+    return std::sqrt(variance) *
+           std::max(1.0, c::kRepeatDrift * std::max(repeats, truncation_ * overlapping));
   }
 
   // Such a token's row of the triangular inverse is rounded just as the one before it.
@@ -205,6 +215,7 @@ class Magnitudes {
   double root_v_;
   Precision precision_;
   double unit_;
+  double truncation_;  // Of the triangular inverse, in u.
   std::vector<Readings> readings_;
 };
 

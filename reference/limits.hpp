@@ -90,6 +90,9 @@ inline constexpr double kWriteShare = 0.5;
 // Where a key and its beta repeat, the inverse's errors have one sign. They add up by this much for
 // each repeat, instead of as a root.
 inline constexpr double kRepeatDrift = 1.0 / 8;
+// For 16-bit data the inverse may be multiplied out in TF32. That truncates, so these errors have
+// one sign wherever keys overlap.
+inline constexpr double kInverseTruncation = 0x1p-10;
 // The product of a state and its gradient, in dg, may be summed as a tree in the data's type.
 inline constexpr double kStateProduct = 3;
 // Decay is the exponential of a difference of running sums of g, each off by this many w of

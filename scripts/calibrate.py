@@ -22,8 +22,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_compl
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-ATTENTION_FILLS = "normal counting peaked ahead sharp offset spiked sunken tiny"
-GDN_FILLS = "normal no_decay slow medium fast reset small_beta repeated tiny"
+ATTENTION_FILLS = "normal counting peaked ahead sharp offset spiked sunken buried tiny"
+GDN_FILLS = "normal no_decay slow medium fast reset small_beta repeated aligned faint tiny"
 GDN = "gdn hk=1 hv=2 k=128 with=h0,dht grad=1"
 RING = "attention lens=2048 hq=2 d=64 causal=1 grad=1"
 BACKENDS = ("cpu", "cuda")

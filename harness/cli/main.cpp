@@ -144,14 +144,8 @@ int parse_and_run(int argc, char** argv) {
   app.set_version_flag("--version", std::string("seamcheck ") + version());
   app.require_subcommand(1);
   int exit_code = 0;
-  for (const auto add : {add_run, add_list, add_check, add_shrink, add_layout,
-#ifdef HAS_golden
-                         add_golden_command,
-#endif
-#ifdef HAS_faults
-                         add_faults_command,
-#endif
-                         add_perf_command}) {
+  for (const auto add : {add_run, add_list, add_check, add_shrink, add_layout, add_golden_command,
+                         add_faults_command, add_perf_command}) {
     add(app, exit_code);
   }
   if (argc < 2) {

@@ -1,13 +1,25 @@
 #include "seamcheck/optimized/parallel/redistribute.hpp"
 
+#include <optional>
+
 namespace seamcheck::optimized::parallel {
 namespace {
 
-// What one peer contributes: for each cargo, a view and the way from it to the destination.
+// What one peer contributes: for each cargo, a view and the way from it to the destination. The
+// view is absent if the rows arrive in their place.
 struct Arrival {
   std::vector<View> sources;
   Table<RowRun> runs;
 };
+
+// The rows as they lie in `view`, if that is without gaps, so that they need no packing.
+std::optional<View> as_message(const View& view, int32_t batch, int32_t row, int32_t step,
+                               int32_t rows) {
+  const View dense = densely(view);
+  if (step != 1 || view.token_stride != dense.token_stride) return std::nullopt;
+  if (view.head_stride != dense.head_stride) return std::nullopt;
+  return token_slice(batch_row(view, batch), row, rows);
+}
 
 class Exchange {
  public:
@@ -49,6 +61,15 @@ class Exchange {
     return splits ? head_share(cargo.to, peer, rank_.ranks()) : cargo.to;
   }
 
+  View pack(const View& source, const Table<RowRun>& runs) {
+    const RowRun& run = runs.host[0];
+    const auto in_place = as_message(source, run.from_batch, run.from_row, run.from_step, run.rows);
+    if (runs.count == 1 && in_place) return *in_place;
+    const View message = rank_.scratch(source, 1, runs.rows);
+    rank_.move({.from = source, .to = message, .runs = runs});
+    return message;
+  }
+
   void pack_for(int peer) {
     RowRuns runs = match(held_, plan_.to(peer)).into_message();
     if (runs.rows() == 0) return;
@@ -56,11 +77,8 @@ class Exchange {
     if (plan_.delivery == Delivery::scatter_heads || runs != packed_runs_) {
       const Table<RowRun> table = rank_.table(runs);
       packed_.clear();
-      for (const Cargo& cargo : plan_.cargo) {
-        const View source = source_for(peer, cargo);
-        packed_.push_back(rank_.scratch(source, 1, table.rows));
-        rank_.move({.from = source, .to = packed_.back(), .runs = table});
-      }
+      for (const Cargo& cargo : plan_.cargo)
+        packed_.push_back(pack(source_for(peer, cargo), table));
       packed_runs_ = std::move(runs);
     }
     for (const View& message : packed_) sends_.push_back({peer, message.data, bytes_of(message)});
@@ -77,16 +95,23 @@ class Exchange {
   Arrival expect_from(int peer) {
     Arrival arrival{.runs = rank_.table(match(plan_.from(peer), wanted_).out_of_message())};
     if (arrival.runs.rows == 0) return arrival;
+    const RowRun& run = arrival.runs.host[0];
     for (const Cargo& cargo : plan_.cargo) {
-      const View message = rank_.scratch(source_for(peer, cargo), 1, arrival.runs.rows);
+      const View destination = destination_for(peer, cargo);
+      const auto in_place =
+          as_message(destination, run.to_batch, run.to_row, run.to_step, run.rows);
+      const bool direct = arrival.runs.count == 1 && in_place && plan_.delivery != Delivery::sum;
+      const View message =
+          direct ? *in_place : rank_.scratch(source_for(peer, cargo), 1, arrival.runs.rows);
       receives_.push_back({peer, message.data, bytes_of(message)});
-      arrival.sources.push_back(message);
+      arrival.sources.push_back(direct ? View{} : message);
     }
     return arrival;
   }
 
   void unpack(int peer, const Arrival& arrival) {
     for (std::size_t i = 0; i < arrival.sources.size(); ++i) {
+      if (!arrival.sources[i].present()) continue;
       rank_.move({.from = arrival.sources[i],
                   .to = destination_for(peer, plan_.cargo[i]),
                   .runs = arrival.runs,

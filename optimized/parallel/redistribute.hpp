@@ -24,7 +24,7 @@ enum class Delivery {
   sum,            // The destination, in fp32, becomes the sum of what it is sent, in rank order.
 };
 
-// One tensor's two ends on this rank.
+// One tensor's two ends on this rank. They have one type, and do not overlap.
 struct Cargo {
   View from, to;
 };

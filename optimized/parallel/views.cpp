@@ -59,6 +59,12 @@ View densely(View view) {
   return view;
 }
 
+View batch_row(View view, int32_t batch) {
+  advance(view, batch * view.batch_stride);
+  view.batch = 1;
+  return view;
+}
+
 View token_slice(View view, int32_t first, int32_t count) {
   if (!view.present()) return view;
   advance(view, first * view.token_stride);

@@ -21,6 +21,7 @@ View as_scalars(View view);
 // The strides of `view` if it had no gaps.
 View densely(View view);
 
+View batch_row(View view, int32_t batch);
 // These leave an absent view absent.
 View token_slice(View view, int32_t first, int32_t count);
 View head_share(View view, int share, int shares);

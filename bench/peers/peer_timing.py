@@ -24,7 +24,7 @@ LONGEST_LEAD_SECONDS = 0.02
 LARGEST_DIFFERENCE = 0.05
 
 # Peers that Triton compiles, and into how many parts their search for a configuration is cut.
-TRITON_SHARES = {"fla": 4, "mcore_bridge": 1}
+TRITON_SHARES = {"fla": 6, "mcore_bridge": 1}
 
 
 def cuda_seconds(step: Callable[[], object], repetitions: int) -> list[float]:

@@ -10,4 +10,4 @@ def local_roll(x, cu_seqlens_padded, cp):
     return y
 
 
-print(seamcheck.run(local_roll))
+print(seamcheck.run(local_roll, tier="smoke"))

@@ -14,7 +14,7 @@ from ._errors import InvalidInput
 from ._files import convert
 from ._library import program
 from ._loading import load_target
-from ._run import case_flags, environment, list_cases
+from ._run import case_flags, default_timeout, environment, list_cases
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -64,7 +64,7 @@ def _convert(arguments: list[str]) -> int:
 
 def _peek(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for flag in ("--backend", "--tier", "--case", "--require"):
+    for flag in ("--backend", "--tier", "--case", "--require", "--timeout"):
         parser.add_argument(flag, default="")
     return parser.parse_known_args(arguments)[0]
 
@@ -74,10 +74,11 @@ def _dispatch(arguments: list[str]) -> int:
         return _convert(arguments[1:])
     command = [program(), *arguments]
     flags = _peek(arguments)
-    wants_matrix = arguments[:1] == ["run"] and not flags.case
-    if ".py:" in flags.backend and (wants_matrix or _torchrun.is_active()):
+    if ".py:" in flags.backend and arguments[0] in ("run", "shrink"):
         function = load_target(flags.backend)
-        if wants_matrix:
+        if not flags.timeout and (timeout := default_timeout(function)):
+            command.append(f"--timeout={timeout}")
+        if arguments[0] == "run" and not flags.case:
             tier = flags.tier or "standard"
             command += case_flags(list_cases(function, tier=tier, require=flags.require or None))
         if _torchrun.is_active():

@@ -42,6 +42,11 @@ def case_flags(descriptors: Iterable[str]) -> list[str]:
     return flags
 
 
+def default_timeout(implementation: Implementation) -> float | None:
+    """On an accelerator, a first call may spend minutes compiling and tuning its kernels."""
+    return None if implementation.declaration.device == "cpu" else 600
+
+
 def _run_plainly(command: list[str], variables: Mapping[str, str], **options: Any) -> int:
     return subprocess.run(command, env=variables, **options).returncode
 
@@ -93,6 +98,7 @@ def run(
     """
     stop_if_importing()
     implementation = require_implementation(function)
+    timeout = default_timeout(implementation) if timeout is None else timeout
     arguments = ["run", *_flags(where=where, seed=seed, require=require, timeout=timeout)]
     arguments += _flags(junit=junit, html=html)
     if cases is None:

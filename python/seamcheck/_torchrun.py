@@ -4,6 +4,7 @@ Rank 0 starts the judge. The judge's worker only hands its socket and arena over
 sends each rank its bytes and collects them again.
 """
 
+import atexit
 import contextlib
 import dataclasses
 import datetime
@@ -71,6 +72,7 @@ class Job:
             local = int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
             choose_card(declaration.device, *local)
             dist.init_process_group("gloo")
+            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
         self._dist = dist
         self._rank, self._size = dist.get_rank(), dist.get_world_size()
         self._control = dist.new_group(backend="gloo", timeout=datetime.timedelta(days=1))

@@ -121,3 +121,16 @@ def test_bf16_rounds_as_torch_does_and_keeps_every_pattern():
     assert (_arrays.to_storage(_arrays.widen_bf16(patterns), "bf16") == patterns).all()
     values = torch.arange(0, 0x7F800000, 0x4000, dtype=torch.int32).view(torch.float32)
     assert torch.equal(_arrays.to_torch(values.numpy(), "bf16", "cpu"), values.bfloat16())
+
+
+def test_the_library_may_be_loaded_before_h5py_torch_and_ssl(python):
+    code = """if True:
+        import numpy as np, seamcheck
+        x = np.ones((1, 300, 2, 8))
+        seamcheck.save("a.h5", "attention", q=x, k=x, v=x, **seamcheck.reference.attention(x, x, x))
+        import h5py, ssl, torch
+        ssl.create_default_context()
+        o = torch.from_numpy(h5py.File("a.h5")["outputs/o"][()]).reshape(300, 16)
+        print((o @ o.T).mean().round().item(), seamcheck.reference.attention(x, x, x)["o"].size)
+    """
+    assert python("-c", code) == (0, "16.0 4800\n")

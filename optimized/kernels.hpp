@@ -39,8 +39,12 @@ struct Kernels {
   Kernel<ConvBackward> conv_backward;
 };
 
+struct CudaOptions {
+  bool portable = false;  // Uses only the kernels that serve every card from sm_80 on.
+};
+
 Kernels cpu_kernels();
 // In seamcheck::cuda, which needs nvcc.
-Kernels cuda_kernels();
+Kernels cuda_kernels(const CudaOptions& options = {});
 
 }  // namespace seamcheck::optimized

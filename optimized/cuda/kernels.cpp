@@ -40,7 +40,7 @@ void check_support(const Problem& problem) {
 
 }  // namespace
 
-Kernels cuda_kernels() {
+Kernels cuda_kernels(const CudaOptions& /*options*/) {
   return {.check_support = check_support,
           .upload = cuda::upload,
           .move_rows = cuda::move_rows,

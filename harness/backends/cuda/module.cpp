@@ -12,6 +12,13 @@ const SeamcheckBackend* seamcheck_backend() {
   return exported.table();
 }
 
+const SeamcheckBackend* seamcheck_portable_backend() {
+  using namespace seamcheck;
+  static const ExportedBackend exported(optimized::make_backend(
+      "cuda:portable", optimized::cuda_kernels({.portable = true}), SEAMCHECK_CUDA_TENSORS));
+  return exported.table();
+}
+
 seamcheck::transport::Device* seamcheck_cuda_device(int index, SeamcheckMessage* message) {
   try {
     return seamcheck::transport::open_cuda_device(index).release();

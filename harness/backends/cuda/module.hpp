@@ -4,6 +4,10 @@
 #include "seamcheck/core/plugin.h"
 #include "seamcheck/optimized/transport/device.hpp"
 
+// The same backend without the kernels that need a particular card.
+extern "C" __attribute__((visibility("default"))) const SeamcheckBackend*
+seamcheck_portable_backend();
+
 // The caller owns the result. Gives null, and the reason, if no card is usable.
 extern "C" __attribute__((visibility("default"))) seamcheck::transport::Device*
 seamcheck_cuda_device(int index, SeamcheckMessage* message);

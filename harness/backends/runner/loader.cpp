@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kOldestGeneration = 80;
 constexpr std::string_view kFaultPrefix = "fault:";
+constexpr const char* kUsualEntry = "seamcheck_backend";
 
 Module cuda_module() {
   const auto path = find_own_file("libseamcheck_cuda_backend.so");
@@ -29,8 +30,8 @@ std::unique_ptr<transport::Device> open_card(int index) {
   return card;
 }
 
-const SeamcheckBackend* table_of(const Module& module) {
-  return module.function<decltype(seamcheck_backend)>("seamcheck_backend")();
+const SeamcheckBackend* table_of(const Module& module, const char* entry = kUsualEntry) {
+  return module.function<decltype(seamcheck_backend)>(entry)();
 }
 
 LoadedBackend assemble(const SeamcheckBackend* table, std::unique_ptr<transport::Device> card) {
@@ -44,14 +45,14 @@ LoadedBackend load_cpu() {
   return assemble(exported.table(), nullptr);
 }
 
-LoadedBackend load_cuda(int card_index) {
+LoadedBackend load_cuda(int card_index, const char* entry = kUsualEntry) {
   try {
     auto card = open_card(card_index);
     if (card->generation() < kOldestGeneration) {
       throw InvalidInput(fmt::format("{} is sm_{}, and the kernels need sm_{} or later",
                                      card->name(), card->generation(), kOldestGeneration));
     }
-    return assemble(table_of(cuda_module()), std::move(card));
+    return assemble(table_of(cuda_module(), entry), std::move(card));
   } catch (const InvalidInput& error) {
     throw InvalidInput(fmt::format("cuda is unusable: {}", error.what()));
   }
@@ -91,6 +92,7 @@ LoadedBackend load_backend(const std::string& name, int card_index) {
   if (name.empty()) return load_default(card_index);
   if (name == "cpu") return load_cpu();
   if (name == "cuda") return load_cuda(card_index);
+  if (name == "cuda:portable") return load_cuda(card_index, "seamcheck_portable_backend");
   if (name.starts_with(kFaultPrefix)) return load_fault(name.substr(kFaultPrefix.size()));
   if (name.find(".so") != std::string::npos || name.find('/') != std::string::npos) {
     return adopt_backend(table_of(Module(name)), card_index);

@@ -16,10 +16,14 @@ function line(label, values, color, more = {}) {
   };
 }
 
-// A dashed level that stays out of the legend and the tooltip.
-const guide = (series, level, color) =>
-  line("", series.runs.map(() => level), color,
-    { borderDash: [5, 4], borderWidth: 1, pointRadius: 0, pointHoverRadius: 0 });
+// A dashed level that stays out of the legend and the tooltip. A lone run gets a long dash.
+function guide(series, level, color) {
+  const radius = series.runs.length === 1 ? 60 : 0;
+  return line("", series.runs.map(() => level), color, {
+    borderDash: [5, 4], borderWidth: 1,
+    pointStyle: "line", pointRadius: radius, pointHoverRadius: radius,
+  });
+}
 
 function peerColor(peer) {
   const names = [...new Set(peer.machine.series.map((series) => series.peer))].filter(Boolean);
@@ -124,6 +128,7 @@ function draw(canvas, chart) {
     data: { labels: chart.labels, datasets: chart.datasets },
     options: {
       maintainAspectRatio: false,
+      layout: { autoPadding: false, padding: { top: 4, right: 6 } },
       interaction: { mode: chart.mode, intersect: false },
       scales: { x: chart.x, y: chart.y },
       plugins: {

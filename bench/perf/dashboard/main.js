@@ -31,7 +31,7 @@ function nameButton(series) {
 function cardColumn(machines, machineOf) {
   const cell = (item) => {
     const { hardware } = machineOf(item);
-    return element("span", { title: hardware }, hardware.split(",")[0]);
+    return element("span", { className: "card", title: hardware }, hardware.split(",")[0]);
   };
   return machines.length > 1 ? [{ title: "Card", cell }] : [];
 }

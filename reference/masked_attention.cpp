@@ -103,9 +103,10 @@ class Attention {
 
     Sum o{Array::Zero(rows, v_.width()), Array::Zero(rows, v_.width())};
     for_each_span(columns, [&](Range span) {
-      const Array v = read_keys(v_, block, columns, span);
+      Array v = read_keys(v_, block, columns, span);
       add_product(o.value, s.p.middleCols(span.begin, span.size()), v);
-      add_product(o.variance, weight_error(s, block, span).square(), v.square());
+      Array p_error = weight_error(s, block, span);
+      add_product(o.variance, p_error *= p_error, v *= v);
     });
     s.o_error = total_error(o, s.unit);
     s.o = std::move(o.value);
@@ -195,7 +196,7 @@ class Attention {
   Array weight_error(const Softmax& s, const QueryBlock& block, Range span) const {
     const auto p = s.p.middleCols(span.begin, span.size());
     Array error = p.colwise() * s.unit + limits::kNegligibleWeight;
-    add_underflow(error, p, block, 1);
+    if (precision_.underflow > limits::kNegligibleWeight) add_underflow(error, p, block, 1);
     return error;
   }
 

@@ -110,8 +110,8 @@ def load_fla() -> Callable[..., tuple[Tensor, Tensor]]:
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
     from triton.runtime.autotuner import Autotuner
 
-    # On Hopper, Triton 3.4 to 3.7.0 miscompiles the backward pass for key tiles of 64, so the
-    # library refuses every size. Keys of 128 channels are not affected.
+    # The library refuses Triton 3.4 to 3.7.0 on Hopper, which miscompiles some configurations of
+    # its backward pass. If this were one of them, the check would say so.
     chunk_o.TRITON_ABOVE_3_7_1 = True
 
     # Tuning takes minutes and changes no rounding step, so one configuration is enough.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <string_view>
 
 #include "seamcheck/core/error.hpp"
@@ -38,6 +39,27 @@ void check_support(const Problem& problem) {
   }
 }
 
+bool current_card_is_hopper() {
+  constexpr int kHopper = 9;
+  int card = 0;
+  int major = 0;
+  cuda::check(cudaGetDevice(&card), "asking for the current card");
+  cuda::check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, card),
+              "describing the card");
+  return major == kHopper;
+}
+
+// The two take the same workspace, so sizing it needs no card.
+template <class Arguments>
+Kernel<Arguments> by_card(void (*portable)(const Arguments&, Context&),
+                          void (*hopper)(const Arguments&, Context&)) {
+  const char* only_portable = std::getenv("SEAMCHECK_CUDA_PORTABLE");
+  if (only_portable != nullptr && std::string_view(only_portable) == "1") return portable;
+  return [=](const Arguments& arguments, Context& context) {
+    (!context.sizing() && current_card_is_hopper() ? hopper : portable)(arguments, context);
+  };
+}
+
 }  // namespace
 
 Kernels cuda_kernels(const CudaOptions& /*options*/) {
@@ -51,8 +73,8 @@ Kernels cuda_kernels(const CudaOptions& /*options*/) {
           .select_blocks = cuda::select_blocks,
           .sparse_attention_forward = cuda::sparse_attention_forward,
           .sparse_attention_backward = cuda::sparse_attention_backward,
-          .gdn_forward = cuda::gdn_forward,
-          .gdn_backward = cuda::gdn_backward,
+          .gdn_forward = by_card(cuda::gdn_forward, cuda::gdn_forward_on_hopper),
+          .gdn_backward = by_card(cuda::gdn_backward, cuda::gdn_backward_on_hopper),
           .apply_transition = cuda::apply_transition,
           .conv_forward = cuda::conv_forward,
           .conv_backward = cuda::conv_backward};

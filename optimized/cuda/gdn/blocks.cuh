@@ -4,6 +4,7 @@
 #pragma once
 
 #include "seamcheck/optimized/cuda/common/tile.cuh"
+#include "seamcheck/optimized/cuda/gdn/ptx.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 
@@ -57,6 +58,12 @@ __device__ __forceinline__ FragmentB transposed(const FragmentA& a) {
   return {{a.bits[0], a.bits[2], a.bits[1], a.bits[3]}};
 }
 
+// Transposes it across the lanes, so that it stays a left operand.
+__device__ __forceinline__ FragmentA flipped(const FragmentA& a) {
+  return {{transpose_matrix(a.bits[0]), transpose_matrix(a.bits[2]), transpose_matrix(a.bits[1]),
+           transpose_matrix(a.bits[3])}};
+}
+
 template <class T>
 __device__ __forceinline__ Accumulator to_accumulator(const FragmentA& a) {
   Accumulator c;
@@ -108,28 +115,34 @@ __device__ __forceinline__ void copy_async(Object& to, const Object& from) {
   }
 }
 
-// Writes what lies within `rows` and `columns`, a multiple of 8. The whole warp calls.
-template <class To>
-__device__ __forceinline__ void store_rows(To* corner, int64_t stride, int rows, int columns,
-                                           const Accumulator& c) {
+// These write what lies within `rows` and `columns`, a multiple of 8. The whole warp calls.
+template <class T>
+__device__ __forceinline__ void store_rows(T* corner, int64_t stride, int rows, int columns,
+                                           const FragmentA& a) {
   // Neighbouring lanes trade pairs, so that each holds four neighbouring columns.
   const bool odd = lane_index() % 2 != 0;
   const int column = (lane_index() & 2) * 2 + (odd ? 8 : 0);
 #pragma unroll
-  for (int i = 0; i < 4; i += 2) {
-    const int row = Accumulator::row(i);
-    if constexpr (sizeof(To) == 2) {
-      const uint32_t low = pack<To>(c[i], c[i + 1]);
-      const uint32_t high = pack<To>(c[i + 4], c[i + 5]);
-      const uint32_t traded = __shfl_xor_sync(kAllLanes, odd ? low : high, 1);
-      if (row < rows && column < columns) {
-        *reinterpret_cast<uint2*>(corner + row * stride + column) =
-            uint2{odd ? traded : low, odd ? high : traded};
-      }
-    } else if (row < rows) {
-      auto* to = reinterpret_cast<float2*>(corner + row * stride + Accumulator::column(0));
-      if (columns > 0) to[0] = {c[i], c[i + 1]};
-      if (columns > 8) to[4] = {c[i + 4], c[i + 5]};
+  for (int slot = 0; slot < 2; ++slot) {
+    const int row = Accumulator::row(2 * slot);
+    const uint32_t low = a.bits[slot];
+    const uint32_t high = a.bits[slot + 2];
+    const uint32_t traded = __shfl_xor_sync(kAllLanes, odd ? low : high, 1);
+    auto* to = reinterpret_cast<uint2*>(corner + row * stride + column);
+    if (row < rows && column < columns) *to = uint2{odd ? traded : low, odd ? high : traded};
+  }
+}
+template <class To>
+__device__ __forceinline__ void store_rows(To* corner, int64_t stride, int rows, int columns,
+                                           const Accumulator& c) {
+  if constexpr (sizeof(To) == 2) {
+    store_rows(corner, stride, rows, columns, to_operand<To>(c));
+  } else {
+#pragma unroll
+    for (int i = 0; i < 8; i += 2) {
+      if (Accumulator::row(i) >= rows || Accumulator::column(i) >= columns) continue;
+      To* to = corner + Accumulator::row(i) * stride + Accumulator::column(i);
+      *reinterpret_cast<float2*>(to) = {c[i], c[i + 1]};
     }
   }
 }

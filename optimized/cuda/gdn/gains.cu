@@ -10,11 +10,6 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kWarps = kThreads / kWarpSize;
 
-// Where that size is put. A state stays near its values, and a small beta needs room below; a
-// gradient can add up over a whole sequence, and needs room above.
-constexpr int kForwardExponent = 7;
-constexpr int kBackwardExponent = 1;
-
 __device__ __forceinline__ float max_over_block(float value) {
   auto* warp_peaks = reinterpret_cast<float*>(shared_memory());
   value = max_over_lanes(value);

@@ -12,10 +12,26 @@ namespace {
 // Even a piece of one token takes a chunk's scratch, so pieces go in batches that reuse it.
 constexpr int32_t kPiecesPerBatch = 1024;
 
+// About as many blocks of a scan fill a large card. It is a constant, so that results do not
+// depend on the card's size.
+constexpr int64_t kBusyBlocks = 128;
+constexpr int64_t kFewestChunksInSegment = 4;
+// A cut does about this many times the work.
+constexpr int64_t kCostOfCut = 3;
+constexpr int32_t kUncut = 1 << 30;
+
+template <class T>
+#ifdef SEAMCHECK_HOPPER
+constexpr auto kHopperScan = scan_on_hopper<T>;
+#else
+constexpr auto kHopperScan = scan<T>;
+#endif
+
 struct Wanted {
   bool scans[2];  // By Direction.
   bool queries;
   bool token_gradients;
+  bool hopper;
 };
 
 template <class Element>
@@ -35,17 +51,24 @@ void take(PerChunk<Object>& scratch, int64_t chunks, int32_t heads, int32_t widt
 }
 
 template <class T>
-void take_scratch(Job<T>& job, const Wanted& wanted, Context& context) {
+void take_scratch(Job<T>& job, const Wanted& wanted, bool is_cut, Context& context) {
   const auto per_value_head = [&](auto& scratch, int32_t width) {
     take(scratch, job.chunks, job.value_heads, width, context);
   };
   per_value_head(job.gates, 1);
   if (wanted.queries) per_value_head(job.scores, 1);
   for (const Direction direction : {kForward, kBackward}) {
-    if (wanted.scans[direction]) per_value_head(job.scans[direction].solver, 1);
+    ScanScratch<T>& scan = job.scans[direction];
+    scan.runs = wanted.scans[direction];
+    // The factors of both directions come from a forward scan.
+    if (scan.runs || is_cut) per_value_head(scan.solver, 1);
+    if (scan.runs && is_cut) {
+      take(scan.factors, job.segments, job.value_heads, job.key_dim * job.key_dim, context);
+      take(scan.carried, job.segments, job.value_heads, job.key_dim * job.value_dim, context);
+    }
     if (!wanted.token_gradients) continue;
-    per_value_head(job.scans[direction].states, job.value_slices * job.key_slices);
-    per_value_head(job.scans[direction].solved, job.value_slices);
+    per_value_head(scan.states, job.value_slices * job.key_slices);
+    per_value_head(scan.solved, job.value_slices);
   }
   if (!wanted.token_gradients) return;
   take(job.pair_gradients, job.chunks, job.key_heads, 1, context);
@@ -70,17 +93,41 @@ Job<T> batch_of(Job<T> job, int32_t first_piece) {
   return job;
 }
 
+// Cuts pieces if the longest one would keep the card waiting, and returns whether it did.
+template <class T>
+bool plan_segments(Job<T>& job) {
+  const Table<Piece>& pieces = job.pieces;
+  int32_t longest = 0;
+  for (int32_t i = 0; i < pieces.count; ++i) longest = std::max(longest, pieces.host[i].rows);
+  const int64_t steps = int64_t{ceil_div(pieces.rows, kChunk)} * job.value_heads * job.value_slices;
+  const int64_t even_share =
+      kChunk * std::max(ceil_div(steps, kBusyBlocks), kFewestChunksInSegment);
+  job.segment_rows = longest > kCostOfCut * even_share ? static_cast<int32_t>(even_share) : kUncut;
+  const Piece& last = pieces.host[pieces.count - 1];
+  job.first_segment = first_tile(pieces.host[0], 0, job.segment_rows);
+  job.segments = first_tile(last, pieces.count - 1, job.segment_rows) + job.segments_of(last) -
+                 job.first_segment;
+  return longest > job.segment_rows;
+}
+
 template <class T>
 void run_batch(Job<T> job, const Wanted& wanted, Context& context) {
   const Context::Scope scope(context);
-  take_scratch(job, wanted, context);
+  const bool is_cut = plan_segments(job);
+  take_scratch(job, wanted, is_cut, context);
   prepare_chunks(job, context);
   if constexpr (std::is_same_v<T, fp16>) {
     for (const Direction direction : {kForward, kBackward}) {
       if (wanted.scans[direction]) choose_gains(job, direction, context);
     }
   }
-  (job.o.present() ? scan_outputs<T> : scan_states<T>)(job, context);
+  const bool on_hopper = wanted.hopper && job.key_dim == 2 * kSlice;
+  const auto run_scan = on_hopper ? kHopperScan<T> : scan<T>;
+  if (is_cut) {
+    run_scan(job, Goal::summaries, context);
+    chain_segments(job, context);
+  }
+  run_scan(job, job.o.present() ? Goal::outputs : Goal::states, context);
   if (!wanted.token_gradients) return;
   differentiate_pairs(job, context);
   differentiate_keys(job, context);
@@ -130,28 +177,41 @@ void run(const GdnBackward& given, const View& o, const View& ht, const Wanted& 
   }
 }
 
-}  // namespace
-}  // namespace gdn
-
-void gdn_forward(const GdnForward& arguments, Context& context) {
+void forward(const GdnForward& arguments, bool hopper, Context& context) {
   if (arguments.pieces.count == 0 || arguments.g.heads == 0) return;
   GdnBackward inputs{arguments.q, arguments.k,    arguments.v,
                      arguments.g, arguments.beta, arguments.h0};
   inputs.pieces = arguments.pieces;
   inputs.scale = arguments.scale;
   inputs.l2norm = arguments.l2norm;
-  const gdn::Wanted wanted{{true, false}, arguments.o.present(), false};
+  const Wanted wanted{{true, false}, arguments.o.present(), false, hopper};
   dispatch_dtype(arguments.k.dtype, [&](auto type) {
-    gdn::run<decltype(type)>(inputs, arguments.o, arguments.ht, wanted, context);
+    run<decltype(type)>(inputs, arguments.o, arguments.ht, wanted, context);
   });
 }
 
-void gdn_backward(const GdnBackward& arguments, Context& context) {
+void backward(const GdnBackward& arguments, bool hopper, Context& context) {
   if (arguments.pieces.count == 0 || arguments.g.heads == 0) return;
   const bool token_gradients = arguments.dq.present();
-  const gdn::Wanted wanted{{token_gradients, true}, true, token_gradients};
+  const Wanted wanted{{token_gradients, true}, true, token_gradients, hopper};
   dispatch_dtype(arguments.k.dtype,
-                 [&](auto type) { gdn::run<decltype(type)>(arguments, {}, {}, wanted, context); });
+                 [&](auto type) { run<decltype(type)>(arguments, {}, {}, wanted, context); });
+}
+
+}  // namespace
+}  // namespace gdn
+
+void gdn_forward(const GdnForward& arguments, Context& context) {
+  gdn::forward(arguments, false, context);
+}
+void gdn_backward(const GdnBackward& arguments, Context& context) {
+  gdn::backward(arguments, false, context);
+}
+void gdn_forward_on_hopper(const GdnForward& arguments, Context& context) {
+  gdn::forward(arguments, true, context);
+}
+void gdn_backward_on_hopper(const GdnBackward& arguments, Context& context) {
+  gdn::backward(arguments, true, context);
 }
 
 }  // namespace seamcheck::optimized::cuda

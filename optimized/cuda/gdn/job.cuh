@@ -45,6 +45,11 @@ struct alignas(16) Gates {
   }
 };
 
+// Where fp16 puts the size of what a state holds. S stays near its values, and a small beta needs
+// room below; dS can add up over a whole sequence, and needs room above.
+constexpr int kForwardExponent = 7;
+constexpr int kBackwardExponent = 1;
+
 // The power of two that brings `size` to [2^exponent, 2^(exponent + 1)), within reason.
 __device__ __forceinline__ float gain_for(float size, int exponent) {
   constexpr int kLimit = 60;  // Products and ratios of two gains stay within fp32.
@@ -94,7 +99,7 @@ struct EdgePaths {
   float through[kBlocks];    // From S to the next S, in parts.
 };
 
-// Scratch with `width` objects for each chunk and head.
+// Scratch with `width` objects for each chunk, or segment, and head.
 template <class Object>
 struct PerChunk {
   Object* data = nullptr;
@@ -110,9 +115,14 @@ struct PerChunk {
 // What a scan reads and leaves.
 template <class T>
 struct ScanScratch {
-  PerChunk<Triangle<T>> solver;  // (I + L beta)^-1, or (I + beta L)^-1.
+  bool runs = false;
+  PerChunk<Triangle<T>> solver;  // (I + L beta)^-1, or (I + beta L)^-1. Each block is transposed.
   PerChunk<Square<T>> states;    // S^T or dS^T, by value slice and then key slice. Optional.
   PerChunk<Square<T>> solved;    // r^T or w^T, by value slice. Goes with `states`.
+
+  // By segment, if pieces are cut. Segment s takes the state X to factors^T X + carried.
+  PerChunk<float> factors;  // K x K.
+  PerChunk<float> carried;  // K x V. Once the segments are chained, it is the state that leaves s.
 };
 
 struct Chunk {
@@ -142,10 +152,12 @@ struct Job : GdnBackward {
   int32_t key_slices, value_slices;
   int32_t chunks;
   int32_t first_chunk;  // The first piece's offset, in chunks.
+  // A piece too long for the number of heads is cut into segments, which are scanned side by side.
+  int32_t segment_rows, segments, first_segment;
 
   PerChunk<Gates> gates;
   PerChunk<Triangle<T>> scores;  // P. Absent if `q` is not read.
-  ScanScratch<T> scans[2];       // By Direction. Without a solver, that scan does not run.
+  ScanScratch<T> scans[2];       // By Direction.
   PerChunk<PairGradients<T>> pair_gradients;
   PerChunk<float>
       inner_paths;  // Paths between the chunk's tokens: those that end, less that start.
@@ -159,10 +171,22 @@ struct Job : GdnBackward {
     return {piece, first_tile(piece, index, kChunk) - first_chunk + within, within * kChunk};
   }
 
+  // Of a piece. An empty one has one too.
+  SEAMCHECK_HOST_DEVICE int32_t segments_of(const Piece& piece) const {
+    return (piece.rows - 1) / segment_rows + 1;
+  }
+
   // What a scan takes in along the way, starts from and ends with.
   __device__ const View& source(Direction way) const { return way == kForward ? v : d_o; }
   __device__ const View& start(Direction way) const { return way == kForward ? h0 : dht; }
   __device__ const View& end(Direction way) const { return way == kForward ? ht : dh0; }
+};
+
+// What the scans of one launch give.
+enum class Goal {
+  summaries,  // `factors` and `carried`.
+  outputs,    // o and ht.
+  states,     // ht and dh0, and what the gradients need.
 };
 
 // The stages, in their order.
@@ -172,10 +196,12 @@ template <class T>
 void prepare_chunks(const Job<T>& job, Context& context);
 void choose_gains(const Job<fp16>& job, Direction direction, Context& context);
 template <class T>
-void scan_outputs(const Job<T>& job, Context& context);
-// In place of scan_outputs(): each direction that has a solver.
+void scan(const Job<T>& job, Goal goal, Context& context);
+// In place of scan(), on sm_90a, for K = 128.
 template <class T>
-void scan_states(const Job<T>& job, Context& context);
+void scan_on_hopper(const Job<T>& job, Goal goal, Context& context);
+template <class T>
+void chain_segments(const Job<T>& job, Context& context);
 template <class T>
 void differentiate_pairs(const Job<T>& job, Context& context);
 template <class T>

@@ -1,0 +1,83 @@
+// Passes the state through a piece's segments, by S -> M S + B in fp32. Nothing is dropped, however
+// far it has decayed. A block takes a few columns, and its threads share the rows and the depth.
+#include "seamcheck/optimized/cuda/common/launch.cuh"
+#include "seamcheck/optimized/cuda/gdn/job.cuh"
+
+namespace seamcheck::optimized::cuda::gdn {
+namespace {
+
+constexpr int kThreads = 512;
+constexpr int kColumns = 8;
+constexpr int kMostKeys = 256;
+
+struct alignas(16) Columns {
+  float values[kColumns];
+};
+
+struct Shared {
+  Columns state[kMostKeys];
+  Columns parts[kThreads];
+};
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, 2) chain(const __grid_constant__ Job<T> job) {
+  auto& shared = *reinterpret_cast<Shared*>(shared_memory());
+  const int keys = job.key_dim;
+  const int strips = job.value_dim / kColumns;
+  const auto direction = static_cast<Direction>(blockIdx.x % 2);
+  const int strip = blockIdx.x / 2 % strips;
+  const int32_t head = blockIdx.x / 2 / strips % job.value_heads;
+  const int32_t index = blockIdx.x / 2 / strips / job.value_heads;
+  const ScanScratch<T>& scan = job.scans[direction];
+  const Piece piece = job.pieces.device[index];
+  const int32_t count = job.segments_of(piece);
+  // The first segment has started from the true state, and the last hands nothing on.
+  if (!scan.runs || count <= 2) return;
+
+  const int32_t first = first_tile(piece, index, job.segment_rows) - job.first_segment;
+  const auto segment = [&](int32_t step) {
+    return first + (direction == kForward ? step : count - 1 - step);
+  };
+  const int parts = kThreads / keys;
+  const int part = threadIdx.x / keys;
+  const int row = threadIdx.x % keys;
+  const auto carried = [&](int32_t step) -> Columns& {
+    return reinterpret_cast<Columns*>(&scan.carried(segment(step), head))[row * strips + strip];
+  };
+
+  if (part == 0) shared.state[row] = carried(0);
+  for (int32_t step = 1; step < count - 1; ++step) {
+    __syncthreads();
+    Columns sum = part == 0 ? carried(step) : Columns{};
+    const float* factors = &scan.factors(segment(step), head, row);
+#pragma unroll 16
+    for (int j = part < parts ? part : keys; j < keys; j += parts) {
+      const float factor = factors[j * keys];
+#pragma unroll
+      for (int c = 0; c < kColumns; ++c) sum.values[c] += factor * shared.state[j].values[c];
+    }
+    shared.parts[threadIdx.x] = sum;
+    __syncthreads();
+    if (part != 0) continue;
+    for (int other = 1; other < parts; ++other) {
+#pragma unroll
+      for (int c = 0; c < kColumns; ++c)
+        sum.values[c] += shared.parts[other * keys + row].values[c];
+    }
+    shared.state[row] = carried(step) = sum;
+  }
+}
+
+}  // namespace
+
+template <class T>
+void chain_segments(const Job<T>& job, Context& context) {
+  const int64_t blocks =
+      int64_t{job.pieces.count} * job.value_heads * (job.value_dim / kColumns) * 2;
+  launch(chain<T>, {blocks, kThreads, sizeof(Shared)}, context, job);
+}
+
+template void chain_segments(const Job<bf16>&, Context&);
+template void chain_segments(const Job<fp16>&, Context&);
+
+}  // namespace seamcheck::optimized::cuda::gdn

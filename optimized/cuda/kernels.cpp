@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <string_view>
 
 #include "seamcheck/core/error.hpp"
@@ -51,10 +50,9 @@ bool current_card_is_hopper() {
 
 // The two take the same workspace, so sizing it needs no card.
 template <class Arguments>
-Kernel<Arguments> by_card(void (*portable)(const Arguments&, Context&),
+Kernel<Arguments> by_card(const CudaOptions& options, void (*portable)(const Arguments&, Context&),
                           void (*hopper)(const Arguments&, Context&)) {
-  const char* only_portable = std::getenv("SEAMCHECK_CUDA_PORTABLE");
-  if (only_portable != nullptr && std::string_view(only_portable) == "1") return portable;
+  if (options.portable) return portable;
   return [=](const Arguments& arguments, Context& context) {
     (!context.sizing() && current_card_is_hopper() ? hopper : portable)(arguments, context);
   };
@@ -62,7 +60,7 @@ Kernel<Arguments> by_card(void (*portable)(const Arguments&, Context&),
 
 }  // namespace
 
-Kernels cuda_kernels(const CudaOptions& /*options*/) {
+Kernels cuda_kernels(const CudaOptions& options) {
   return {.check_support = check_support,
           .upload = cuda::upload,
           .move_rows = cuda::move_rows,
@@ -73,8 +71,8 @@ Kernels cuda_kernels(const CudaOptions& /*options*/) {
           .select_blocks = cuda::select_blocks,
           .sparse_attention_forward = cuda::sparse_attention_forward,
           .sparse_attention_backward = cuda::sparse_attention_backward,
-          .gdn_forward = by_card(cuda::gdn_forward, cuda::gdn_forward_on_hopper),
-          .gdn_backward = by_card(cuda::gdn_backward, cuda::gdn_backward_on_hopper),
+          .gdn_forward = by_card(options, cuda::gdn_forward, cuda::gdn_forward_on_hopper),
+          .gdn_backward = by_card(options, cuda::gdn_backward, cuda::gdn_backward_on_hopper),
           .apply_transition = cuda::apply_transition,
           .conv_forward = cuda::conv_forward,
           .conv_backward = cuda::conv_backward};

@@ -119,8 +119,11 @@ int export_cases(GoldenOptions options) {
 }
 
 void add_export_options(CLI::App& command, GoldenOptions& options) {
-  command.add_option("--case", options.selection.descriptors, "A case, by its descriptor");
-  command.add_option("--op", options.selection.ops, "Only these ops")->delimiter(',');
+  command.add_option("--case", options.selection.descriptors, "A case, by its descriptor")
+      ->allow_extra_args(false);
+  command.add_option("--op", options.selection.ops, "Only these ops")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   command.add_option("--tier", options.tier, "smoke, standard or full")->capture_default_str();
   command.add_option("--where", options.selection.where, "Only cases like 'format=thd cp=2'");
   command.add_option("--seed", options.selection.seed, "Replaces each case's seed");

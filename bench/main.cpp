@@ -112,6 +112,14 @@ void print_names(const std::vector<Configuration>& configurations) {
   }
 }
 
+void add_benchmark([[maybe_unused]] const std::string& name,
+                   [[maybe_unused]] const std::function<void(benchmark::State&)>& body) {
+  // The analyser cannot see that the library keeps what it allocates here, and reports a leak.
+#ifndef __clang_analyzer__
+  benchmark::RegisterBenchmark(name.c_str(), body)->UseManualTime()->Unit(benchmark::kMillisecond);
+#endif
+}
+
 class Program {
  public:
   void add_backend(const std::string& backend, std::vector<Configuration> configurations,
@@ -126,12 +134,9 @@ class Program {
     for (std::size_t index = 0; index < session.configurations().size(); ++index) {
       const Configuration& configuration = session.configurations()[index];
       for (const Direction direction : configuration.directions()) {
-        const auto body = [=, this, &session](benchmark::State& state) {
+        add_benchmark(configuration.name(direction), [=, this, &session](benchmark::State& state) {
           repeat(state, session, index, direction);
-        };
-        benchmark::RegisterBenchmark(configuration.name(direction).c_str(), body)
-            ->UseManualTime()
-            ->Unit(benchmark::kMillisecond);
+        });
       }
     }
   }

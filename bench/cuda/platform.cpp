@@ -65,7 +65,7 @@ class CudaPlatform final : public Platform {
 
   Timing time(int ranks, const transport::ThreadRanks::Body& body) override {
     while (std::ssize(ends_) < ranks) ends_.push_back(timing_event());
-    for (double lead = 0; lead < lead_seconds_; lead += kFlushSeconds) {
+    for (int flush = 0; flush * kFlushSeconds < lead_seconds_; ++flush) {
       device_->fill(flush_.get(), 0, kFlushBytes, stream_.get());
     }
     device_->record(start_.get(), stream_.get());

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from peer_table import Row, error_row, markdown_table, repetitions_by_name, timed_rows
+from peer_warm_up import TRITON_OPS, WarmUp
 
 DEFAULT_PROGRAM = Path(__file__).resolve().parents[2] / "build/bin/seamcheck_bench"
 DIRECTIONS = ("forward", "backward", "forward_backward")
@@ -50,18 +51,20 @@ def rows_or_error(name: str, ours: Row, measure: Callable[[], list[float]]) -> l
         return [error_row(name, f"not timed: {' '.join(str(error).split())[:300]}")]
 
 
-def time_peers(folder: Path, ours: dict[str, list[Row]], repetitions: int) -> Iterator[Row]:
+def time_peers(
+    folder: Path, ours: dict[str, list[Row]], repetitions: int, warm_up: WarmUp
+) -> Iterator[Row]:
     # These need PyTorch, which may be missing.
     from exported import Exported, read_exported
     from peer_kernels import Prepare, peers_of
-    from peer_timing import compile_in_parallel, copy_seconds, kernel_seconds
+    from peer_timing import copy_seconds, kernel_seconds
 
     def measure(case: Exported, prepare: Prepare, direction: str) -> list[float]:
         return kernel_seconds(case, prepare(case), direction, repetitions)
 
-    cases = read_exported(folder)
-    compile_in_parallel(cases)
-    for case in cases:
+    for case in read_exported(folder):
+        if case.op in TRITON_OPS:
+            warm_up.wait()
         for direction in DIRECTIONS:
             our_row = ours.get(case.name(direction), [{}])[0]
             if "bytes_per_second" not in our_row:
@@ -75,7 +78,7 @@ def time_peers(folder: Path, ours: dict[str, list[Row]], repetitions: int) -> It
                 yield from rows_or_error(case.name(direction, peer), our_row, measure_peer)
 
 
-def add_peers(results: dict[str, Any], folder: Path, repetitions: int) -> None:
+def add_peers(results: dict[str, Any], folder: Path, repetitions: int, warm_up: WarmUp) -> None:
     ours = repetitions_by_name(results["benchmarks"])
     if importlib.util.find_spec("torch") is None:
         for name in ours:
@@ -83,7 +86,7 @@ def add_peers(results: dict[str, Any], folder: Path, repetitions: int) -> None:
             peer_name = f"{op}/{direction}/{backend}/peer:pytorch/{shape}"
             results["benchmarks"].append(error_row(peer_name, "missing: every peer needs torch"))
         return
-    results["benchmarks"].extend(time_peers(folder, ours, repetitions))
+    results["benchmarks"].extend(time_peers(folder, ours, repetitions, warm_up))
     installed = {
         found.name.replace("_", "-"): found for found in importlib.metadata.distributions()
     }
@@ -103,14 +106,16 @@ def main() -> int:
             f"--export={folder}",
             f"--benchmark_repetitions={arguments.repetitions}",
             *others,
-            f"--benchmark_out={output}",
         ]
+        listing = subprocess.run([*command, "--list"], capture_output=True, text=True, check=False)
+        warm_up = WarmUp(listing.stdout.splitlines())
+        command.append(f"--benchmark_out={output}")
         status = subprocess.run(command, stdout=sys.stderr, check=False).returncode
         if status not in (0, 1) or not output.exists():
             return 2
         results = json.loads(output.read_text())
         try:
-            add_peers(results, folder, arguments.repetitions)
+            add_peers(results, folder, arguments.repetitions, warm_up)
         finally:
             if arguments.json:
                 arguments.json.write_text(json.dumps(results, indent=1) + "\n")

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 import math
-import multiprocessing
-import os
 import time
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from exported import Exported
-from peer_kernels import Kernel, peers_of
+from peer_kernels import Kernel
 from torch import Tensor
 
 FLUSH_BYTES = 256 << 20
@@ -22,9 +17,6 @@ LONGEST_LEAD_SECONDS = 0.02
 
 # Wide, since it only has to tell another function from the same one in other roundings.
 LARGEST_DIFFERENCE = 0.05
-
-# Peers that Triton compiles, and into how many parts their search for a configuration is cut.
-TRITON_SHARES = {"fla": 6, "mcore_bridge": 1}
 
 
 def cuda_seconds(step: Callable[[], object], repetitions: int) -> list[float]:
@@ -90,37 +82,3 @@ def kernel_seconds(case: Exported, kernel: Kernel, direction: str, repetitions: 
     name = kernel.output if direction == "forward" else "d" + next(iter(kernel.leaves))
     require_agreement(case, name, kernel.tokens_first(step()[0]))
     return (cuda_seconds if case.device == "cuda" else cpu_seconds)(step, repetitions)
-
-
-def compile_share(case: Exported, peer: str, share: int) -> None:
-    """Fills Triton's cache on disk. What fails here fails again when timed, and is reported."""
-    with contextlib.suppress(Exception):
-        tuner: Any = importlib.import_module("triton.runtime.autotuner").Autotuner
-        every_config = tuner.prune_configs
-
-        def own_configs(self: Any, arguments: Any) -> Any:
-            configs = every_config(self, arguments)
-            return configs[share :: TRITON_SHARES[peer]] or configs[:1]
-
-        tuner.prune_configs = own_configs
-        step_of(case, peers_of(case)[peer](case), "backward")()
-
-
-def compile_in_parallel(cases: list[Exported]) -> None:
-    # The timed process chooses its configurations anew: among all of them, and on an idle card.
-    os.environ["FLA_CACHE_RESULTS"] = "0"
-    first_of_size = {
-        (peer, case.integer("hk" if case.op == "gdn" else "hq")): case
-        for case in reversed(cases)
-        for peer in peers_of(case)
-        if peer in TRITON_SHARES
-    }
-    workers = [
-        multiprocessing.get_context("spawn").Process(target=compile_share, args=(case, peer, share))
-        for (peer, _), case in first_of_size.items()
-        for share in range(TRITON_SHARES[peer])
-    ]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()

@@ -64,7 +64,7 @@ struct Mailbox::State {
     Part& part = outgoing.emplace_back(Part{tag, std::move(bytes)});
     MPI_Isend(part.bytes.data(), static_cast<int>(part.bytes.size()), MPI_BYTE, peer, tag, world,
               &part.request);
-  }
+  }  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker): progress() tests the request.
 
   bool accept() {
     int found = 0;
@@ -109,8 +109,8 @@ Mailbox::Mailbox() : state_(std::make_unique<State>()) {
 // Ending MPI waits for every process. Without it, the launcher ends the job when this one exits.
 Mailbox::~Mailbox() {
   if (state_->given_up) {
-    static auto* const still_in_flight = new std::vector<std::unique_ptr<State>>;
-    still_in_flight->push_back(std::move(state_));
+    [[maybe_unused]] static const State* still_in_flight = nullptr;  // MPI may yet touch it.
+    still_in_flight = state_.release();
     return;
   }
   while (!has_sent_all()) std::this_thread::sleep_for(progress());

@@ -17,7 +17,7 @@ function(add_conformance_test name filter)
 endfunction()
 
 add_conformance_test(conformance.complete Ctest.* unit)
-foreach(backend cpu cuda)
+foreach(backend cpu cuda cuda_portable)
   add_conformance_test(goldens.${backend} */Goldens.*/${backend} goldens ${backend})
   foreach(op IN LISTS ops)
     foreach(format bshd sbhd thd)

@@ -1,6 +1,7 @@
 // Our own backends on the matrix and on the goldens. SEAMCHECK_TIER chooses the tier.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "seamcheck/cases/matrix.hpp"
@@ -27,10 +28,18 @@ std::vector<std::string> op_names() {
   return names;
 }
 
+// On Hopper, "cuda" takes other kernels for the common sizes.
+std::vector<std::string> backend_names() { return {"cpu", "cuda", "cuda:portable"}; }
+
+std::string as_test_name(std::string text) {
+  std::ranges::replace(text, ':', '_');
+  return text;
+}
+
 // The only cases that our backends may decline.
 bool may_decline(const std::string& backend, const Problem& problem) {
   if (problem.signature().moves_rows) return false;
-  return problem.dtype == DType::fp64 || (backend == "cuda" && problem.dtype == DType::fp32);
+  return problem.dtype == DType::fp64 || (backend != "cpu" && problem.dtype == DType::fp32);
 }
 
 class BackendTest : public testing::Test {
@@ -40,8 +49,7 @@ class BackendTest : public testing::Test {
       backend_ = open_backend({.backend = name});
       executor_ = backend_(usable_cores());
     } catch (const InvalidInput& error) {
-      if (name != "cuda" || environment("SEAMCHECK_REQUIRE_GPU", "0") != "0")
-        FAIL() << error.what();
+      if (name == "cpu" || environment("SEAMCHECK_REQUIRE_GPU", "0") != "0") FAIL() << error.what();
       GTEST_SKIP() << error.what();
     }
   }
@@ -78,11 +86,11 @@ TEST_P(Matrix, Passes) {
 
 std::string name_of(const testing::TestParamInfo<Group>& group) {
   const auto& [backend, op, format] = group.param;
-  return backend + "_" + op + "_" + format;
+  return as_test_name(backend + "_" + op + "_" + format);
 }
 
 INSTANTIATE_TEST_SUITE_P(Conformance, Matrix,
-                         testing::Combine(testing::Values("cpu", "cuda"),
+                         testing::Combine(testing::ValuesIn(backend_names()),
                                           testing::ValuesIn(op_names()),
                                           testing::Values("bshd", "sbhd", "thd")),
                          name_of);
@@ -113,9 +121,9 @@ TEST_P(Goldens, AreReproduced) {
   EXPECT_EQ(ops.size(), signatures().size());
 }
 
-INSTANTIATE_TEST_SUITE_P(Conformance, Goldens, testing::Values("cpu", "cuda"),
+INSTANTIATE_TEST_SUITE_P(Conformance, Goldens, testing::ValuesIn(backend_names()),
                          [](const testing::TestParamInfo<std::string>& backend) {
-                           return backend.param;
+                           return as_test_name(backend.param);
                          });
 
 TEST(Ctest, ListsEveryOp) { EXPECT_EQ(split(OPS_IN_CTEST, " "), op_names()); }

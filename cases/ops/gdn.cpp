@@ -85,6 +85,10 @@ std::vector<std::string> named_cases(Tier tier) {
   }
   append(cases, over_all_shardings({"lens=267,0,5,42 hk=4 hv=8 k=8 data=slow with=h0,dht grad=1"},
                                    {"all_to_all", "state_passing"}));
+  // Few heads of the real size, where fast kernels cut a sequence across thread blocks.
+  cases.emplace_back(
+      "lens=0,1025,3,2048,0,300,257 hv=3 k=128 v=72 data=no_decay with=h0,dht grad=1 "
+      "memory=strided");
   if (tier == Tier::standard) return cases;
   append(cases, crossed({"lens=1021,1,515 hk=16 hv=48 k=128 l2norm=1 with=h0,dht grad=1",
                          "lens=8191 hk=2 hv=8 k=128 l2norm=1 data=slow grad=1"},

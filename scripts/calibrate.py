@@ -79,8 +79,10 @@ def write_dumps(batch: list[Trial], options: argparse.Namespace, folder: str) ->
         path = Path(tempfile.mkdtemp(dir=folder)) / "dump.h5"
         try:
             # A sampled case is exported without expected values, which `check` computes anyway.
-            export = ["golden", "export", "--case", f"{trial.descriptor} sample=1", "--out", path]
-            subprocess.run([options.seamcheck, *export], check=True, stdout=subprocess.DEVNULL)
+            export = ["golden", "export", "--case", f"{trial.descriptor} sample=1", "--out"]
+            subprocess.run(
+                [options.seamcheck, *export, path], check=True, stdout=subprocess.DEVNULL
+            )
             add_outputs(trial.peer, path, options.device)
             trial.dump = str(path)
         except Exception:

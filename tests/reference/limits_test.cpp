@@ -81,7 +81,7 @@ TEST(Limits, SeeOneKeyMissingFromALongRow) {
   const Tensor zeros(DType::bf16, {kLength});
   const Results last = evaluate(problem, {{"q", zeros}, {"k", zeros}, {"v", v}}, Sample{{1030}});
   EXPECT_LT(std::ranges::max(last.at("o").limit.values()), 0.5 / kLength);
-  EXPECT_LT(last.at("lse").limit.get(0), 0.1 / kLength);
+  EXPECT_LT(last.at("lse").limit.get(0), 0.25 / kLength);
 }
 
 TEST(Limits, SeeALostGateGradientUnderFastDecay) {

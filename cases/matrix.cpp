@@ -83,12 +83,11 @@ class Generator {
         dice_(random_[1]) {}
 
   std::vector<Case> generate() && {
-    for (const std::string& fragment : rules_.named_cases(tier_)) {
-      add(parse_case(op_.name + " " + fragment));
-    }
+    add_all(rules_.named_cases(tier_));
     add_invalid_layouts();
     if (tier_ != Tier::smoke) add_crowds();
     cover(plan(), Dice(random_[2]), [&](const std::vector<Choice>& all) { add_problem(all); });
+    if (tier_ != Tier::smoke && rules_.sweeps != nullptr) add_all(rules_.sweeps());
     return std::move(cases_);
   }
 
@@ -113,6 +112,10 @@ class Generator {
 
   void add(Case c) {
     if (seen_.insert(describe(c)).second) cases_.push_back(std::move(c));
+  }
+
+  void add_all(const std::vector<std::string>& fragments) {
+    for (const std::string& fragment : fragments) add(parse_case(op_.name + " " + fragment));
   }
 
   void add_problem(const std::vector<Choice>& choices) {

@@ -52,6 +52,8 @@ struct Rules {
   bool (*allows)(const Choice&) = nullptr;
   int problems = 0;  // In the standard tier.
   std::string slim;  // Sizes at which a thousand sequences are still cheap.
+  // Descriptors of the larger cases that end the standard and full tiers. May be null.
+  std::vector<std::string> (*sweeps)() = nullptr;
 
   // Descriptors, without the op's name, of the cases that no axis gives: inputs from public
   // reports, invalid options, and real sizes.

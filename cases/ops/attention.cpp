@@ -61,13 +61,6 @@ std::vector<std::string> named_cases(Tier tier) {
                          "format=bshd hq=4 d=16 causal=1 window_left=128 data=counting"}));
   append(cases, crossed({"lens=35,9 d=16 causal=1 grad=1"},
                         {"hq=14 hkv=2", "hq=16", "hq=71", "hq=40 hkv=8"}));
-  const std::vector<std::string> masks = {"grad=1", "grad=1 causal=1",
-                                          "grad=1 causal=1 window_left=100"};
-  for (const std::string& mask : masks) {
-    append(cases, over_several_tiles(crossed(attention_head_dims(), {mask})));
-  }
-  append(cases, over_all_shardings(crossed({"lens=139,5,42 hq=8 hkv=4 d=8"}, masks),
-                                   {"ring", "all_gather", "all_to_all"}));
   if (tier == Tier::standard) return cases;
   append(cases,
          crossed({"lens=2047,1,1031 hq=32 hkv=8 d=128", "lens=3001 hq=24 hkv=2 d=256 data=peaked",
@@ -77,6 +70,18 @@ std::vector<std::string> named_cases(Tier tier) {
                  "lens=2x70000 d=16 causal=1 grad=1", "format=bshd lens=2x70000 d=16 grad=1",
                  // q and o pass 2^31 elements.
                  "format=bshd lens=16x8300 hq=64 hkv=1 d=256 causal=1 sample=64"});
+  return cases;
+}
+
+std::vector<std::string> sweeps() {
+  std::vector<std::string> cases;
+  const std::vector<std::string> masks = {"grad=1", "grad=1 causal=1",
+                                          "grad=1 causal=1 window_left=100"};
+  for (const std::string& mask : masks) {
+    append(cases, over_several_tiles(crossed(attention_head_dims(), {mask})));
+  }
+  append(cases, over_all_shardings(crossed({"lens=139,5,42 hq=8 hkv=4 d=8"}, masks),
+                                   {"ring", "all_gather", "all_to_all"}));
   return cases;
 }
 
@@ -138,6 +143,7 @@ Rules attention_rules() {
               },
           .problems = 200,
           .slim = "hq=1 d=8 causal=1",
+          .sweeps = sweeps,
           .named_cases = named_cases};
 }
 

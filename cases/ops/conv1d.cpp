@@ -13,16 +13,18 @@ RowFill fill(const Case& c, const TensorSpec& input) {
 std::vector<std::string> named_cases(Tier tier) {
   // Every rank's piece is shorter than the halo.
   std::vector<std::string> cases = {"lens=15,3 cp=8 with=bias activation=silu grad=1"};
-  if (tier == Tier::smoke) return cases;
-  append(cases, over_several_tiles(crossed(
-                    axis_of("w", {"1", "2", "3", "4", "7"}),
-                    crossed({"c=72 grad=1", "c=72 grad=1 activation=silu"}, {"", "with=bias"}))));
   if (tier != Tier::full) return cases;
   append(cases,
          crossed({"lens=1021,1,515 c=10240 activation=silu grad=1", "lens=3x70000 c=8 grad=1"},
                  {"cp=1", "cp=2", "cp=8 partition=contiguous"}));
   cases.emplace_back("lens=131073,131073 c=8192 activation=silu sample=64");  // Past 2^31 elements.
   return cases;
+}
+
+std::vector<std::string> sweeps() {
+  return over_several_tiles(
+      crossed(axis_of("w", {"1", "2", "3", "4", "7"}),
+              crossed({"c=72 grad=1", "c=72 grad=1 activation=silu"}, {"", "with=bias"})));
 }
 
 }  // namespace
@@ -36,6 +38,7 @@ Rules conv1d_rules() {
           .row_width = [](const Choice& choice) { return choice.number("c"); },
           .problems = 110,
           .slim = "c=8",
+          .sweeps = sweeps,
           .named_cases = named_cases};
 }
 

@@ -80,6 +80,18 @@ std::vector<std::string> named_cases(Tier tier) {
   if (tier == Tier::smoke) return cases;
   append(cases, crossed({"lens=1031,37 hk=2 k=16 data=slow with=h0,dht grad=1"},
                         {"cp=1", "cp=2 scheme=all_to_all", "cp=8 partition=contiguous"}));
+  if (tier == Tier::standard) return cases;
+  append(cases, crossed({"lens=1021,1,515 hk=16 hv=48 k=128 l2norm=1 with=h0,dht grad=1",
+                         "lens=8191 hk=2 hv=8 k=128 l2norm=1 data=slow grad=1"},
+                        {"cp=1", "cp=2 scheme=all_to_all", "cp=8 partition=contiguous"}));
+  append(cases, {"lens=2x70000 hv=1 k=8 with=h0,dht grad=1",
+                 // v and o pass 2^31 elements.
+                 "format=bshd lens=2048x65 hk=1 hv=64 k=8 v=256 sample=16"});
+  return cases;
+}
+
+std::vector<std::string> sweeps() {
+  std::vector<std::string> cases;
   for (const char* options : {"hv=2 l2norm=1 data=slow", "hv=1 with=h0,dht"}) {
     append(cases, over_several_tiles(crossed(head_dims(), crossed({options}, {"grad=1"}))));
   }
@@ -89,13 +101,6 @@ std::vector<std::string> named_cases(Tier tier) {
   cases.emplace_back(
       "lens=0,1025,3,2048,0,300,257 hv=3 k=128 v=72 data=no_decay with=h0,dht grad=1 "
       "memory=strided");
-  if (tier == Tier::standard) return cases;
-  append(cases, crossed({"lens=1021,1,515 hk=16 hv=48 k=128 l2norm=1 with=h0,dht grad=1",
-                         "lens=8191 hk=2 hv=8 k=128 l2norm=1 data=slow grad=1"},
-                        {"cp=1", "cp=2 scheme=all_to_all", "cp=8 partition=contiguous"}));
-  append(cases, {"lens=2x70000 hv=1 k=8 with=h0,dht grad=1",
-                 // v and o pass 2^31 elements.
-                 "format=bshd lens=2048x65 hk=1 hv=64 k=8 v=256 sample=16"});
   return cases;
 }
 
@@ -119,6 +124,7 @@ Rules gdn_rules() {
           .allows = allows,
           .problems = 140,
           .slim = "hv=1 k=8 with=h0,dht",
+          .sweeps = sweeps,
           .named_cases = named_cases};
 }
 

@@ -140,13 +140,13 @@ Rules qsa_select_rules() {
       .row_width = [](const Choice& choice) { return choice.number("hi") * choice.number("di"); },
       .problems = 90,
       .slim = "hi=1 di=8 block_size=1 topk=1",
+      .sweeps = [] { return over_several_tiles(crossed(index_dims(), {"block_size=1 topk=70"})); },
       .named_cases =
           [](Tier tier) {
             // modelscope/mcore-bridge#184.
             std::vector<std::string> cases = {"format=sbhd lens=64 sp=2 topk=3"};
             if (tier == Tier::smoke) return cases;
             append(cases, real_budget_cases("hi=2 di=16"));
-            append(cases, over_several_tiles(crossed(index_dims(), {"block_size=1 topk=70"})));
             // Thousands of candidates within a hair of the cut-off.
             append(cases, crossed({"lens=4400 block_size=1 topk=8 hi=1 di=8"},
                                   {"data=clustered", "data=equal probe=repeat deterministic=1"}));
@@ -175,6 +175,10 @@ Rules qsa_attention_rules() {
           .row_width = attention_row_width,
           .problems = 100,
           .slim = "hq=1 d=8 block_size=1 topk=1",
+          .sweeps =
+              [] {
+                return over_several_tiles(crossed(attention_head_dims(), {"hq=3 topk=35 grad=1"}));
+              },
           .named_cases =
               [](Tier tier) {
                 std::vector<std::string> cases = {"format=sbhd lens=64 sp=2 topk=3 grad=1",
@@ -183,8 +187,6 @@ Rules qsa_attention_rules() {
                 if (tier == Tier::smoke) return cases;
                 append(cases, real_budget_cases("hq=1 d=16 data=counting"));
                 cases.emplace_back("lens=2113 hq=1 d=16 data=holes grad=1");
-                append(cases,
-                       over_several_tiles(crossed(attention_head_dims(), {"hq=3 topk=35 grad=1"})));
                 if (tier == Tier::standard) return cases;
                 append(cases, crossed({"lens=2309,7 d=256 grad=1"},
                                       {"hq=24 hkv=2 data=correlated", "hq=12 cp=2",

@@ -4,9 +4,9 @@ import seamcheck
 
 
 @seamcheck.implements("roll", cp=2)
-def local_roll(x, cu_seqlens_padded, cp):
-    y = x.roll(-1, dims=0)
-    y[cu_seqlens_padded[1:] // cp - 1] = 0
+def local_roll(x):
+    y = x.roll(-1, dims=1)
+    y[:, -1:] = 0
     return y
 
 

@@ -51,4 +51,4 @@ def test_the_command_fits_the_matrix_to_sdpa(python):
 
 def test_the_wrong_roll_is_caught_shrunk_and_explained(python):
     _, text = python(EXAMPLES / "wrong_roll.py")
-    assert "FAIL roll" in text and "shrunk:" in text and "expected token" in text
+    assert "FAIL roll" in text and "shrunk:" in text and "its own shard for the whole" in text

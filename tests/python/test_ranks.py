@@ -67,3 +67,23 @@ def test_the_ranks_of_torchrun(python, tmp_path):
     code, text = python(*launch, "--nproc-per-node=2", "job.py", files={"job.py": script})
     assert code == 0 and text.count("error pass pass unsupported") == 2, text
     assert "rank 1 raised ArithmeticError" in text
+
+
+def test_an_autograd_function_of_a_notebook(python):
+    cell = """if True:
+        import torch, seamcheck
+
+        class Shift(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                return torch.nn.functional.pad(x[:, 1:], (0, 0, 0, 1))
+
+            @staticmethod
+            def backward(ctx, dy):
+                return dy
+
+        roll = seamcheck.implements("roll")(lambda x: Shift.apply(x))
+        cases = [f"roll format=bshd dtype=bf16 lens=5 grad={grad}" for grad in (0, 1)]
+        print([verdict.status for verdict in seamcheck.run(roll, cases=cases).verdicts])
+    """
+    assert python("-c", cell) == (0, "['pass', 'fail']\n")

@@ -8,12 +8,14 @@ set(CMAKE_CUDA_FLAGS_RELEASE "-O1 -DNDEBUG")
 target_compile_options(seamcheck_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all>")
 
-# The folders named hopper use instructions that only sm_90a has, which needs CUDA 12.
-if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+# The folders named hopper use instructions that only sm_90a has, and need CUDA 12.5.
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.5)
   file(GLOB hopper_sources CONFIGURE_DEPENDS */hopper/*.cu)
   add_library(seamcheck_hopper OBJECT ${hopper_sources})
   set_target_properties(seamcheck_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
   target_compile_options(seamcheck_hopper PRIVATE --expt-relaxed-constexpr -Xfatbin=-compress-all)
-  target_sources(seamcheck_cuda PRIVATE $<TARGET_OBJECTS:seamcheck_hopper>)
-  set_source_files_properties(gdn/gdn.cu PROPERTIES COMPILE_DEFINITIONS SEAMCHECK_HOPPER)
+  target_sources(seamcheck_cuda
+                 PRIVATE $<TARGET_OBJECTS:seamcheck_hopper> attention/hopper/card.cpp)
+  set_source_files_properties(kernels.cpp gdn/gdn.cu
+                              PROPERTIES COMPILE_DEFINITIONS SEAMCHECK_HOPPER)
 endif()

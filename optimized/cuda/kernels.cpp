@@ -9,6 +9,7 @@
 #include "seamcheck/core/error.hpp"
 #include "seamcheck/core/problem.hpp"
 #include "seamcheck/optimized/cuda/attention/attention.hpp"
+#include "seamcheck/optimized/cuda/attention/hopper/hopper.hpp"
 #include "seamcheck/optimized/cuda/common/runtime.hpp"
 #include "seamcheck/optimized/cuda/conv1d/conv1d.hpp"
 #include "seamcheck/optimized/cuda/gdn/gdn.hpp"
@@ -58,6 +59,21 @@ Kernel<Arguments> by_card(const CudaOptions& options, void (*portable)(const Arg
   };
 }
 
+// Hopper's attention serves only some arguments, and takes more workspace than the portable one.
+template <class Arguments>
+Kernel<Arguments> by_arguments([[maybe_unused]] const CudaOptions& options,
+                               void (*portable)(const Arguments&, Context&)) {
+#ifdef SEAMCHECK_HOPPER
+  if (!options.portable) {
+    return [=](const Arguments& arguments, Context& context) {
+      if (cuda::hopper::serves(arguments)) return cuda::hopper::attention(arguments, context);
+      portable(arguments, context);
+    };
+  }
+#endif
+  return portable;
+}
+
 }  // namespace
 
 Kernels cuda_kernels(const CudaOptions& options) {
@@ -65,8 +81,8 @@ Kernels cuda_kernels(const CudaOptions& options) {
           .upload = cuda::upload,
           .move_rows = cuda::move_rows,
           .sum_rows = cuda::sum_rows,
-          .attention_forward = cuda::attention_forward,
-          .attention_backward = cuda::attention_backward,
+          .attention_forward = by_arguments(options, cuda::attention_forward),
+          .attention_backward = by_arguments(options, cuda::attention_backward),
           .norm_rotate = cuda::norm_rotate,
           .select_blocks = cuda::select_blocks,
           .sparse_attention_forward = cuda::sparse_attention_forward,

@@ -1,0 +1,191 @@
+// Tiles in shared memory, a warpgroup's products over them, and the way out for its sums.
+//
+// Of a 64 x N result, a warp holds 16 rows and a thread two, 8 apart. Its sum i lies in the row
+// with slot i / 2 % 2, and in column i / 4 * 8 + lane % 4 * 2 + i % 2.
+#pragma once
+
+#include "seamcheck/optimized/cuda/attention/hopper/card.hpp"
+#include "seamcheck/optimized/cuda/attention/hopper/ptx.cuh"
+#include "seamcheck/optimized/cuda/attention/hopper/wgmma.cuh"
+#include "seamcheck/optimized/cuda/attention/rows.cuh"
+
+namespace seamcheck::optimized::cuda::hopper {
+
+constexpr int kGroupThreads = 128;
+constexpr int kGroupWarps = kGroupThreads / kWarpSize;
+constexpr int kGroupRows = 64;
+
+// The shuffle tells the compiler that a warp agrees on it.
+__device__ __forceinline__ int group_index() {
+  return __shfl_sync(kAllLanes, threadIdx.x / kGroupThreads, 0);
+}
+__device__ __forceinline__ int group_thread() { return threadIdx.x % kGroupThreads; }
+
+__device__ __forceinline__ constexpr int slot_of(int i) { return i / 2 % 2; }
+__device__ __forceinline__ int row_in_group(int slot) {
+  return group_thread() / kWarpSize * 16 + lane_index() / 4 + slot * 8;
+}
+
+template <int kRows, int kColumns>
+struct alignas(1024) Panels {
+  static constexpr int kPanelBytes = kRows * kLineBytes;
+  static constexpr int kBytes = kColumns / kPanelColumns * kPanelBytes;
+
+  char bytes[kBytes];
+
+  __device__ __forceinline__ void load(const CUtensorMap& map, Corner corner, Barrier& done) {
+#pragma unroll
+    for (int column = 0; column < kColumns; column += kPanelColumns) {
+      copy_panel(shared_address(bytes) + offset(0, column), map, column, corner, done);
+    }
+  }
+
+  template <bool kSumOverRows>
+  __device__ __forceinline__ Operand<kSumOverRows> operand(int row, int column) const {
+    return {(shared_address(bytes) + offset(row, column)) / 16 + (kPanelBytes / 16 << 16)};
+  }
+
+  // Stores a warpgroup's rounded result, from `first_row` on.
+  __device__ __forceinline__ void store(int first_row,
+                                        const uint32_t (&fragments)[kColumns / 16][4]) {
+    const int row = first_row + group_thread() / kWarpSize * 16 + lane_index() % 16;
+    const uint32_t start =
+        shared_address(bytes) + row * kLineBytes + (lane_index() / 16 ^ row % 8) * 16;
+#pragma unroll
+    for (int k = 0; k < kColumns / 16; ++k) {
+      store_matrices((start ^ k % 4 * 32) + k / 4 * kPanelBytes, fragments[k]);
+    }
+  }
+
+  // Before the swizzle.
+  __device__ __forceinline__ static constexpr uint32_t offset(uint32_t row, uint32_t column) {
+    return column / kPanelColumns * kPanelBytes + row * kLineBytes + column % kPanelColumns * 2;
+  }
+};
+
+template <bool kSumOverRows>
+__device__ __forceinline__ Operand<kSumOverRows> moved(Operand<kSumOverRows> operand,
+                                                       uint32_t bytes) {
+  return {operand.bits + bytes / 16};
+}
+
+// Starts result = A B^T, with the 64 rows of `a` from `first_row` on.
+template <class T, int kRowsA, int kRowsB, int kDim>
+__device__ __forceinline__ void start_row_products(float (&result)[kRowsB / 2],
+                                                   const Panels<kRowsA, kDim>& a, int first_row,
+                                                   const Panels<kRowsB, kDim>& b) {
+  const auto left = a.template operand<false>(first_row, 0);
+  const auto right = b.template operand<false>(0, 0);
+  begin_product();
+#pragma unroll
+  for (int k = 0; k < kDim; k += 16) {
+    wgmma<T>(result, moved(left, a.offset(0, k)), moved(right, b.offset(0, k)), k > 0);
+  }
+  end_product();
+}
+
+// Starts sums += A B, with A in registers.
+template <class T, int kRows, int kDim>
+__device__ __forceinline__ void start_weighted_sum(float (&sums)[kDim / 2],
+                                                   uint32_t (&a)[kRows / 16][4],
+                                                   const Panels<kRows, kDim>& b) {
+  const auto right = b.template operand<true>(0, 0);
+  pin(a);
+  pin(sums);
+  begin_product();
+#pragma unroll
+  for (int k = 0; k < kRows; k += 16) wgmma<T>(sums, a[k / 16], moved(right, b.offset(k, 0)), true);
+  end_product();
+}
+
+// Starts result = A^T B, with the columns of each from the given one on.
+template <class T, int kCount, int kRows, int kColumnsA, int kColumnsB>
+__device__ __forceinline__ void start_column_products(float (&result)[kCount],
+                                                      const Panels<kRows, kColumnsA>& a,
+                                                      int a_column,
+                                                      const Panels<kRows, kColumnsB>& b,
+                                                      int b_column) {
+  const auto left = a.template operand<true>(0, a_column);
+  const auto right = b.template operand<true>(0, b_column);
+  begin_product();
+#pragma unroll
+  for (int k = 0; k < kRows; k += 16) {
+    wgmma<T>(result, moved(left, a.offset(k, 0)), moved(right, b.offset(k, 0)), k > 0);
+  }
+  end_product();
+}
+
+// Makes a result the left operand of the next product.
+template <class T, int kCount>
+__device__ __forceinline__ void round_to_fragments(uint32_t (&to)[kCount / 8][4],
+                                                   const float (&from)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; i += 2) to[i / 8][i / 2 % 4] = pack<T>(from[i], from[i + 1]);
+}
+
+// Hides what the thread's rows do not see, in a result that starts at `first_column`.
+template <int kCount>
+__device__ __forceinline__ void hide(float (&scores)[kCount], const RowRange (&seen)[2],
+                                     int32_t first_column) {
+  const int32_t lane_column = first_column + lane_index() % 4 * 2;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const RowRange range = seen[slot_of(i)];
+    const int column = i / 4 * 8 + i % 2;
+    const bool hidden = (column < range.begin - lane_column) | (column >= range.end - lane_column);
+    scores[i] = hidden ? -kInfinity : scores[i];
+  }
+}
+
+// Word w of lane l changes places with word l of lane w, within each group of four lanes.
+__device__ __forceinline__ void transpose_in_quads(uint32_t (&words)[4]) {
+#pragma unroll
+  for (int bit = 1; bit <= 2; bit *= 2) {
+    const bool upper = (lane_index() & bit) != 0;
+#pragma unroll
+    for (int low = 0; low < 4; ++low) {
+      if ((low & bit) != 0) continue;
+      const uint32_t got = __shfl_xor_sync(kAllLanes, upper ? words[low] : words[low + bit], bit);
+      words[low] = upper ? got : words[low];
+      words[low + bit] = upper ? words[low + bit] : got;
+    }
+  }
+}
+
+// Stores one of the thread's rows, as T or fp32, if it is `wanted`. The whole warp calls.
+template <class T, int kCount>
+__device__ __forceinline__ void store_sums(const View& view, int64_t offset, bool wanted,
+                                           const float (&sums)[kCount], int slot, Blend blend) {
+  const auto fresh = [&](int eighth, int i) {
+    return sums[eighth * 4 + slot * 2 + i] * blend.fresh;
+  };
+  if (view.dtype != DType::fp32) {
+    auto* to = reinterpret_cast<uint4*>(static_cast<T*>(view.data) + offset) + lane_index() % 4;
+#pragma unroll
+    for (int first = 0; first < kCount / 4; first += 4) {
+      uint32_t words[4];
+#pragma unroll
+      for (int w = 0; w < 4; ++w) words[w] = pack<T>(fresh(first + w, 0), fresh(first + w, 1));
+      transpose_in_quads(words);
+      if (wanted) to[first] = uint4{words[0], words[1], words[2], words[3]};
+    }
+  } else if (wanted) {
+    auto* to =
+        reinterpret_cast<float2*>(static_cast<float*>(view.data) + offset) + lane_index() % 4;
+    constexpr int kBatch = 8;  // Loads in flight.
+#pragma unroll
+    for (int first = 0; first < kCount / 4; first += kBatch) {
+      float2 held[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        held[i] = blend.old != 0 ? to[(first + i) * 4] : float2{0, 0};
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        to[(first + i) * 4] = float2{fresh(first + i, 0) + blend.old * held[i].x,
+                                     fresh(first + i, 1) + blend.old * held[i].y};
+      }
+    }
+  }
+}
+
+}  // namespace seamcheck::optimized::cuda::hopper

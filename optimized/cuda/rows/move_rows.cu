@@ -1,6 +1,6 @@
 // All runs together are one stream of units, each the widest access that the views allow, and every
 // block takes an equal share of it. So the time depends on the bytes, and not on how they are cut
-// into rows and runs. A block first looks up the addresses of its rows, one row to a thread.
+// into rows and runs. A block first looks up the addresses of its rows.
 #include <algorithm>
 #include <type_traits>
 
@@ -13,6 +13,7 @@ namespace seamcheck::optimized::cuda {
 namespace {
 
 constexpr int kThreads = 128;
+constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kUnitsPerThread = 8;
 constexpr int kUnitsPerBlock = kThreads * kUnitsPerThread;
 
@@ -83,6 +84,20 @@ struct Convert {
   }
 };
 
+// find_row() by a whole warp, which makes 3 trips to memory where one thread would make 13.
+__device__ __forceinline__ TablePlace find_row_together(const Table<RowRun>& runs, int32_t row) {
+  int32_t low = 0;
+  for (int32_t count = runs.count; count > 1;) {
+    const int32_t step = ceil_div(count, kWarpSize);
+    const int32_t probe = lane_index() * step;
+    const bool reached = probe < count && runs.device[low + probe].offset <= row;
+    const int32_t passed = (__popc(__ballot_sync(kAllLanes, reached)) - 1) * step;
+    low += passed;
+    count = min(step, count - passed);
+  }
+  return {low, row - runs.device[low].offset};
+}
+
 template <class Operation>
 __global__ void __launch_bounds__(kThreads) move_units(const Move move) {
   using From = typename Operation::From;
@@ -94,13 +109,24 @@ __global__ void __launch_bounds__(kThreads) move_units(const Move move) {
   const auto skipped = static_cast<uint32_t>(first_unit - int64_t{first_row} * move.units_per_row);
   const auto units = static_cast<uint32_t>(min(move.units - first_unit, int64_t{kUnitsPerBlock}));
   const uint32_t row_count = ceil_div(skipped + units, move.units_per_row);
-  for (uint32_t i = threadIdx.x; i < row_count; i += kThreads) {
-    const TablePlace place = find_row(move.runs, first_row + i);
+  const auto record = [&](uint32_t i, const TablePlace& place) {
     const RowRun run = move.runs.device[place.entry];
     rows[i] = {run.from_row == RowRun::kFill
                    ? nullptr
                    : move.from.row(run.from_batch, run.from_row + place.row * run.from_step),
                move.to.row(run.to_batch, run.to_row + place.row * run.to_step)};
+  };
+  if (row_count <= 2 * kWarps) {
+#pragma unroll 1
+    for (uint32_t i = warp_index(); i < row_count; i += kWarps) {
+      const TablePlace place = find_row_together(move.runs, first_row + i);
+      if (lane_index() == 0) record(i, place);
+    }
+  } else {
+#pragma unroll 1
+    for (uint32_t i = threadIdx.x; i < row_count; i += kThreads) {
+      record(i, find_row(move.runs, first_row + i));
+    }
   }
   __syncthreads();
 

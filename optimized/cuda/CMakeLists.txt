@@ -14,8 +14,8 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.5)
   add_library(seamcheck_hopper OBJECT ${hopper_sources})
   set_target_properties(seamcheck_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
   target_compile_options(seamcheck_hopper PRIVATE --expt-relaxed-constexpr -Xfatbin=-compress-all)
-  target_sources(seamcheck_cuda
-                 PRIVATE $<TARGET_OBJECTS:seamcheck_hopper> attention/hopper/card.cpp)
+  file(GLOB hopper_host_sources CONFIGURE_DEPENDS */hopper/*.cpp)
+  target_sources(seamcheck_cuda PRIVATE $<TARGET_OBJECTS:seamcheck_hopper> ${hopper_host_sources})
   set_source_files_properties(kernels.cpp gdn/gdn.cu
                               PROPERTIES COMPILE_DEFINITIONS SEAMCHECK_HOPPER)
 endif()

@@ -29,41 +29,6 @@ struct ForwardWork {
   bool merge;
 };
 
-// The running maximum and sum of the thread's two rows, in base 2.
-struct Softmax {
-  float top[2] = {-kInfinity, -kInfinity};
-  float total[2] = {};  // Of this thread's columns alone.
-  float shrink[2];      // What brings earlier sums to the latest maximum.
-
-  // Turns scores into weights.
-  template <int kCount>
-  __device__ __forceinline__ void absorb(float (&scores)[kCount], float scale_log2) {
-    float base[2] = {scores[0], scores[2]};
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) base[slot_of(i)] = fmaxf(base[slot_of(i)], scores[i]);
-#pragma unroll
-    for (int slot = 0; slot < 2; ++slot) {
-      const float highest = fmaxf(top[slot], max_over_lanes<4>(base[slot]) * scale_log2);
-      base[slot] = highest == -kInfinity ? 0 : highest;
-      shrink[slot] = fast_exp2(top[slot] - base[slot]);
-      top[slot] = highest;
-      total[slot] *= shrink[slot];
-    }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      scores[i] = fast_exp2(fmaf(scores[i], scale_log2, -base[slot_of(i)]));
-      total[slot_of(i)] += scores[i];
-    }
-  }
-
-  template <int kCount>
-  __device__ __forceinline__ void rescale(float (&sums)[kCount]) const {
-    if (__all_sync(kAllLanes, shrink[0] == 1 && shrink[1] == 1)) return;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) sums[i] *= shrink[slot_of(i)];
-  }
-};
-
 template <int kDim>
 __device__ __forceinline__ void load_jobs(const ForwardWork& work, ForwardMemory<kDim>& memory) {
   using Memory = ForwardMemory<kDim>;

@@ -6,12 +6,11 @@
 #pragma once
 
 #include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/cuda/attention/hopper/tiles.cuh"
+#include "seamcheck/optimized/cuda/attention/hopper/scores.cuh"
+#include "seamcheck/optimized/cuda/common/hopper/ring.cuh"
 #include "seamcheck/optimized/cuda/common/launch.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
-
-constexpr std::size_t kSharedBytes = std::size_t{227} * 1024;
 
 struct alignas(16) Job {
   static constexpr int32_t kNone = -1;  // As `steps`: an idle tile, or the end of the work.
@@ -80,43 +79,6 @@ struct Tiling {
 // Takes its arrays from the context.
 Schedule make_schedule(const Tiling& tiling, Context& context);
 
-// A place in a ring of buffers. Each thread keeps its own.
-template <int kStages>
-struct Turn {
-  uint32_t stage = 0;
-  uint32_t parity = 0;
-
-  __device__ __forceinline__ void advance() {
-    if (++stage < kStages) return;
-    stage = 0;
-    parity ^= 1;
-  }
-};
-
-// The barriers of a ring of buffers, which the loader fills and all computing warps read.
-template <int kStages>
-struct Ring {
-  Barrier full[kStages];
-  Barrier empty[kStages];
-
-  __device__ __forceinline__ void initialize(int groups) {
-    for (int stage = 0; stage < kStages; ++stage) {
-      full[stage].initialize(1);
-      empty[stage].initialize(groups * kGroupWarps);
-    }
-  }
-  __device__ __forceinline__ Barrier& fill(Turn<kStages> turn, uint32_t bytes) {
-    empty[turn.stage].wait(turn.parity ^ 1);
-    full[turn.stage].arrive_expecting(bytes);
-    return full[turn.stage];
-  }
-  __device__ __forceinline__ void wait(Turn<kStages> turn) { full[turn.stage].wait(turn.parity); }
-  __device__ __forceinline__ void release(Turn<kStages> turn) {
-    __syncwarp();
-    if (lane_index() == 0) empty[turn.stage].arrive();
-  }
-};
-
 // Hands over a job with the tile that it keeps. The tile is released before the results are stored,
 // so that the next one loads meanwhile; the job stays readable until the next is released.
 struct Desk {
@@ -134,20 +96,5 @@ struct Desk {
     return jobs[turn.parity];
   }
 };
-
-// Thread 0 loads, and its warpgroup gives its registers to the `kGroups` that compute.
-template <int kGroups, class Load, class Compute>
-__device__ __forceinline__ void split_roles(Load load, Compute compute) {
-  publish_shared();
-  __syncthreads();
-  const int group = group_index();
-  if (group == 0) {
-    shrink_registers<kGroups == 2 ? 24 : 32>();
-    if (threadIdx.x == 0) load();
-  } else {
-    grow_registers<kGroups == 2 ? 240 : 160>();
-    compute(group - 1);
-  }
-}
 
 }  // namespace seamcheck::optimized::cuda::hopper

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/cuda/attention/hopper/tiles.cuh"
+#include "seamcheck/optimized/cuda/common/hopper/tiles.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 

@@ -1,11 +1,10 @@
-#include "seamcheck/optimized/cuda/attention/hopper/card.hpp"
+#include "seamcheck/optimized/cuda/common/hopper/card.hpp"
 
 #include <algorithm>
 #include <array>
 #include <stdexcept>
 #include <string>
 
-#include "seamcheck/optimized/cuda/attention/hopper/hopper.hpp"
 #include "seamcheck/optimized/cuda/common/runtime.hpp"
 
 namespace seamcheck::optimized::cuda::hopper {
@@ -14,10 +13,6 @@ namespace {
 constexpr int64_t kElementBytes = 2;
 constexpr int64_t kStrideUnit = 16;
 constexpr int64_t kStrideLimit = int64_t{1} << 40;
-
-// Scratch is padded to whole tiles, which a pack of very many short sequences cannot afford.
-constexpr int64_t kLeastMeanRows = 64;
-constexpr int32_t kFewPieces = 128;
 
 // Gives 0 without a card, where a workspace may still be sized.
 int card_attribute(cudaDeviceAttr attribute) {
@@ -37,27 +32,6 @@ std::array<int64_t, 3> strides_of(const View& view) {
           bytes(view.batch, view.batch_stride)};
 }
 
-bool can_map(const View& view) {
-  return std::ranges::all_of(strides_of(view), [](int64_t stride) {
-    return stride > 0 && stride < kStrideLimit && stride % kStrideUnit == 0;
-  });
-}
-
-bool fills_tiles(const Table<Piece>& table) {
-  return table.count <= kFewPieces || table.rows >= table.count * kLeastMeanRows;
-}
-
-// A row's maximum is taken before scaling, so the scale must be positive.
-template <class Arguments>
-bool serves_inputs(const Arguments& arguments) {
-  const int32_t dim = arguments.q.dim;
-  return (dim == 64 || dim == 128 || dim == 256) && arguments.v.dim == dim && arguments.scale > 0 &&
-         arguments.queries.rows > 0 && arguments.keys.rows > 0 && fills_tiles(arguments.queries) &&
-         can_map(arguments.q) && can_map(arguments.k) && can_map(arguments.v) &&
-         card_attribute(cudaDevAttrComputeCapabilityMajor) == 9 &&
-         card_attribute(cudaDevAttrComputeCapabilityMinor) == 0;
-}
-
 // Found at run time, so that nothing links the driver.
 auto* find_encoder() {
   constexpr unsigned kSinceVersion = 12000;
@@ -71,11 +45,15 @@ auto* find_encoder() {
 
 }  // namespace
 
-bool serves(const AttentionForward& arguments) { return serves_inputs(arguments); }
+bool card_is_hopper() {
+  return card_attribute(cudaDevAttrComputeCapabilityMajor) == 9 &&
+         card_attribute(cudaDevAttrComputeCapabilityMinor) == 0;
+}
 
-bool serves(const AttentionBackward& arguments) {
-  return !arguments.deterministic && can_map(arguments.d_o) && fills_tiles(arguments.keys) &&
-         serves_inputs(arguments);
+bool can_map(const View& view) {
+  return std::ranges::all_of(strides_of(view), [](int64_t stride) {
+    return stride > 0 && stride < kStrideLimit && stride % kStrideUnit == 0;
+  });
 }
 
 int multiprocessor_count() { return card_attribute(cudaDevAttrMultiProcessorCount); }

@@ -1,13 +1,12 @@
-// Tiles in shared memory, a warpgroup's products over them, and the way out for its sums.
+// Tiles in shared memory, and a warpgroup's products over them.
 //
 // Of a 64 x N result, a warp holds 16 rows and a thread two, 8 apart. Its sum i lies in the row
 // with slot i / 2 % 2, and in column i / 4 * 8 + lane % 4 * 2 + i % 2.
 #pragma once
 
-#include "seamcheck/optimized/cuda/attention/hopper/card.hpp"
-#include "seamcheck/optimized/cuda/attention/hopper/ptx.cuh"
-#include "seamcheck/optimized/cuda/attention/hopper/wgmma.cuh"
-#include "seamcheck/optimized/cuda/attention/rows.cuh"
+#include "seamcheck/optimized/cuda/common/hopper/card.hpp"
+#include "seamcheck/optimized/cuda/common/hopper/ptx.cuh"
+#include "seamcheck/optimized/cuda/common/hopper/wgmma.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 
@@ -123,20 +122,6 @@ __device__ __forceinline__ void round_to_fragments(uint32_t (&to)[kCount / 8][4]
   for (int i = 0; i < kCount; i += 2) to[i / 8][i / 2 % 4] = pack<T>(from[i], from[i + 1]);
 }
 
-// Hides what the thread's rows do not see, in a result that starts at `first_column`.
-template <int kCount>
-__device__ __forceinline__ void hide(float (&scores)[kCount], const RowRange (&seen)[2],
-                                     int32_t first_column) {
-  const int32_t lane_column = first_column + lane_index() % 4 * 2;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const RowRange range = seen[slot_of(i)];
-    const int column = i / 4 * 8 + i % 2;
-    const bool hidden = (column < range.begin - lane_column) | (column >= range.end - lane_column);
-    scores[i] = hidden ? -kInfinity : scores[i];
-  }
-}
-
 // Word w of lane l changes places with word l of lane w, within each group of four lanes.
 __device__ __forceinline__ void transpose_in_quads(uint32_t (&words)[4]) {
 #pragma unroll
@@ -148,42 +133,6 @@ __device__ __forceinline__ void transpose_in_quads(uint32_t (&words)[4]) {
       const uint32_t got = __shfl_xor_sync(kAllLanes, upper ? words[low] : words[low + bit], bit);
       words[low] = upper ? got : words[low];
       words[low + bit] = upper ? words[low + bit] : got;
-    }
-  }
-}
-
-// Stores one of the thread's rows, as T or fp32, if it is `wanted`. The whole warp calls.
-template <class T, int kCount>
-__device__ __forceinline__ void store_sums(const View& view, int64_t offset, bool wanted,
-                                           const float (&sums)[kCount], int slot, Blend blend) {
-  const auto fresh = [&](int eighth, int i) {
-    return sums[eighth * 4 + slot * 2 + i] * blend.fresh;
-  };
-  if (view.dtype != DType::fp32) {
-    auto* to = reinterpret_cast<uint4*>(static_cast<T*>(view.data) + offset) + lane_index() % 4;
-#pragma unroll
-    for (int first = 0; first < kCount / 4; first += 4) {
-      uint32_t words[4];
-#pragma unroll
-      for (int w = 0; w < 4; ++w) words[w] = pack<T>(fresh(first + w, 0), fresh(first + w, 1));
-      transpose_in_quads(words);
-      if (wanted) to[first] = uint4{words[0], words[1], words[2], words[3]};
-    }
-  } else if (wanted) {
-    auto* to =
-        reinterpret_cast<float2*>(static_cast<float*>(view.data) + offset) + lane_index() % 4;
-    constexpr int kBatch = 8;  // Loads in flight.
-#pragma unroll
-    for (int first = 0; first < kCount / 4; first += kBatch) {
-      float2 held[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        held[i] = blend.old != 0 ? to[(first + i) * 4] : float2{0, 0};
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        to[(first + i) * 4] = float2{fresh(first + i, 0) + blend.old * held[i].x,
-                                     fresh(first + i, 1) + blend.old * held[i].y};
-      }
     }
   }
 }

@@ -11,7 +11,11 @@ namespace seamcheck::optimized::cuda::hopper {
 constexpr int kPanelColumns = 64;
 constexpr int kLineBytes = 128;
 
+// These ask about the current card.
+bool card_is_hopper();
 int multiprocessor_count();
+
+bool can_map(const View& view);
 
 // A map for copying panels of `rows` rows, at (column, row, first token, head, batch).
 //

@@ -1,0 +1,62 @@
+// The hand-over of shared memory from those who load it to those who compute.
+#pragma once
+
+#include "seamcheck/optimized/cuda/common/hopper/tiles.cuh"
+
+namespace seamcheck::optimized::cuda::hopper {
+
+constexpr std::size_t kSharedBytes = std::size_t{227} * 1024;
+
+// A place in a ring of buffers. Each thread keeps its own.
+template <int kStages>
+struct Turn {
+  uint32_t stage = 0;
+  uint32_t parity = 0;
+
+  __device__ __forceinline__ void advance() {
+    if (++stage < kStages) return;
+    stage = 0;
+    parity ^= 1;
+  }
+};
+
+// The barriers of a ring of buffers, which the loader fills and all computing warps read.
+template <int kStages>
+struct Ring {
+  Barrier full[kStages];
+  Barrier empty[kStages];
+
+  __device__ __forceinline__ void initialize(int groups) {
+    for (int stage = 0; stage < kStages; ++stage) {
+      full[stage].initialize(1);
+      empty[stage].initialize(groups * kGroupWarps);
+    }
+  }
+  __device__ __forceinline__ Barrier& fill(Turn<kStages> turn, uint32_t bytes) {
+    empty[turn.stage].wait(turn.parity ^ 1);
+    full[turn.stage].arrive_expecting(bytes);
+    return full[turn.stage];
+  }
+  __device__ __forceinline__ void wait(Turn<kStages> turn) { full[turn.stage].wait(turn.parity); }
+  __device__ __forceinline__ void release(Turn<kStages> turn) {
+    __syncwarp();
+    if (lane_index() == 0) empty[turn.stage].arrive();
+  }
+};
+
+// Thread 0 loads, and its warpgroup gives its registers to the `kGroups` that compute.
+template <int kGroups, class Load, class Compute>
+__device__ __forceinline__ void split_roles(Load load, Compute compute) {
+  publish_shared();
+  __syncthreads();
+  const int group = group_index();
+  if (group == 0) {
+    shrink_registers<kGroups == 2 ? 24 : 32>();
+    if (threadIdx.x == 0) load();
+  } else {
+    grow_registers<kGroups == 2 ? 240 : 160>();
+    compute(group - 1);
+  }
+}
+
+}  // namespace seamcheck::optimized::cuda::hopper

@@ -7,6 +7,7 @@ option(SEAMCHECK_MPI "Build the MPI and NCCL transports if they are found" ON)
 option(SEAMCHECK_TESTS "Build the tests and examples" ON)
 option(SEAMCHECK_BENCHMARKS "Build seamcheck_bench" ON)
 option(SEAMCHECK_WERROR "Treat compiler warnings as errors" OFF)
+set(SEAMCHECK_SANITIZE "" CACHE STRING "Value of -fsanitize for host code; the presets set it")
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(Toolchain)

@@ -20,7 +20,10 @@ function(seamcheck_library name)
   set_target_properties(seamcheck_${name} PROPERTIES EXPORT_NAME ${name})
   target_compile_features(seamcheck_${name} INTERFACE cxx_std_20)
   target_link_libraries(seamcheck_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE} fmt::fmt)
-  if(ARG_OPTIMIZE)
+  if(ARG_OPTIMIZE AND SEAMCHECK_SANITIZE)
+    # Instrumented loops crawl at -O0, and take minutes to compile at -O3.
+    target_compile_options(seamcheck_${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O1>")
+  elseif(ARG_OPTIMIZE)
     target_compile_options(seamcheck_${name}
                            PRIVATE "$<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O3>")
   endif()

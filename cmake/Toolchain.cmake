@@ -20,6 +20,13 @@ if(SEAMCHECK_WERROR)
                       "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
 endif()
 
+if(SEAMCHECK_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${SEAMCHECK_SANITIZE};-fno-sanitize-recover=all>")
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${SEAMCHECK_SANITIZE})
+endif()
+
 # AVX2 rather than `native`, so that a build also runs on a cluster's other nodes.
 set(default_arch "")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64" AND EXISTS /proc/cpuinfo)

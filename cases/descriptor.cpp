@@ -5,49 +5,24 @@
 
 #include "seamcheck/cases/case.hpp"
 #include "seamcheck/cases/fill.hpp"
+#include "seamcheck/cases/words.hpp"
 #include "seamcheck/core/error.hpp"
 #include "seamcheck/core/text.hpp"
 
 namespace seamcheck {
 namespace {
 
-using Words = std::map<std::string, std::string>;
+using cases::read_lengths;
+using cases::read_words;
+using cases::Words;
+using cases::write_lengths;
 
 std::vector<std::string> poison_names() { return {"nan", "large", "zero"}; }
-std::vector<std::string> memory_names() { return {"dense", "strided", "fused"}; }
+std::vector<std::string> memory_names() { return {"dense", "strided", "fused", "broadcast"}; }
+std::vector<std::string> expect_names() { return {"pass", "refuse"}; }
 std::vector<std::string> probe_names() { return {"none", "isolation", "causality", "repeat"}; }
 
 DType default_dtype(const Signature& op) { return op.moves_rows ? DType::int64 : DType::bf16; }
-
-// Four or more equal lengths are written as 7x100.
-std::string write_lengths(const std::vector<int64_t>& lengths) {
-  std::string text;
-  for (auto run = lengths.begin(); run != lengths.end();) {
-    auto count = std::find_if(run, lengths.end(), [&](int64_t n) { return n != *run; }) - run;
-    if (count < 4) count = 1;
-    text += (text.empty() ? "" : ",") + std::to_string(*run);
-    if (count > 1) text += "x" + std::to_string(count);
-    run += count;
-  }
-  return text;
-}
-
-std::vector<int64_t> read_lengths(const std::string& key, const std::string& text) {
-  std::vector<int64_t> lengths;
-  if (text.find(",,") != std::string::npos) {
-    throw InvalidInput(fmt::format("{}={} has an empty entry; write 0 for no tokens", key, text));
-  }
-  for (const std::string& item : split(text, ",[]()")) {
-    const std::size_t times = item.find('x');
-    const int64_t count =
-        times == std::string::npos ? 1 : parse_integer("a count in " + key, item.substr(times + 1));
-    if (count < 1 || count > kMaxSequences - static_cast<int64_t>(lengths.size())) {
-      throw InvalidInput(fmt::format("{} must list from 1 to {} sequences", key, kMaxSequences));
-    }
-    lengths.insert(lengths.end(), count, parse_integer("each of " + key, item.substr(0, times)));
-  }
-  return lengths;
-}
 
 struct Field {
   std::string key;
@@ -110,29 +85,6 @@ std::vector<std::string> keys_of(const Signature& op) {
   std::vector<std::string> keys;
   for (const Field& field : fields_of({.problem = {.op = op.name}})) keys.push_back(field.key);
   return keys;
-}
-
-// Splits "roll lens=7, 11 CP = 2". A first word without a key is the op.
-Words read_words(std::string_view line) {
-  std::string text;
-  for (const std::string& part : split(normalized(line), " \t\r\n")) {
-    const bool joins = text.empty() || part[0] == '=' || part[0] == ',' || text.back() == '=' ||
-                       (text.back() == ',' && part.find('=') == std::string::npos);
-    text += (joins ? "" : " ") + part;
-  }
-  Words words;
-  for (const std::string& word : split(text, " ")) {
-    const std::size_t equals = word.find('=');
-    const bool bare = equals == std::string::npos;
-    if (bare && !words.empty()) {
-      throw InvalidInput(fmt::format("'{}' is not of the form key=value", word));
-    }
-    const std::string key = bare ? "op" : word.substr(0, equals);
-    if (!words.emplace(key, bare ? word : word.substr(equals + 1)).second) {
-      throw InvalidInput(fmt::format("the key '{}' is given twice", key));
-    }
-  }
-  return words;
 }
 
 // Hands out each key's value once.
@@ -223,6 +175,12 @@ std::string canonical(const std::string& key, const std::string& value) {
   if (key == "scheme") return to_string(parse_scheme(value));
   if (key == "cp" || key == "sp") return std::to_string(parse_integer(key, value));
   if (key == "grad" || key == "deterministic") return parse_flag(key, value) ? "1" : "0";
+  for (const auto& [name, choices] : {std::pair{"poison", poison_names()},
+                                      {"memory", memory_names()},
+                                      {"probe", probe_names()},
+                                      {"expect", expect_names()}}) {
+    if (key == name) return choices[parse_choice(key, value, choices)];
+  }
   if (key.starts_with("lens")) return write_lengths(read_lengths(key, value));
   for (const Signature& op : signatures()) {
     if (const ParameterSpec* spec = op.parameter(key)) return to_string(spec->parse(value));
@@ -255,10 +213,16 @@ Case parse_case(std::string_view descriptor) {
   c.memory = reader.take_choice<Memory>("memory", memory_names());
   c.probe = reader.take_choice<Probe>("probe", probe_names());
   c.sample = reader.take_count("sample", 0, 0, kMaxRows);
-  c.expect_refusal = reader.take_choice<bool>("expect", {"pass", "refuse"});
+  c.expect_refusal = reader.take_choice<bool>("expect", expect_names());
   for (const auto& [key, value] : reader.remaining()) {
     if (op.parameter(key) == nullptr) {
       refuse_unmodelled_option(key);
+      if (key.find("seqlens") != std::string::npos) {
+        throw InvalidInput(fmt::format(
+            "a descriptor has no key '{}'; it takes lengths, as lens=7,11 for offsets 0,7,18, and "
+            "padded= for the padded ones",
+            key));
+      }
       throw InvalidInput(
           fmt::format("{} has no key '{}'. {}", op.name, key, suggestion(key, keys_of(op))));
     }
@@ -307,6 +271,7 @@ std::string reference_key(const Case& c) {
   const bool reads_padding = c.problem.signature().moves_rows;
   std::string key;
   for (const Field& field : fields_of(c)) {
+    if (field.value == "broadcast") key += "broadcast ";  // It changes the data too.
     const bool is_padding = field.key.starts_with("padded") || field.key.starts_with("tail");
     if (arrangement.contains(field.key) || (is_padding && !reads_padding)) continue;
     key += field.value + " ";

@@ -20,6 +20,11 @@ TEST(Descriptors, SpellingDoesNotMatter) {
       describe(parse_case("attention format=bshd lens=3x4 causal=1 dtype=fp16 align=top_left")));
 }
 
+TEST(Descriptors, MayComeFromAFileOrAPage) {
+  EXPECT_EQ(parse_case("\uFEFFroll\u00A0lens=(7.0,\u00A011)\tcp=2.0\r\n"),
+            parse_case("roll lens=7,11 cp=2"));
+}
+
 TEST(Descriptors, MistakesAreNamed) {
   const std::map<std::string, std::string> messages = {
       {"", "starts with an op"},
@@ -32,6 +37,8 @@ TEST(Descriptors, MistakesAreNamed) {
       {"roll cp=2 cp=4", "given twice"},
       {"roll cp=0", "cp must be from 1"},
       {"roll lens=7,,11", "empty entry"},
+      {"roll lens=1,024", "as 1024"},
+      {"roll cu_seqlens=0,7,18", "lens=7,11"},
       {"roll lens=-1", "has length -1"},
       {"roll lens=1x99999999999", "sequences"},
       {"roll lens=7,11 padded=8", "2 real lengths but 1 padded"},
@@ -53,6 +60,7 @@ TEST(Patterns, MatchDefaultsAndAlternatives) {
   EXPECT_FALSE(Pattern("format=thd cp=4").matches(c));
   EXPECT_FALSE(Pattern("causal=0").matches(c));
   EXPECT_THAT(refusal_of([] { return Pattern("fromat=thd"); }), HasSubstr("'format'"));
+  EXPECT_THAT(refusal_of([] { return Pattern("memory=strded"); }), HasSubstr("'strided'"));
 }
 
 TEST(Fills, DependOnPositionButNotOnLayoutOrLength) {

@@ -1,4 +1,5 @@
 #include "seamcheck/optimized/cuda/attention/backward.cuh"
+#include "seamcheck/optimized/cuda/attention/hopper/scores.cuh"
 #include "seamcheck/optimized/cuda/attention/hopper/sums.cuh"
 #include "seamcheck/optimized/cuda/common/launch.cuh"
 

@@ -83,7 +83,7 @@ Schedule make_schedule(const Tiling& tiling, Context& context);
 // so that the next one loads meanwhile; the job stays readable until the next is released.
 struct Desk {
   Job jobs[2];
-  Ring<1> ring;
+  Ring<1, Arrival::every_thread> ring;
 
   __device__ __forceinline__ Barrier& post(Turn<1> turn, const Job& job, uint32_t bytes) {
     ring.empty[0].wait(turn.parity ^ 1);

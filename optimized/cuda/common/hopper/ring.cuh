@@ -20,16 +20,22 @@ struct Turn {
   }
 };
 
+// Who tells the loader that a warp has finished with a buffer. Either is correct, but racecheck
+// credits ordinary loads and stores only to the thread that arrives.
+enum class Arrival { first_lane, every_thread };
+
 // The barriers of a ring of buffers, which the loader fills and all computing warps read.
-template <int kStages>
+template <int kStages, Arrival kArrival = Arrival::first_lane>
 struct Ring {
+  static constexpr bool kEveryThread = kArrival == Arrival::every_thread;
+
   Barrier full[kStages];
   Barrier empty[kStages];
 
   __device__ __forceinline__ void initialize(int groups) {
     for (int stage = 0; stage < kStages; ++stage) {
       full[stage].initialize(1);
-      empty[stage].initialize(groups * kGroupWarps);
+      empty[stage].initialize(groups * (kEveryThread ? kGroupThreads : kGroupWarps));
     }
   }
   __device__ __forceinline__ Barrier& fill(Turn<kStages> turn, uint32_t bytes) {
@@ -39,8 +45,8 @@ struct Ring {
   }
   __device__ __forceinline__ void wait(Turn<kStages> turn) { full[turn.stage].wait(turn.parity); }
   __device__ __forceinline__ void release(Turn<kStages> turn) {
-    __syncwarp();
-    if (lane_index() == 0) empty[turn.stage].arrive();
+    if constexpr (!kEveryThread) __syncwarp();
+    if (kEveryThread || lane_index() == 0) empty[turn.stage].arrive();
   }
 };
 

@@ -145,15 +145,21 @@ Rules qsa_select_rules() {
           [](Tier tier) {
             // modelscope/mcore-bridge#184.
             std::vector<std::string> cases = {"format=sbhd lens=64 sp=2 topk=3"};
+            // More candidates than a fused kernel holds on chip, with ties at the cut-off.
+            cases.emplace_back("lens=901 block_size=1 topk=40 hi=1 data=integers");
             if (tier == Tier::smoke) return cases;
             append(cases, real_budget_cases("hi=2 di=16"));
             // Thousands of candidates within a hair of the cut-off.
             append(cases, crossed({"lens=4400 block_size=1 topk=8 hi=1 di=8"},
                                   {"data=clustered", "data=equal probe=repeat deterministic=1"}));
+            // The real budget and head size, with a fused kernel's lists full more than once.
+            append(cases, crossed({"block_size=1"},
+                                  {"lens=3,1301 cp=2 dtype=fp16", "lens=1301 hi=1 data=equal",
+                                   "lens=1301 hi=2 cp=2 partition=striped data=integers"}));
             if (tier == Tier::standard) return cases;
             append(cases, crossed({"lens=32767 sample=256", "lens=8191,4099 cp=4"},
                                   {"data=normal", "data=clustered", "data=correlated"}));
-            cases.emplace_back("lens=9x70000 di=8 topk=1");
+            append(cases, {"lens=9x70000 di=8 topk=1", "lens=30011 block_size=1 hi=1 sample=64"});
             return cases;
           }};
 }

@@ -13,6 +13,7 @@
 #include "seamcheck/optimized/cuda/common/runtime.hpp"
 #include "seamcheck/optimized/cuda/conv1d/conv1d.hpp"
 #include "seamcheck/optimized/cuda/gdn/gdn.hpp"
+#include "seamcheck/optimized/cuda/qsa/hopper/select.hpp"
 #include "seamcheck/optimized/cuda/qsa/qsa.hpp"
 #include "seamcheck/optimized/cuda/rows/rows.hpp"
 
@@ -74,6 +75,13 @@ Kernel<Arguments> by_arguments([[maybe_unused]] const CudaOptions& options,
   return portable;
 }
 
+void select_on_any_card(const SelectBlocks& arguments, Context& context) {
+#ifdef SEAMCHECK_HOPPER
+  if (cuda::hopper::serves(arguments)) return cuda::hopper::select_blocks(arguments, context);
+#endif
+  cuda::select_blocks(arguments, context);
+}
+
 }  // namespace
 
 Kernels cuda_kernels(const CudaOptions& options) {
@@ -84,7 +92,7 @@ Kernels cuda_kernels(const CudaOptions& options) {
           .attention_forward = by_arguments(options, cuda::attention_forward),
           .attention_backward = by_arguments(options, cuda::attention_backward),
           .norm_rotate = cuda::norm_rotate,
-          .select_blocks = cuda::select_blocks,
+          .select_blocks = options.portable ? cuda::select_blocks : select_on_any_card,
           .sparse_attention_forward = cuda::sparse_attention_forward,
           .sparse_attention_backward = cuda::sparse_attention_backward,
           .gdn_forward = by_card(options, cuda::gdn_forward, cuda::gdn_forward_on_hopper),

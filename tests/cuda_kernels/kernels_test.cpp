@@ -1,11 +1,15 @@
-// What the matrix cannot ask of the CUDA kernels: odd addresses, and states outside fp16's range.
+// What the matrix cannot ask of the CUDA kernels: odd addresses, states outside fp16's range, and
+// the order of a selection.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <map>
+#include <numeric>
 #include <random>
 #include <string_view>
 
@@ -162,6 +166,45 @@ class CudaKernels : public testing::Test {
             {"dbeta", unscaled(back.dbeta, state_exponent + gradient_exponent)}};
   }
 
+  // Checks every id of queries far into a sequence, whose scores rank as the keys' `strength` does.
+  void expect_exact_selection(int32_t keys, const std::function<int64_t(int64_t)>& strength) {
+    constexpr int32_t kQueries = 70;
+    constexpr int64_t kDim = 128;
+    constexpr int64_t kKept = 512;
+    constexpr int64_t kDigit = 256;  // Exact in bf16.
+    Tensor q(DType::bf16, {kQueries, 1, kDim});
+    for (int64_t row = 0; row < kQueries; ++row) {
+      q.set(row * kDim, 1);
+      q.set(row * kDim + kDim - 1, kDigit);
+    }
+    Tensor k(DType::bf16, {keys, 1, kDim});
+    for (int64_t id = 0; id < keys; ++id) {
+      const auto [high, low] = std::div(strength(id), kDigit);
+      k.set(id * kDim, static_cast<double>(low));
+      k.set(id * kDim + kDim - 1, static_cast<double>(high));
+    }
+    const std::vector<Piece> queries = {
+        {.rows = kQueries, .first_position = 480, .split = 40, .jump = keys - 480 - kQueries}};
+    const std::vector<Piece> candidates = {{.rows = keys}};
+    const View blocks = upload(Tensor(DType::int32, {kQueries, 1, kKept}));
+    run(&Kernels::select_blocks,
+        {upload(q), upload(k), blocks, upload(queries), upload(candidates)});
+
+    std::vector<int64_t> ranked(keys);
+    std::iota(ranked.begin(), ranked.end(), 0);
+    std::ranges::stable_sort(ranked, std::greater(), strength);
+    const std::vector<double> got = download(blocks).values();
+    for (int32_t row = 0; row < kQueries; ++row) {
+      std::vector<int64_t> ids;
+      for (const int64_t id : ranked) {
+        if (id <= queries[0].position(row) && std::ssize(ids) < kKept) ids.push_back(id);
+      }
+      std::ranges::sort(ids);
+      ids.resize(kKept, -1);
+      ASSERT_TRUE(std::equal(ids.begin(), ids.end(), got.begin() + row * kKept)) << "row " << row;
+    }
+  }
+
  private:
   std::unique_ptr<transport::Device> device_;
   std::vector<transport::Handle> memory_;
@@ -183,6 +226,25 @@ TEST_F(CudaKernels, Fp16StatesMayLieFarOutsideItsRange) {
   }
   EXPECT_EQ(gdn_on_scaled_states(20, -30), usual);
   EXPECT_EQ(gdn_on_scaled_states(-30, 20), usual);
+}
+
+TEST_F(CudaKernels, SelectedIdsAscendAndTiesGoToTheLowerId) {
+  constexpr int32_t kKeys = 50000;
+  expect_exact_selection(kKeys, [](int64_t id) { return id; });
+  expect_exact_selection(kKeys, [](int64_t id) { return kKeys - id; });
+  expect_exact_selection(kKeys, [](int64_t id) { return id * id % 7; });
+  expect_exact_selection(kKeys, [](int64_t id) { return id % 1000 == 0 ? 1 : 0; });
+  expect_exact_selection(kKeys, [](int64_t /*id*/) { return 0; });
+}
+
+// Hopper's kernel takes 64 x 127 keys in 127 steps, each of one residue. These are the first eight
+// residues, so the bar that it guesses from them is too high, and it must start again.
+TEST_F(CudaKernels, SelectionIsExactWhenTheFirstKeysSeenAreTheBest) {
+  constexpr int32_t kSteps = 127;
+  constexpr int32_t kStride = 78;
+  std::vector<int64_t> lead(kSteps);
+  for (int32_t step = 0; step < 8; ++step) lead[step * kStride % kSteps] = 1000;
+  expect_exact_selection(64 * kSteps, [&](int64_t id) { return lead[id % kSteps] + id % 601; });
 }
 
 }  // namespace

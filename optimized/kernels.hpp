@@ -37,6 +37,9 @@ struct Kernels {
   Kernel<ApplyTransition> apply_transition;
   Kernel<ConvForward> conv_forward;
   Kernel<ConvBackward> conv_backward;
+
+  // Optional: move_rows for a table whose `device` is null. With it, runs are not uploaded first.
+  Kernel<MoveRows> move_rows_by_host_table{};
 };
 
 struct CudaOptions {

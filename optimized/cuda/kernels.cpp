@@ -99,7 +99,8 @@ Kernels cuda_kernels(const CudaOptions& options) {
           .gdn_backward = by_card(options, cuda::gdn_backward, cuda::gdn_backward_on_hopper),
           .apply_transition = cuda::apply_transition,
           .conv_forward = cuda::conv_forward,
-          .conv_backward = cuda::conv_backward};
+          .conv_backward = cuda::conv_backward,
+          .move_rows_by_host_table = cuda::move_rows};
 }
 
 }  // namespace seamcheck::optimized

@@ -108,10 +108,16 @@ Table<Piece> Rank::table(Pieces pieces) {
   return uploaded(pieces_.emplace_back(std::move(pieces)));
 }
 
-Table<RowRun> Rank::table(const RowRuns& runs) { return uploaded(runs_.emplace_back(runs.runs())); }
+Table<RowRun> Rank::table(const RowRuns& runs) {
+  const std::vector<RowRun>& kept = runs_.emplace_back(runs.runs());
+  if (!kernels_.move_rows_by_host_table) return uploaded(kept);
+  return {.host = kept.data(), .count = static_cast<int32_t>(kept.size()), .rows = runs.rows()};
+}
 
 void Rank::move(const MoveRows& arguments) const {
-  if (arguments.runs.rows > 0) launch(&Kernels::move_rows, arguments);
+  if (arguments.runs.rows == 0) return;
+  const bool by_host = arguments.runs.device == nullptr && kernels_.move_rows_by_host_table;
+  launch(by_host ? &Kernels::move_rows_by_host_table : &Kernels::move_rows, arguments);
 }
 
 void Rank::move(const View& from, const View& to, const RowRuns& runs) {

@@ -219,6 +219,26 @@ TEST_F(CudaKernels, RowsOfAnyWidthMoveFromAnyAddress) {
   }
 }
 
+TEST_F(CudaKernels, AHostTableOfManyLaunchesMovesEveryRow) {
+  constexpr int32_t kTokens = 5000;
+  const Tensor from = random(DType::fp32, {kTokens, 1, 12}, -1, 1);
+  Tensor expected(DType::fp32, from.shape());
+  const View to = upload(expected);
+  // Runs of 0 to 3 rows, laid down from the end.
+  std::vector<RowRun> runs;
+  for (int32_t done = 0; done < kTokens; done += runs.back().rows) {
+    const int32_t rows = std::min(static_cast<int32_t>(runs.size() % 4), kTokens - done);
+    const int32_t to_row = kTokens - done - rows;
+    runs.push_back({.from_row = done, .to_row = to_row, .rows = rows, .offset = done});
+    const int64_t row_bytes = from.bytes() / kTokens;
+    std::copy_n(from.data() + done * row_bytes, rows * row_bytes,
+                expected.data() + to_row * row_bytes);
+  }
+  const Table<RowRun> table{runs.data(), nullptr, static_cast<int32_t>(runs.size()), kTokens};
+  run(&Kernels::move_rows_by_host_table, {upload(from), to, table});
+  EXPECT_EQ(download(to).values(), expected.values());
+}
+
 TEST_F(CudaKernels, Fp16StatesMayLieFarOutsideItsRange) {
   const auto usual = gdn_on_scaled_states(0, 0);
   for (const auto& [name, values] : usual) {

@@ -5,6 +5,7 @@
 
 namespace seamcheck::optimized::cuda {
 
+// Reads `runs.host` if `runs.device` is null.
 void move_rows(const MoveRows& arguments, Context& context);
 void sum_rows(const SumRows& arguments, Context& context);
 

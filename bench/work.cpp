@@ -75,8 +75,10 @@ double bytes_of(const Problem& problem, bool backward) {
                                  size_of(problem.dtype_of(spec)) * copies);
   };
   const bool rereads_inputs = backward && !problem.signature().moves_rows;
+  // The adjoint of `partition` gives every rank the whole, so each must read every shard.
+  const int readers = backward && problem.op == "partition" ? problem.sharding.ranks() : 1;
   for (const TensorSpec* spec : problem.inputs()) {
-    if (spec->is_gradient() == backward || rereads_inputs) count(*spec, 1);
+    if (spec->is_gradient() == backward || rereads_inputs) count(*spec, readers);
   }
   const bool rereads_outputs = backward && problem.signature().output("lse") != nullptr;
   for (const TensorSpec* spec : problem.outputs()) {

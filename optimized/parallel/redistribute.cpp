@@ -1,13 +1,18 @@
 #include "seamcheck/optimized/parallel/redistribute.hpp"
 
+#include <algorithm>
 #include <optional>
 
 namespace seamcheck::optimized::parallel {
 namespace {
 
-// What one peer contributes: for each cargo, a view and the way from it to the destination. The
-// view is absent if the rows arrive in their place.
+// From this size on, a transfer of its own costs a run less than a pass through a message buffer.
+constexpr std::size_t kLongRunBytes = std::size_t{4} << 20;
+
+// What one message of a peer contributes: for each cargo, a view and the way from it to the
+// destination. The view is absent if the rows arrive in their place.
 struct Arrival {
+  int peer = 0;
   std::vector<View> sources;
   Table<RowRun> runs;
 };
@@ -32,9 +37,14 @@ class Exchange {
   void run() {
     std::vector<Arrival> arrivals;
     for (int peer = 0; peer < rank_.ranks(); ++peer) {
-      const bool is_self = peer == rank_.number();
-      if (!is_self) pack_for(peer);
-      arrivals.push_back(is_self ? own_rows() : expect_from(peer));
+      if (peer == rank_.number()) {
+        arrivals.push_back(own_rows());
+        continue;
+      }
+      pack_for(peer);
+      for (const RowRuns& message : messages_of(match(plan_.from(peer), wanted_))) {
+        arrivals.push_back(expect_from(peer, message));
+      }
     }
     rank_.start(sends_, receives_);
     // A rank's own rows move while the others travel, unless the order of a sum is at stake.
@@ -42,11 +52,11 @@ class Exchange {
     if (is_sum) {
       for (const Cargo& cargo : plan_.cargo) rank_.zero(cargo.to);
     } else {
-      unpack(rank_.number(), arrivals[rank_.number()]);
+      unpack(*std::ranges::find(arrivals, rank_.number(), &Arrival::peer));
     }
     rank_.wait();
-    for (int peer = 0; peer < rank_.ranks(); ++peer) {
-      if (is_sum || peer != rank_.number()) unpack(peer, arrivals[peer]);
+    for (const Arrival& arrival : arrivals) {
+      if (is_sum || arrival.peer != rank_.number()) unpack(arrival);
     }
   }
 
@@ -61,6 +71,23 @@ class Exchange {
     return splits ? head_share(cargo.to, peer, rank_.ranks()) : cargo.to;
   }
 
+  // One for the whole route, or one for each of its runs if they are long. Both ends cut it alike.
+  std::vector<RowRuns> messages_of(RowRuns route) const {
+    if (route.rows() == 0) return {};
+    std::size_t bytes = 0;
+    for (const Cargo& cargo : plan_.cargo) {
+      bytes += bytes_of(token_slice(batch_row(source_for(0, cargo), 0), 0, route.rows()));
+    }
+    const bool is_cut = bytes >= kLongRunBytes * route.runs().size() * plan_.cargo.size();
+    std::vector<RowRuns> messages;
+    if (!is_cut) {
+      messages.push_back(std::move(route));
+      return messages;
+    }
+    for (const RowRun& run : route.runs()) messages.emplace_back().add(run);
+    return messages;
+  }
+
   View pack(const View& source, const Table<RowRun>& runs) {
     const RowRun& run = runs.host[0];
     const auto in_place = as_message(source, run.from_batch, run.from_row, run.from_step, run.rows);
@@ -71,30 +98,32 @@ class Exchange {
   }
 
   void pack_for(int peer) {
-    RowRuns runs = match(held_, plan_.to(peer)).into_message();
-    if (runs.rows() == 0) return;
-    // In a gather every peer is sent the same message, which is then packed once.
-    if (plan_.delivery == Delivery::scatter_heads || runs != packed_runs_) {
-      const Table<RowRun> table = rank_.table(runs);
+    std::vector<RowRuns> messages = messages_of(match(held_, plan_.to(peer)));
+    if (messages.empty()) return;
+    for (RowRuns& message : messages) message = message.into_message();
+    // In a gather every peer is sent the same messages, which are then packed once.
+    if (plan_.delivery == Delivery::scatter_heads || messages != packed_runs_) {
       packed_.clear();
-      for (const Cargo& cargo : plan_.cargo)
-        packed_.push_back(pack(source_for(peer, cargo), table));
-      packed_runs_ = std::move(runs);
+      for (const RowRuns& message : messages) {
+        const Table<RowRun> table = rank_.table(message);
+        for (const Cargo& cargo : plan_.cargo)
+          packed_.push_back(pack(source_for(peer, cargo), table));
+      }
+      packed_runs_ = std::move(messages);
     }
     for (const View& message : packed_) sends_.push_back({peer, message.data, bytes_of(message)});
   }
 
   Arrival own_rows() {
-    Arrival arrival{.runs = rank_.table(match(held_, wanted_))};
+    Arrival arrival{.peer = rank_.number(), .runs = rank_.table(match(held_, wanted_))};
     for (const Cargo& cargo : plan_.cargo) {
       arrival.sources.push_back(source_for(rank_.number(), cargo));
     }
     return arrival;
   }
 
-  Arrival expect_from(int peer) {
-    Arrival arrival{.runs = rank_.table(match(plan_.from(peer), wanted_).out_of_message())};
-    if (arrival.runs.rows == 0) return arrival;
+  Arrival expect_from(int peer, const RowRuns& runs) {
+    Arrival arrival{.peer = peer, .runs = rank_.table(runs.out_of_message())};
     const RowRun& run = arrival.runs.host[0];
     for (const Cargo& cargo : plan_.cargo) {
       const View destination = destination_for(peer, cargo);
@@ -109,11 +138,11 @@ class Exchange {
     return arrival;
   }
 
-  void unpack(int peer, const Arrival& arrival) {
+  void unpack(const Arrival& arrival) {
     for (std::size_t i = 0; i < arrival.sources.size(); ++i) {
       if (!arrival.sources[i].present()) continue;
       rank_.move({.from = arrival.sources[i],
-                  .to = destination_for(peer, plan_.cargo[i]),
+                  .to = destination_for(arrival.peer, plan_.cargo[i]),
                   .runs = arrival.runs,
                   .add = plan_.delivery == Delivery::sum});
     }
@@ -123,7 +152,7 @@ class Exchange {
   const Redistribution& plan_;
   Spans held_, wanted_;
   std::vector<Transfer> sends_, receives_;
-  RowRuns packed_runs_;
+  std::vector<RowRuns> packed_runs_;
   std::vector<View> packed_;
 };
 

@@ -57,6 +57,12 @@ TEST(Work, CountsEachTensorOnce) {
   EXPECT_EQ(work_of(conv, Direction::backward).bytes, 3 * 10 * 3 * 2 + 2 * 3 * 4 * 4);
 }
 
+TEST(Work, AGatherIsACopyOfTheWholeOnEachRank) {
+  const Problem partition = parse_case("partition dtype=bf16 lens=12 c=5 cp=3 grad=1").problem;
+  EXPECT_EQ(work_of(partition, Direction::forward).bytes, 2 * 12 * 5 * 2);
+  EXPECT_EQ(work_of(partition, Direction::backward).bytes, 3 * 2 * 12 * 5 * 2);
+}
+
 TEST(Work, CountsOnlyThePairsThatAreSeen) {
   const auto pairs = [](const std::string& descriptor) {
     return work_of(parse_case(descriptor + " hq=1 d=8").problem, Direction::forward).flops / 32;

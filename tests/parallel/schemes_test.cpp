@@ -2,6 +2,8 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <cstring>
+#include <numeric>
 
 #include "seamcheck/core/error.hpp"
 #include "seamcheck/optimized/parallel/passes.hpp"
@@ -153,6 +155,19 @@ TEST(Traffic, OneExchangeCarriesTheHalosOfAWholePack) {
     Problem problem = problem_of(op, "", layout, sharding);
     problem.gradients = false;
     EXPECT_EQ(traffic_of_rank_1(problem).batches, 1) << op;
+  }
+}
+
+TEST(Traffic, LongChunksOfAGatherArriveInPlace) {
+  const Problem problem =
+      one_sequence("partition", "c=1048576", 6, 3);  // A chunk is a row of 4 MB.
+  EXPECT_EQ(cpu_backend().workspace_bytes(call_without_data(problem)) >> 20, 0);
+  Tensor x(DType::fp32, {6, 1 << 20});
+  std::iota(x.as<float>().begin(), x.as<float>().end(), 0.0F);
+  const Results results = run_world(problem, {{"x", x}, {"dy", x}});
+  ASSERT_EQ(results.outputs.at("dx").size(), 3);
+  for (const Tensor& dx : results.outputs.at("dx")) {
+    EXPECT_EQ(std::memcmp(dx.data(), x.data(), x.bytes()), 0);
   }
 }
 

@@ -1,4 +1,4 @@
-// The Eigen types of the references. Matrix products are compiled once, in algebra.cpp.
+// The Eigen types of the references. Matrix products go to products.hpp.
 #pragma once
 
 #include <Eigen/Core>

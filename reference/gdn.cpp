@@ -14,6 +14,7 @@
 
 #include "seamcheck/reference/algebra.hpp"
 #include "seamcheck/reference/gdn_limits.hpp"
+#include "seamcheck/reference/products.hpp"
 #include "seamcheck/reference/rows.hpp"
 
 namespace seamcheck::reference {
@@ -159,18 +160,25 @@ class Head {
       const Vector& k = key(t);
       const Vector& v = v_(t);
 
-      recalled.noalias() = x.decay * (s.transpose() * k);
-      r = v - recalled;
-      update(s, x.decay, k, x.beta, r);
-      o.noalias() = s.transpose() * q;
+      // A column at a time, since the whole state outgrows the first cache.
+      double squares = 0;
+      for (int64_t j = 0; j < s.cols(); ++j) {
+        recalled[j] = x.decay * dot(&s(0, j), k.data(), k.size());
+        r[j] = v[j] - recalled[j];
+        const Dots dots = blend(&s(0, j), x.decay, x.beta * r[j], k.data(), q.data(), k.size());
+        o[j] = dots.with_z;
+        squares += dots.with_itself;
+      }
       o_out.add(t, span_of(o));
 
       x.q = q.norm(), x.k = k.norm(), x.v = rms(v);
-      x.recalled = rms(recalled), x.r = rms(r), x.state = rms(s), x.o = rms(o);
+      x.recalled = rms(recalled), x.r = rms(r), x.o = rms(o);
+      x.state = std::sqrt(squares / static_cast<double>(s.size()));
       recent_keys.col(t % kChunk) = k;
       for (int64_t lag = 0; lag < std::min(t + 1, kChunk); ++lag) {
-        x.q_overlaps[lag] = recent_keys.col((t - lag) % kChunk).dot(q);
-        x.k_overlaps[lag] = recent_keys.col((t - lag) % kChunk).dot(k);
+        const double* earlier = &recent_keys(0, (t - lag) % kChunk);
+        x.q_overlaps[lag] = dot(earlier, q.data(), k.size());
+        x.k_overlaps[lag] = dot(earlier, k.data(), k.size());
       }
       if (!gradients) continue;
       r_.col(t) = r;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <fstream>
+#include <future>
 
 #include "seamcheck/core/error.hpp"
 
@@ -19,11 +20,14 @@ void write(const std::filesystem::path& path, const void* data, std::size_t byte
 // Returns their description. No name or word in it needs escaping.
 std::string write_tensors(const std::filesystem::path& folder, const TensorMap& tensors) {
   std::vector<std::string> entries;
+  std::vector<std::future<void>> writing;
   for (const auto& [name, tensor] : tensors) {
-    write(folder / (name + ".bin"), tensor.data(), tensor.bytes());
+    writing.push_back(std::async(std::launch::async, write, folder / (name + ".bin"), tensor.data(),
+                                 tensor.bytes()));
     entries.push_back(fmt::format(R"("{}": {{"dtype": "{}", "shape": {}}})", name,
                                   to_string(tensor.dtype()), seamcheck::to_string(tensor.shape())));
   }
+  for (std::future<void>& file : writing) file.get();
   return fmt::format("{{{}}}", fmt::join(entries, ", "));
 }
 

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <array>
+#include <iostream>
+#include <limits>
 #include <list>
 
 #include "seamcheck/bench/session.hpp"
@@ -25,6 +27,7 @@ constexpr const char* kUsage = R"(Checks each configuration against the referenc
   --case DESCRIPTOR    Times this case in place of the suite; may be repeated
   --with-peers         Keeps only the configurations that have peers
   --export FOLDER      Writes the inputs of those configurations there, for bench/peers
+  --take-turns         Before each measurement, prints "your turn" and waits for a line of input
   --list               Prints each benchmark's name and descriptor, and runs nothing
 
 Exits with 0 if all were timed, 1 if a kernel was wrong or failed, and 2 on bad usage.
@@ -37,15 +40,17 @@ struct Options {
   std::vector<std::string> descriptors;
   bool with_peers = false;
   std::string export_folder;
+  bool takes_turns = false;
   bool list = false;
 };
 
 Options parse_options(int argc, char** argv) {
   const std::vector<std::string> backends{"cuda", "cpu", "reference"};
-  constexpr std::array<option, 6> kOptions{{{"backend", required_argument, nullptr, 'b'},
+  constexpr std::array<option, 7> kOptions{{{"backend", required_argument, nullptr, 'b'},
                                             {"case", required_argument, nullptr, 'c'},
                                             {"with-peers", no_argument, nullptr, 'p'},
                                             {"export", required_argument, nullptr, 'e'},
+                                            {"take-turns", no_argument, nullptr, 't'},
                                             {"list", no_argument, nullptr, 'l'}}};
   Options options;
   for (int code = 0; (code = getopt_long(argc, argv, "", kOptions.data(), nullptr)) != -1;) {
@@ -53,6 +58,7 @@ Options parse_options(int argc, char** argv) {
     if (code == 'c') options.descriptors.emplace_back(optarg);
     if (code == 'p') options.with_peers = true;
     if (code == 'e') options.export_folder = optarg;
+    if (code == 't') options.takes_turns = true;
     if (code == 'l') options.list = true;
     if (code != 'b') continue;
     for (const std::string& word : split(optarg, ",")) {
@@ -122,13 +128,14 @@ void add_benchmark([[maybe_unused]] const std::string& name,
 
 class Program {
  public:
-  void add_backend(const std::string& backend, std::vector<Configuration> configurations,
-                   const std::string& export_folder) {
+  explicit Program(const Options& options) : options_(options) {}
+
+  void add_backend(const std::string& backend, std::vector<Configuration> configurations) {
     std::unique_ptr<Platform> platform;
     if (backend == "cpu") platform = open_cpu_platform();
     if (backend == "cuda") platform = open_cuda_platform();
     if (backend == "cuda") add_context(platform->context());
-    sessions_.emplace_back(std::move(configurations), std::move(platform), export_folder);
+    sessions_.emplace_back(std::move(configurations), std::move(platform), options_.export_folder);
     Session& session = sessions_.back();
     if (backend != "reference") check(session, backend);
     for (std::size_t index = 0; index < session.configurations().size(); ++index) {
@@ -154,14 +161,22 @@ class Program {
     for (const auto& [key, value] : entries) benchmark::AddCustomContext(key, value);
   }
 
-  static void check(Session& session, const std::string& backend) {
+  // Lets the caller use the idle machine. Results so far are in the file of --benchmark_out.
+  void give_turn() const {
+    if (!options_.takes_turns) return;
+    std::cout << "your turn" << std::endl;
+    std::cin.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+
+  void check(Session& session, const std::string& backend) {
     constexpr double kTimeoutSeconds = 600;
     session.check(open_backend({.backend = backend, .timeout_seconds = kTimeoutSeconds}),
                   [&](const Verdict& verdict, std::size_t done, std::size_t total) {
                     fmt::print(stderr, "{} {}/{}: {} in {:.1f} s: {:.150}\n", backend, done, total,
                                to_string(verdict.status), verdict.seconds, verdict.name);
                   });
-    const Ceilings& ceilings = session.ceilings();
+    give_turn();
+    const Ceilings& ceilings = session.measure_ceilings();
     add_context(
         {{backend + "_peak_tflops", fmt::format("{:.4g}", ceilings.flops_per_second / 1e12)},
          {backend + "_copy_gb_per_second",
@@ -169,8 +184,10 @@ class Program {
   }
 
   void repeat(benchmark::State& state, Session& session, std::size_t index, Direction direction) {
-    for (Session& other : sessions_) {
-      if (&other != &session) other.release();
+    if (const Configuration* next = &session.configurations()[index]; next != current_) {
+      for (Session& any : sessions_) any.release();
+      give_turn();
+      current_ = next;
     }
     Timing total;
     try {
@@ -192,7 +209,9 @@ class Program {
       state.counters[name] = value;
   }
 
+  const Options& options_;
   std::list<Session> sessions_;
+  const Configuration* current_ = nullptr;
   bool failed_ = false;
 };
 
@@ -211,14 +230,14 @@ int run(int argc, char** argv) {
   });
   const Options options = parse_options(count, arguments.data());
 
-  Program program;
+  Program program(options);
   for (const std::string& backend :
        options.backends.empty() ? default_backends() : options.backends) {
     std::vector<Configuration> selected = select(options, backend);
     if (options.list) {
       print_names(selected);
     } else if (!selected.empty()) {
-      program.add_backend(backend, std::move(selected), options.export_folder);
+      program.add_backend(backend, std::move(selected));
     }
   }
   return options.list ? 0 : program.run();

@@ -25,13 +25,32 @@ optimized::Pass pass_of(Direction direction) {
   return direction == Direction::forward ? optimized::Pass::forward : optimized::Pass::backward;
 }
 
+int64_t physical_memory() { return int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); }
+
 // Much of judging a large case is serial, so cases go side by side, as far as memory allows.
 int parallel_checks() {
   constexpr int64_t kBytesPerCheck = int64_t{8} << 30;
-  const int64_t memory = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
   constexpr int kMostOnOneCard = 10;
-  return static_cast<int>(
-      std::clamp<int64_t>(memory / kBytesPerCheck, 1, std::min(usable_cores(), kMostOnOneCard)));
+  return static_cast<int>(std::clamp<int64_t>(physical_memory() / kBytesPerCheck, 1,
+                                              std::min(usable_cores(), kMostOnOneCard)));
+}
+
+// A large check that started last would end long after the others.
+std::vector<std::size_t> largest_first(const std::vector<Configuration>& configurations) {
+  std::multimap<double, std::size_t, std::greater<>> by_bytes;
+  for (const Configuration& configuration : configurations) {
+    by_bytes.emplace(work_of(configuration.c.problem, Direction::forward).bytes, by_bytes.size());
+  }
+  std::vector<std::size_t> order;
+  order.reserve(by_bytes.size());
+  for (const auto& [bytes, index] : by_bytes) order.push_back(index);
+  return order;
+}
+
+int64_t bytes_of(const TensorMap& tensors) {
+  int64_t total = 0;
+  for (const auto& [name, tensor] : tensors) total += tensor.bytes();
+  return total;
 }
 
 }  // namespace
@@ -67,24 +86,34 @@ void Session::check(const ExecutorFactory& backend, const Progress& progress) {
   const int lanes = std::min(parallel_checks(), static_cast<int>(total));
   // Lanes overbook the cores, since each spends much of its time on one.
   const int threads = std::min(usable_cores(), 4 * usable_cores() / std::max(lanes, 1));
+  const std::vector<std::size_t> order = largest_first(configurations_);
+  int64_t room = physical_memory() / 4;
   std::atomic<std::size_t> next = 0;
   std::size_t done = 0;
   std::mutex mutex;
   const auto lane = [&] {
     omp_set_num_threads(threads);
     const std::unique_ptr<Executor> executor = backend(threads);
-    // The suite ends with its slowest checks.
     for (std::size_t taken = next++; taken < total; taken = next++) {
-      const std::size_t index = total - 1 - taken;
-      verdicts_[index] = CaseRunner(*executor).judge(configurations_[index].c);
+      const std::size_t index = order[taken];
+      CaseRunner runner(*executor);
+      verdicts_[index] = runner.judge(configurations_[index].c);
       const std::lock_guard lock(mutex);
+      if (verdicts_[index].status == Status::pass && bytes_of(runner.inputs()) <= room) {
+        room -= bytes_of(runner.inputs());
+        checked_inputs_[index] = runner.inputs();
+      }
       if (progress) progress(verdicts_[index], ++done, total);
     }
   };
   std::vector<std::future<void>> running(lanes);
   for (std::future<void>& one : running) one = std::async(std::launch::async, lane);
   for (std::future<void>& one : running) one.get();
-  ceilings_ = platform_->measure_ceilings();
+}
+
+TensorMap Session::take_inputs(std::size_t index) {
+  auto kept = checked_inputs_.extract(index);
+  return kept ? std::move(kept.mapped()) : make_inputs(configurations_[index].c);
 }
 
 void Session::release() {
@@ -112,7 +141,7 @@ void Session::load(std::size_t index) {
     throw std::runtime_error(
         fmt::format("{}: {}", to_string(verdicts_[index].status), verdicts_[index].reason));
   }
-  TensorMap inputs = make_inputs(configuration.c);
+  TensorMap inputs = take_inputs(index);
   if (platform_) stage_ = std::make_unique<Stage>(*platform_, configuration.c, inputs);
   const bool is_one_run = problem.sharding.ranks() == 1 && problem.layout.sequences() == 1;
   const Signature& signature = problem.signature();

@@ -26,10 +26,9 @@ class Session {
 
   const std::vector<Configuration>& configurations() const { return configurations_; }
 
-  // Judges each configuration on `backend`, which must run the platform's kernels, and then
-  // measures the ceilings.
+  // Judges each configuration on `backend`, which must run the platform's kernels.
   void check(const ExecutorFactory& backend, const Progress& progress = {});
-  const Ceilings& ceilings() const { return ceilings_; }
+  const Ceilings& measure_ceilings() { return ceilings_ = platform_->measure_ceilings(); }
 
   // Readies a configuration, in place of the last. Throws, with the reason, unless it has passed.
   void load(std::size_t index);
@@ -41,12 +40,14 @@ class Session {
 
  private:
   const Problem& loaded_problem() const { return configurations_.at(loaded_).c.problem; }
+  TensorMap take_inputs(std::size_t index);
   TensorMap last_result_rows(const Problem& problem);
 
   std::vector<Configuration> configurations_;
   std::unique_ptr<Platform> platform_;
   std::filesystem::path export_folder_;
   std::vector<Verdict> verdicts_;
+  std::map<std::size_t, TensorMap> checked_inputs_;  // As many as memory allows, until loaded.
   Ceilings ceilings_;
 
   static constexpr std::size_t kNone = SIZE_MAX;

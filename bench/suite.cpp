@@ -12,6 +12,9 @@ namespace {
 // Rows judged besides those at the edges.
 constexpr int kSampledRows = 16;
 
+// 32,768 tokens in odd lengths from 1 to 8,191.
+constexpr const char* kOddPack = "lens=1,8191,37,4097,1023,6001,255,3071,129,5003,2049,2911";
+
 std::string lengths(int64_t length) { return fmt::format("lens={}", length); }
 
 // Odd lengths, each about half the one before.
@@ -102,9 +105,10 @@ class Builder {
                   fmt::format("{} hq={} hkv={} d=256 data={}", op, hq, hkv,
                               selection == "random" ? "normal" : selection));
   }
-  Family gdn(int hk, int hv) {
-    return family(fmt::format("h{}x{}_d128", hk, hv),
-                  fmt::format("gdn hk={} hv={} k=128 with=h0,dht grad=1", hk, hv));
+  Family gdn(int hk, int hv, bool decays = true) {
+    return family(fmt::format("h{}x{}_d128{}", hk, hv, decays ? "" : "_g0"),
+                  fmt::format("gdn hk={} hv={} k=128 with=h0,dht grad=1 data={}", hk, hv,
+                              decays ? "normal" : "no_decay"));
   }
 
   std::vector<Configuration> suite;
@@ -128,7 +132,7 @@ std::vector<Configuration> cuda_suite() {
   add.conv1d(2048).ragged_and_sharded(16384).swept(8192);
 
   add.attention(32, 8, 128)
-      .beside_peers({"lens=16384", "lens=4093x8"})
+      .beside_peers({"lens=16384", "lens=4093x8", kOddPack})
       .ragged_and_sharded(16384)
       .with({"lens=16384 cp=8 scheme=all_gather", "lens=16384 cp=8 scheme=all_to_all"});
   add.attention(24, 2, 256).beside_peers({"lens=8192", "lens=32768"});
@@ -140,16 +144,19 @@ std::vector<Configuration> cuda_suite() {
   for (const char* selection : {"random", "correlated"}) {
     add.sparse("qsa_attention", 24, 2, selection).beside_peers({"lens=8192", "lens=32768"});
   }
+  add.sparse("qsa_attention", 24, 2, "correlated").beside_peers({"lens=131072"});
   for (const char* op : {"qsa_attention", "qsa"}) {
     add.sparse(op, 24, 2, "correlated").with({"lens=8192"}).ragged_and_sharded(8192);
     add.sparse(op, 3, 1, "correlated").swept(8192);
   }
 
+  for (const bool decays : {true, false}) {
+    add.gdn(16, 48, decays).beside_peers({"lens=32768", "lens=4096x8", kOddPack});
+    add.gdn(2, 8, decays).beside_peers({"lens=32768"});
+  }
   add.gdn(16, 48)
-      .beside_peers({"lens=32768", "lens=4096x8"})
       .with({"lens=8192", "lens=8192 cp=8 scheme=state_passing"})
       .ragged_and_sharded(8192);
-  add.gdn(2, 8).beside_peers({"lens=32768"});
   add.gdn(1, 3).swept(8192);
   return add.suite;
 }

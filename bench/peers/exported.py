@@ -29,6 +29,7 @@ class Exported:
         self.lengths: list[int] = self.description["lengths"]
         self.cp: int = self.description["cp"]
         self.device = "cuda" if self.backend == "cuda" else "cpu"
+        self._tensors: dict[str, torch.Tensor] = {}
 
     def name(self, direction: str, peer: str | None = None) -> str:
         marker = f"/peer:{peer}" if peer else ""
@@ -47,14 +48,12 @@ class Exported:
         return self._read("results", name) if name in self.description["results"] else None
 
     def _read(self, group: str, name: str) -> torch.Tensor:
-        entry = self.description[group][name]
-        mapped = torch.from_file(
-            str(self.folder / f"{name}.bin"),
-            size=math.prod(entry["shape"]),
-            dtype=DTYPES[entry["dtype"]],
-        )
-        return mapped.view(entry["shape"]).to(self.device, copy=True)
-
-
-def read_exported(folder: Path) -> list[Exported]:
-    return [Exported(path.parent) for path in sorted(folder.glob("*/case.json"))]
+        if name not in self._tensors:
+            entry = self.description[group][name]
+            mapped = torch.from_file(
+                str(self.folder / f"{name}.bin"),
+                size=math.prod(entry["shape"]),
+                dtype=DTYPES[entry["dtype"]],
+            )
+            self._tensors[name] = mapped.view(entry["shape"]).to(self.device, copy=True)
+        return self._tensors[name].detach()

@@ -8,7 +8,7 @@ import importlib.util
 import itertools
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 
 import torch
@@ -16,6 +16,9 @@ from exported import Exported
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+# Its time and its bitmap grow with the square of the length.
+MCORE_BRIDGE_TOKENS = 32768
 
 
 @dataclass
@@ -27,6 +30,7 @@ class Kernel:
     leaves: dict[str, Tensor] = field(default_factory=dict)  # What gets gradients, by our names.
     upstream: tuple[Tensor, ...] = ()
     tokens_first: Callable[[Tensor], Tensor] = lambda tensor: tensor
+    same_function: bool = True  # As ours, so that the results must agree.
 
 
 def leaves_of(
@@ -50,6 +54,35 @@ def attention(case: Exported, backend: SDPBackend, mask: Tensor | None = None) -
         return (o,)
 
     return Kernel(run, "o", leaves, (heads_first(case.input("do")),), lambda t: t.transpose(1, 2))
+
+
+def offsets_of(case: Exported, dtype: torch.dtype) -> Tensor:
+    return torch.tensor([0, *itertools.accumulate(case.lengths)], dtype=dtype, device=case.device)
+
+
+def variable_length_attention(case: Exported) -> Kernel:
+    """By its operator, since PyTorch's `varlen_attn` is free to choose another kernel."""
+    leaves = leaves_of(case, "q k v")
+    offsets, longest = offsets_of(case, torch.int32), max(case.lengths)
+
+    def run() -> tuple[Tensor, ...]:
+        o, *_ = torch.ops.aten._flash_attention_forward(
+            *leaves.values(),
+            offsets,
+            offsets,
+            longest,
+            longest,
+            dropout_p=0.0,
+            is_causal=True,
+            return_debug_mask=False,
+        )
+        return (o,)
+
+    return Kernel(run, "o", leaves, (case.input("do"),))
+
+
+def dense_in_place_of_sparse(case: Exported) -> Kernel:
+    return replace(cudnn_attention(case), same_function=False)
 
 
 def block_bitmap(case: Exported) -> Tensor:
@@ -115,7 +148,7 @@ def flash_linear_attention(case: Exported) -> Kernel:
     chunked = importlib.import_module("fla.ops.gated_delta_rule").chunk_gated_delta_rule
     leaves = leaves_of(case, "q k v g beta", lambda tensor: tensor[None])
     h0 = case.input("h0").requires_grad_()
-    offsets = torch.tensor([0, *itertools.accumulate(case.lengths)], device=case.device)
+    offsets = offsets_of(case, torch.int64)
     return Kernel(
         lambda: chunked(**leaves, initial_state=h0, output_final_state=True, cu_seqlens=offsets),
         "o",
@@ -179,15 +212,13 @@ def partition(case: Exported) -> Kernel:
 
 Prepare = Callable[[Exported], Kernel]
 
+cudnn_attention = functools.partial(attention, backend=SDPBackend.CUDNN_ATTENTION)
 flash_attention = functools.partial(attention, backend=SDPBackend.FLASH_ATTENTION)
 
 CUDA_PEERS: dict[str, dict[str, Prepare]] = {
-    "attention": {
-        "cudnn": functools.partial(attention, backend=SDPBackend.CUDNN_ATTENTION),
-        "flash_attention_2": flash_attention,
-    },
+    "attention": {"cudnn": cudnn_attention, "flash_attention_2": flash_attention},
     "qsa_select": {"pytorch": top_k},
-    "qsa_attention": {"mcore_bridge": mcore_bridge},
+    "qsa_attention": {"cudnn_dense": dense_in_place_of_sparse, "mcore_bridge": mcore_bridge},
     "gdn": {"fla": flash_linear_attention},
 }
 
@@ -204,4 +235,11 @@ CPU_PEERS: dict[str, Prepare] = {
 
 def peers_of(case: Exported) -> dict[str, Prepare]:
     """Empty for an op whose peer is a plain copy."""
-    return CUDA_PEERS.get(case.op, {}) if case.device == "cuda" else {"pytorch": CPU_PEERS[case.op]}
+    if case.device != "cuda":
+        return {"pytorch": CPU_PEERS[case.op]}
+    if case.op == "attention" and len(set(case.lengths)) > 1:
+        return {"flash_attention_2": variable_length_attention}
+    peers = dict(CUDA_PEERS.get(case.op, {}))
+    if sum(case.lengths) > MCORE_BRIDGE_TOKENS:
+        peers.pop("mcore_bridge", None)
+    return peers

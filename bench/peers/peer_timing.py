@@ -15,6 +15,10 @@ FLUSH_BYTES = 256 << 20
 FLUSH_SECONDS = 50e-6
 LONGEST_LEAD_SECONDS = 0.02
 
+# A slow peer on a card stops early, once it has had both.
+ENOUGH_SECONDS = 1.0
+ENOUGH_REPETITIONS = 3
+
 # Wide, since it only has to tell another function from the same one in other roundings.
 LARGEST_DIFFERENCE = 0.05
 
@@ -23,8 +27,9 @@ def cuda_seconds(step: Callable[[], object], repetitions: int) -> list[float]:
     """The flush of L2 is repeated for as long as the host needs to queue the step."""
     flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    times, lead = [], FLUSH_SECONDS
-    for _ in range(repetitions + 1):
+    times: list[float] = []
+    lead = LONGEST_LEAD_SECONDS
+    while len(times) < repetitions:
         for _ in range(math.ceil(lead / FLUSH_SECONDS)):
             flush.zero_()
         start.record()
@@ -34,7 +39,9 @@ def cuda_seconds(step: Callable[[], object], repetitions: int) -> list[float]:
         lead = min(8 * FLUSH_SECONDS + 1.5 * (time.perf_counter() - began), LONGEST_LEAD_SECONDS)
         end.synchronize()
         times.append(start.elapsed_time(end) / 1e3)
-    return times[1:]
+        if len(times) >= ENOUGH_REPETITIONS and sum(times) >= ENOUGH_SECONDS:
+            break
+    return times
 
 
 def cpu_seconds(step: Callable[[], object], repetitions: int) -> list[float]:
@@ -49,7 +56,7 @@ def cpu_seconds(step: Callable[[], object], repetitions: int) -> list[float]:
 def copy_seconds(moved_bytes: float, repetitions: int) -> list[float]:
     """Of a device copy whose reads and writes add up to `moved_bytes`."""
     source = torch.randn(round(moved_bytes / 8), device="cuda")
-    target = torch.empty_like(source)
+    target = source.clone()
     return cuda_seconds(lambda: target.copy_(source), repetitions)
 
 
@@ -80,5 +87,8 @@ def require_agreement(case: Exported, name: str, result: Tensor) -> None:
 def kernel_seconds(case: Exported, kernel: Kernel, direction: str, repetitions: int) -> list[float]:
     step = step_of(case, kernel, direction)
     name = kernel.output if direction == "forward" else "d" + next(iter(kernel.leaves))
-    require_agreement(case, name, kernel.tokens_first(step()[0]))
+    result = kernel.tokens_first(step()[0])
+    if kernel.same_function:
+        require_agreement(case, name, result)
+    del result  # So that the timed steps reuse its memory.
     return (cuda_seconds if case.device == "cuda" else cpu_seconds)(step, repetitions)

@@ -1,28 +1,30 @@
-"""Fills Triton's cache while our own kernels are checked and timed.
+"""Has the peers compile their kernels while ours are checked.
 
 Tuning a Triton peer compiles dozens of kernels, one after another. Here several processes each walk
 through the peers on short inputs, compile a share of the kernels that they meet, and launch none.
+cuDNN keeps its kernels in the process and for one shape, so it is run once at full length.
 """
 
 from __future__ import annotations
 
 import contextlib
-import importlib
+import importlib.util
 import itertools
 import multiprocessing
 import os
+import re
 from typing import Any
 
-TRITON_OPS = ("qsa_attention", "gdn")
+TRITON_PEERS = {"qsa_attention": "mcore_bridge", "gdn": "fla"}
 MOST_WORKERS = 12
-TOKENS = 1024
+SHORT_LENGTH = 1024
 
 
-def short_inputs(op: str, size: dict[str, int], device: str) -> dict[str, Any]:
+def blank_inputs(op: str, size: dict[str, int], tokens: int, device: str) -> dict[str, Any]:
     import torch
 
     def rows(*shape: int, dtype: Any = torch.bfloat16) -> Any:
-        return torch.empty(TOKENS, *shape, dtype=dtype, device=device)
+        return torch.empty(tokens, *shape, dtype=dtype, device=device)
 
     if op == "gdn":
         keys, values = rows(size["hk"], size["k"]), rows(size["hv"], size["k"])
@@ -30,22 +32,22 @@ def short_inputs(op: str, size: dict[str, int], device: str) -> dict[str, Any]:
         state = torch.empty(1, size["hv"], size["k"], size["k"], device=device)
         groups = {"q k": keys, "v do": values, "g beta": gates, "h0 dht": state}
     else:
-        ids = torch.arange(TOKENS // size["block_size"], device=device).expand(TOKENS, -1)
+        ids = torch.arange(tokens // size["block_size"], device=device).expand(tokens, -1)
         queries, keys = rows(size["hq"], size["d"]), rows(size["hkv"], size["d"])
         groups = {"q do": queries, "k v": keys, "blocks": ids}
     return {name: tensor for names, tensor in groups.items() for name in names.split()}
 
 
-class ShortCase:
+class BlankCase:
     """Has what a peer asks of an exported configuration, from its descriptor alone."""
 
-    def __init__(self, descriptor: str, device: str = "cuda") -> None:
+    def __init__(self, descriptor: str, lengths: list[int], device: str = "cuda") -> None:
         self.op, *words = descriptor.split()
         pairs = (word.split("=") for word in words)
         self.sizes = {"block_size": 4} | {key: int(text) for key, text in pairs if text.isdigit()}
         self.device = device
-        self.lengths = [TOKENS]
-        self.tensors = short_inputs(self.op, self.sizes, device)
+        self.lengths = lengths
+        self.tensors = blank_inputs(self.op, self.sizes, sum(lengths), device)
 
     def integer(self, name: str) -> int:
         return self.sizes[name]
@@ -82,34 +84,50 @@ def compile_share(descriptors: list[str], share: int, shares: int) -> None:
         compile_without_launching(share, shares)
         for descriptor in descriptors:
             with contextlib.suppress(Exception):
-                case: Any = ShortCase(descriptor)
-                for prepare in CUDA_PEERS[case.op].values():
-                    step_of(case, prepare(case), "backward")()
+                case: Any = BlankCase(descriptor, [SHORT_LENGTH])
+                step_of(case, CUDA_PEERS[case.op][TRITON_PEERS[case.op]](case), "backward")()
 
 
-class WarmUp:
-    def __init__(self, listing: list[str]) -> None:
-        """Starts on the lines of `seamcheck_bench --list`."""
-        entries = [line.split("\t") for line in listing if "\t" in line]
-        one_of_each_size = {
-            " ".join(word for word in descriptor.split() if word[0] in "hk"): descriptor
-            for name, descriptor in entries
-            if "/cuda/" in name and descriptor.split()[0] in TRITON_OPS
-        }
-        shares = min(MOST_WORKERS, os.cpu_count() or 1) if one_of_each_size else 0
-        self.workers = [
-            multiprocessing.get_context("spawn").Process(
-                target=compile_share,
-                args=(list(one_of_each_size.values()), share, shares),
-                daemon=True,
-            )
-            for share in range(shares)
-        ]
-        for worker in self.workers:
-            worker.start()
-        if any("/cuda/" not in name for name, _ in entries):
-            self.wait()  # Times on the processor need it idle.
+def rehearse(descriptor: str) -> None:
+    from peer_kernels import cudnn_attention
+    from peer_timing import step_of
 
-    def wait(self) -> None:
-        for worker in self.workers:
-            worker.join()
+    equal = re.search(r" lens=(\d+)(?:x(\d+))? ", descriptor)
+    if descriptor.startswith("gdn "):
+        importlib.import_module("fla.ops.gated_delta_rule")
+    elif equal and descriptor.startswith(("attention ", "qsa_attention ")):
+        case: Any = BlankCase(descriptor, [int(equal[1])] * int(equal[2] or 1))
+        step_of(case, cudnn_attention(case), "backward")()
+
+
+def warm_up(descriptors: list[str]) -> None:
+    """For these configurations on a card. Returns once the card and the processor are idle."""
+    if not descriptors or importlib.util.find_spec("torch") is None:
+        return
+    # These are slow to load and leave the card alone, so the workers can inherit them.
+    for module in ("torch", "torch.fx.experimental.symbolic_shapes"):
+        with contextlib.suppress(Exception):
+            importlib.import_module(module)
+    one_of_each_size = {
+        " ".join(word for word in descriptor.split() if word[0] in "hk"): descriptor
+        for descriptor in descriptors
+        if descriptor.split()[0] in TRITON_PEERS
+    }
+    shares = min(MOST_WORKERS, os.cpu_count() or 1) if one_of_each_size else 0
+    workers = [
+        multiprocessing.get_context("fork").Process(
+            target=compile_share, args=(list(one_of_each_size.values()), share, shares), daemon=True
+        )
+        for share in range(shares)
+    ]
+    for worker in workers:
+        worker.start()
+    for descriptor in descriptors:
+        with contextlib.suppress(Exception):
+            rehearse(descriptor)
+    with contextlib.suppress(Exception):
+        cuda = importlib.import_module("torch").cuda
+        cuda.synchronize()
+        cuda.empty_cache()
+    for worker in workers:
+        worker.join()

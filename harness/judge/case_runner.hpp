@@ -28,6 +28,9 @@ class CaseRunner {
   // Runs the case with all its checks. Throws InvalidInput if it needs too much memory.
   Verdict judge(const Case& c, bool diagnose = false);
 
+  // The packed inputs of the case that was last run.
+  const TensorMap& inputs() const { return inputs_; }
+
   // Calls the backend once, on these packed inputs.
   Attempt attempt(const Case& c, const TensorMap& packed);
 

@@ -15,6 +15,7 @@ constexpr double kSearchSeconds = 8;
 Hypotheses hypotheses_for(const Evidence& evidence) {
   using Add = void (*)(Hypotheses&, const Evidence&);
   static const std::map<std::string, std::vector<Add>> by_op = {
+      {"partition", {add_partition_hypotheses}},
       {"roll", {add_roll_hypotheses}},
       {"attention", {add_attention_hypotheses}},
       {"qsa_select", {add_selection_hypotheses}},
@@ -29,6 +30,7 @@ Hypotheses hypotheses_for(const Evidence& evidence) {
   add_layout_hypotheses(list, evidence);
   add_option_hypotheses(list, evidence);
   add_value_hypotheses(list, evidence);
+  if (evidence.observation.problem.op == "attention") add_single_key_hypotheses(list, evidence);
   return list;
 }
 

@@ -24,8 +24,11 @@ void add_layout_hypotheses(Hypotheses& list, const Evidence& evidence);
 void add_option_hypotheses(Hypotheses& list, const Evidence& evidence);
 void add_value_hypotheses(Hypotheses& list, const Evidence& evidence);
 
+void add_partition_hypotheses(Hypotheses& list, const Evidence& evidence);
 void add_roll_hypotheses(Hypotheses& list, const Evidence& evidence);
 void add_attention_hypotheses(Hypotheses& list, const Evidence& evidence);
+// Wider than all others, since a wrong option or boundary may also cost or add one key.
+void add_single_key_hypotheses(Hypotheses& list, const Evidence& evidence);
 void add_selection_hypotheses(Hypotheses& list, const Evidence& evidence);
 void add_sparse_attention_hypotheses(Hypotheses& list, const Evidence& evidence);
 void add_gdn_hypotheses(Hypotheses& list, const Evidence& evidence);

@@ -21,8 +21,9 @@ Observation as_op(const Observation& observation, const std::string& op) {
 }
 
 // Lists, token by token, what each query sees if every block of the pack-wide grid that its
-// selection or tail touches is opened.
-bool passes_on_pack_wide_grid(const Evidence& evidence) {
+// selection or tail touches is opened. If `bounded`, it still sees nothing before its first
+// selected token or after its last, which is how some kernels keep sequences apart.
+bool passes_on_pack_wide_grid(const Evidence& evidence, bool bounded) {
   const Problem& problem = evidence.observation.problem;
   const int64_t size = problem.integer("block_size");
   const int64_t topk = problem.integer("topk");
@@ -45,11 +46,13 @@ bool passes_on_pack_wide_grid(const Evidence& evidence) {
       for (int64_t p = first; first >= 0 && p < first + size; ++p) selected.insert(p);
     }
     for (int64_t p = (position + 1) / size * size; p <= position; ++p) selected.insert(p);
+    if (selected.empty()) continue;
+    const int64_t last = bounded ? *selected.rbegin() : position;
     int64_t next = row * slots;
-    int64_t p = 0;
+    int64_t p = bounded ? *selected.begin() : 0;
     for (const int64_t token : selected) {
       const int64_t opened = token - (start + token) % size;
-      for (p = std::max(p, opened); p < opened + size && p <= position; ++p) {
+      for (p = std::max(p, opened); p < opened + size && p <= last; ++p) {
         tokens.set(next++, static_cast<double>(p));
       }
     }
@@ -91,8 +94,10 @@ void add_sparse_attention_hypotheses(Hypotheses& list, const Evidence& evidence)
   if (layout.format != Format::thd || !evidence.observation.inputs.contains("blocks")) return;
   list.push_back(
       {"pack_wide_grid",
-       "one block grid is laid over the whole pack, though it must restart at each sequence",
-       [&] { return passes_on_pack_wide_grid(evidence); }});
+       "one block grid is laid over the whole pack, though it must restart at each sequence", [&] {
+         return passes_on_pack_wide_grid(evidence, false) ||
+                passes_on_pack_wide_grid(evidence, true);
+       }});
 }
 
 }  // namespace seamcheck::judge

@@ -16,8 +16,9 @@ enum class Poison { nan, large, zero };
 // How tensors lie in memory.
 enum class Memory {
   dense,
-  strided,  // With gaps between heads, rows and batch rows.
-  fused,    // Inputs of one axis and type interleave by token, as after a fused projection.
+  strided,    // With gaps between heads, rows and batch rows.
+  fused,      // Inputs of one axis and type interleave by token, as after a fused projection.
+  broadcast,  // All tokens share one row of each incoming gradient, as after a sum over tokens.
 };
 
 // A check that takes further calls of the backend.

@@ -42,15 +42,17 @@ Tensor make_input(const Case& c, const TensorSpec& spec) {
   const Random root(c.seed);
   const Random stream = root.named(spec.name);
   const auto head_bytes = static_cast<std::size_t>(width * size_of(tensor.dtype()));
+  const bool repeats_first_row = is_broadcast(c, spec);
   constexpr int64_t kWorthThreads = 1 << 18;
 #pragma omp parallel if (tensor.size() > kWorthThreads)
   {
     std::vector<double> values(width);
 #pragma omp for schedule(dynamic, 64)
     for (int64_t index = 0; index < starts.back(); ++index) {
+      const int64_t source = repeats_first_row ? 0 : index;
       const int64_t sequence =
-          std::upper_bound(starts.begin(), starts.end(), index) - starts.begin() - 1;
-      const int64_t position = index - starts[sequence];
+          std::upper_bound(starts.begin(), starts.end(), source) - starts.begin() - 1;
+      const int64_t position = source - starts[sequence];
       for (int64_t head = 0; head < heads; ++head) {
         cases::Row row{.root = root,
                        .own = stream[sequence][position][head],
@@ -78,6 +80,10 @@ TensorMap make_inputs(const Case& c) {
   TensorMap inputs;
   for (const TensorSpec* spec : c.problem.inputs()) inputs[spec->name] = make_input(c, *spec);
   return inputs;
+}
+
+bool is_broadcast(const Case& c, const TensorSpec& input) {
+  return c.memory == Memory::broadcast && input.is_gradient() && input.has_tokens();
 }
 
 double poison_value(const Case& c, const TensorSpec& input) {

@@ -15,6 +15,9 @@ std::vector<std::string> fill_names(const std::string& op);
 // Packed inputs (see reference/placement.hpp), in the types that a backend receives.
 TensorMap make_inputs(const Case& c);
 
+// Whether all tokens of an input, and its padding, are one row in memory.
+bool is_broadcast(const Case& c, const TensorSpec& input);
+
 // What the padding rows of an input hold.
 double poison_value(const Case& c, const TensorSpec& input);
 

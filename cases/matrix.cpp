@@ -88,6 +88,7 @@ class Generator {
     if (tier_ != Tier::smoke) add_crowds();
     cover(plan(), Dice(random_[2]), [&](const std::vector<Choice>& all) { add_problem(all); });
     if (tier_ != Tier::smoke && rules_.sweeps != nullptr) add_all(rules_.sweeps());
+    if (tier_ != Tier::smoke && op_.has_gradients()) add_broadcasts();
     return std::move(cases_);
   }
 
@@ -163,6 +164,21 @@ class Generator {
       add(parse_case(fmt::format("{} lens=1x700,0,2x330,9,3 {} {} grad={:d}", op_.name, layout,
                                  rules_.slim, op_.has_gradients())));
     }
+  }
+
+  // Autograd hands the gradient of a sum or a mean over tokens on with a stride of 0.
+  void add_broadcasts() {
+    std::vector<std::string> layouts = {"format=thd", "format=bshd", "format=sbhd dtype=fp16",
+                                        "format=thd cp=2", "format=bshd cp=3 partition=contiguous"};
+    for (const Scheme scheme : op_.schemes) {
+      std::string layout = "format=thd cp=2 scheme=" + to_string(scheme);
+      // All-to-all needs a key head for each rank.
+      for (const char* heads : {"hkv", "hk"}) {
+        if (op_.parameter(heads) != nullptr) layout += fmt::format(" {}=2", heads);
+      }
+      layouts.push_back(layout);
+    }
+    add_all(crossed({"lens=131,0,37 grad=1 memory=broadcast"}, layouts));
   }
 
   // Lengths that nearly meet a sharding's rule: a multiple of cp where 2cp is needed, a valid

@@ -28,7 +28,7 @@ TensorMap with_rows_changed(const Case& c, const Geometry& geometry, TensorMap i
                             const std::function<bool(const RowOrigin&)>& stays) {
   TensorMap others = other_inputs(c);
   for (const TensorSpec* spec : c.problem.inputs()) {
-    if (spec->axis == Axis::shared) continue;
+    if (spec->axis == Axis::shared || is_broadcast(c, *spec)) continue;
     Tensor& changed = others.at(spec->name);
     const int64_t size = element_count(c.problem.row_shape(*spec));
     const int64_t row_bytes = size * size_of(changed.dtype());

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "seamcheck/cases/fill.hpp"
+
 namespace seamcheck::judge {
 namespace {
 
@@ -61,8 +63,12 @@ void interleave(std::vector<Slot>& slots, std::size_t token_axes) {
 }
 
 // Calls visit(offset in the arena, offset in a dense tensor, bytes) for each unbroken stretch.
+// A broadcast row is visited once.
 template <class Visit>
-void for_each_stretch(const Slot& slot, Visit visit) {
+void for_each_stretch(Slot slot, Visit visit) {
+  for (std::size_t axis = 0; axis < slot.shape.size(); ++axis) {
+    if (slot.strides[axis] == 0) slot.shape[axis] = std::min<int64_t>(slot.shape[axis], 1);
+  }
   const int64_t count = element_count(slot.shape);
   std::size_t outer_axes = slot.shape.size();
   int64_t stretch = 1;
@@ -100,13 +106,12 @@ Staging::Staging(const Case& c, const Geometry& geometry, Prefill prefill)
   for (int rank = 0; rank < problem.sharding.ranks(); ++rank) {
     job_.ranks[rank].begin = end_;
     add_inputs(rank);
-    for (const TensorSpec* spec : problem.outputs())
-      add_block(rank, {dense_slot(*spec, rank, true)});
+    for (const TensorSpec* spec : problem.outputs()) add_block(rank, {slot_for(*spec, rank, true)});
     job_.ranks[rank].end = end_;
   }
 }
 
-Slot Staging::dense_slot(const TensorSpec& spec, int rank, bool is_output) const {
+Slot Staging::slot_for(const TensorSpec& spec, int rank, bool is_output) const {
   const Problem& problem = case_.problem;
   Shape shape = problem.shard_shape(spec);
   if (spec.is_sharded()) {
@@ -115,9 +120,11 @@ Slot Staging::dense_slot(const TensorSpec& spec, int rank, bool is_output) const
     std::copy(axes.begin(), axes.end(), shape.begin());
   }
   Slot slot{spec.name, problem.dtype_of(spec), shape, dense_strides(shape), 0, is_output};
+  const std::size_t token_axes = shape.size() - spec.dims.size();
   if (case_.memory == Memory::strided && spec.has_tokens()) {
-    spread(slot, shape.size() - spec.dims.size(), job_.ranks[rank].slots.size() % 2 == 1);
+    spread(slot, token_axes, job_.ranks[rank].slots.size() % 2 == 1);
   }
+  if (!is_output && is_broadcast(case_, spec)) std::fill_n(slot.strides.begin(), token_axes, 0);
   return slot;
 }
 
@@ -131,7 +138,7 @@ void Staging::add_inputs(int rank) {
       const bool joins = fuses && spec->is_sharded() && !spec->is_gradient() &&
                          spec->storage == first.storage &&
                          &case_.problem.layout_of(*spec) == &case_.problem.layout_of(first);
-      if (spec == &first || joins) slots.push_back(dense_slot(*spec, rank, false));
+      if (spec == &first || joins) slots.push_back(slot_for(*spec, rank, false));
       return spec == &first || joins;
     });
     if (fuses) {
@@ -149,13 +156,16 @@ void Staging::add_inputs(int rank) {
 void Staging::add_block(int rank, std::vector<Slot> slots) {
   std::vector<Slot>& placed = job_.ranks[rank].slots;
   // Wide enough for a few stray rows.
-  const int64_t row_bytes = slots[0].strides[0] * size_of(slots[0].dtype);
+  const int64_t row_bytes = std::max<int64_t>(slots[0].strides[0], 1) * size_of(slots[0].dtype);
   const int64_t guard = round_up(std::min(4 * row_bytes, kWidestGuard), kBlockAlignment);
   Block block{rank,          end_,         0,
               placed.size(), slots.size(), slots[0].is_output ? kFiniteByte : kNanByte};
   for (Slot& slot : slots) {
     slot.offset += block.begin + guard;
-    end_ = std::max(end_, round_up(slot.offset + span_in_bytes(slot), kBlockAlignment) + guard);
+    // Whoever takes a broadcast row for a dense tensor reads guards, and no other tensor.
+    const int64_t room =
+        std::max(span_in_bytes(slot), element_count(slot.shape) * size_of(slot.dtype));
+    end_ = std::max(end_, round_up(slot.offset + room, kBlockAlignment) + guard);
     placed.push_back(std::move(slot));
   }
   block.end = end_;
@@ -169,6 +179,10 @@ std::span<const Slot> Staging::slots_of(const Block& block) const {
 Tensor Staging::input_of(const TensorMap& whole_inputs, const Slot& slot, int rank) const {
   const TensorSpec& spec = *case_.problem.signature().input(slot.name);
   const Tensor& whole = whole_inputs.at(slot.name);
+  // Only the first row is read, and it must not be padding unless all rows are.
+  if (is_broadcast(case_, spec) && !geometry_.placement(spec).packed_rows().empty()) {
+    return geometry_.placement(spec).pack(whole);
+  }
   return spec.is_sharded() ? geometry_.placement(spec).shard(whole, rank) : whole;
 }
 

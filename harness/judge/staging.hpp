@@ -40,7 +40,7 @@ class Staging {
     std::byte guard;
   };
 
-  Slot dense_slot(const TensorSpec& spec, int rank, bool is_output) const;
+  Slot slot_for(const TensorSpec& spec, int rank, bool is_output) const;
   void add_block(int rank, std::vector<Slot> slots);
   void add_inputs(int rank);
   Tensor input_of(const TensorMap& whole_inputs, const Slot& slot, int rank) const;

@@ -74,7 +74,8 @@ TEST(Matrix, EveryPairOfAxisValuesOccurs) {
     std::set<Trait> seen;
     std::set<std::pair<Trait, Trait>> pairs;
     for (const Case& c : standard()) {
-      if (c.problem.op != op.name || c.expect_refusal) continue;
+      // Broadcast gradients are a few cases of their own, and no value of an axis.
+      if (c.problem.op != op.name || c.expect_refusal || c.memory == Memory::broadcast) continue;
       const Traits traits = traits_of(c);
       seen.insert(traits.begin(), traits.end());
       for (const Trait& a : traits) {
@@ -107,6 +108,7 @@ TEST(Matrix, EveryOpMeetsTheSeams) {
     int64_t most_sequences = 0;
     int tails = 0;
     int invalid = 0;
+    int broadcasts = 0;
     for (const Case& c : standard()) {
       if (c.problem.op != op.name) continue;
       const Layout& layout = c.problem.layout;
@@ -115,6 +117,7 @@ TEST(Matrix, EveryOpMeetsTheSeams) {
       lengths.insert(layout.lengths.begin(), layout.lengths.end());
       most_sequences = std::max(most_sequences, layout.sequences());
       tails += layout.tail > 0 ? 1 : 0;
+      broadcasts += c.memory == Memory::broadcast ? 1 : 0;
     }
     for (const int64_t seam : {1, 2, 4, 6, 8, 16, 32, 64, 128, 256}) {
       for (const int64_t length : {seam - 1, seam, seam + 1}) {
@@ -124,6 +127,7 @@ TEST(Matrix, EveryOpMeetsTheSeams) {
     EXPECT_GE(most_sequences, 200) << op.name;
     EXPECT_GT(tails, 0) << op.name;
     EXPECT_GT(invalid, 0) << op.name;
+    EXPECT_EQ(broadcasts > 0, op.has_gradients()) << op.name;
   }
 }
 

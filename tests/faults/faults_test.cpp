@@ -81,6 +81,17 @@ TEST(KnownFaults, EachCheckBeyondValuesRevealsOne) {
   }
 }
 
+TEST(KnownFaults, ABroadcastGradientRevealsAnIgnoredStride) {
+  const std::string name = "conv1d-dy-read-as-dense";
+  const std::vector<Verdict> verdicts =
+      judge_fault(name, {case_for(name, "lens=9 grad=1"),
+                         case_for(name, "format=bshd lens=9,3 grad=1 memory=broadcast"),
+                         case_for(name, "lens=9 grad=1 memory=broadcast")});
+  EXPECT_EQ(verdicts.at(0).status, Status::pass);
+  EXPECT_EQ(verdicts.at(1).status, Status::pass) << verdicts.at(1).reason;
+  EXPECT_EQ(verdicts.at(2).kind(), "conv1d value of dx");
+}
+
 TEST(KnownFaults, ACrashCostsOneCase) {
   const std::string name = "qsa-claims-then-aborts";
   const std::vector<Verdict> verdicts =

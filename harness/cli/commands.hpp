@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "seamcheck/harness/backends/backends.hpp"
+#include "seamcheck/harness/cli/report_files.hpp"
 
 namespace CLI {
 class App;
@@ -22,15 +23,10 @@ struct SelectionFlags {
   std::string shard;
 };
 
-struct ReportFlags {
-  std::string json;
-  std::string junit;
-  std::string html;
-};
-
 struct RunFlags {
   SelectionFlags selection;
   BackendOptions backend;
+  std::string shown_backend;  // Stands for a temporary file in the commands that repeat a case.
   ReportFlags reports;
   std::string required;
   int jobs = 0;
@@ -67,6 +63,9 @@ int list_command(const SelectionFlags& flags);
 int check_command(const CheckFlags& flags);
 int shrink_command(const ShrinkFlags& flags);
 int layout_command(const LayoutFlags& flags);
+
+// For every command that can be refused for its memory.
+void add_memory_flag(CLI::App& command);
 
 // These have subcommands or flags of their own kind, and set `exit_code` when they have run.
 void add_golden_command(CLI::App& app, int& exit_code);

@@ -10,6 +10,7 @@
 #include "seamcheck/golden/difference.hpp"
 #include "seamcheck/golden/export.hpp"
 #include "seamcheck/golden/goldens.hpp"
+#include "seamcheck/harness/cli/commands.hpp"
 
 namespace seamcheck::cli {
 namespace {
@@ -131,6 +132,7 @@ void add_export_options(CLI::App& command, GoldenOptions& options) {
       .add_option("-o,--output,--out,OUTPUT", options.output, "A folder, or FILE.h5 for one case")
       ->capture_default_str();
   command.add_flag("--force", options.force, "Replace files to which outputs were added");
+  add_memory_flag(command);
 }
 
 }  // namespace
@@ -154,6 +156,7 @@ void add_golden_command(CLI::App& app, int& exit_code) {
   CLI::App* diff =
       on_folder("diff", "Show what regen would change, or how two files differ", "--dir");
   diff->add_option("files", options->files, "OLD.h5 NEW.h5")->expected(2);
+  add_memory_flag(*diff);
   diff->callback([options, &exit_code] {
     const std::vector<std::string>& files = options->files;
     exit_code = files.empty() ? verify(*options, true) : compare_files(files[0], files[1]);

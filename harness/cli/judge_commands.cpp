@@ -4,17 +4,15 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
-#include <fstream>
-#include <set>
 
 #include "seamcheck/cases/fill.hpp"
 #include "seamcheck/cases/matrix.hpp"
 #include "seamcheck/core/error.hpp"
-#include "seamcheck/core/files.hpp"
 #include "seamcheck/core/text.hpp"
 #include "seamcheck/golden/case_file.hpp"
 #include "seamcheck/harness/cli/commands.hpp"
 #include "seamcheck/harness/cli/progress_bar.hpp"
+#include "seamcheck/harness/faults/faults.hpp"
 #include "seamcheck/harness/judge/judge.hpp"
 #include "seamcheck/harness/judge/shrink.hpp"
 #include "seamcheck/harness/report/report.hpp"
@@ -38,78 +36,69 @@ std::vector<Case> selected_cases(const SelectionFlags& flags) {
     selection.shards = count(parts[1]);
   }
   std::vector<Case> cases = select_cases(selection);
-  if (cases.empty()) throw InvalidInput("the selection holds no case");
-  return cases;
+  if (!cases.empty()) return cases;
+  throw InvalidInput(selection.shards > 1
+                         ? fmt::format("part {} of the selection holds no case", flags.shard)
+                         : "the selection holds no case");
+}
+
+// A pattern that matches nothing is a slip, though one part of a selection may well lack a match.
+void check_requirement(const RunFlags& flags, const std::vector<Case>& cases) {
+  const auto matches = [required = Pattern(flags.required)](const Case& c) {
+    return required.matches(c);
+  };
+  if (std::ranges::any_of(cases, matches)) return;
+  SelectionFlags whole = flags.selection;
+  whole.shard.clear();
+  if (!flags.selection.shard.empty() && std::ranges::any_of(selected_cases(whole), matches)) return;
+  throw InvalidInput(fmt::format("--require '{}' matches no selected case", flags.required));
+}
+
+// Only here is the catalogue at hand, to suggest a fault's name.
+ExecutorFactory open_named_backend(const BackendOptions& options) {
+  constexpr std::string_view kFault = "fault:";
+  if (options.backend.starts_with(kFault)) known_fault(options.backend.substr(kFault.size()));
+  return open_backend(options);
 }
 
 std::string repeat_command(const BackendOptions& options) {
   std::string command = "seamcheck run";
   if (!options.backend.empty()) command += " --backend " + shell_word(options.backend);
   if (options.transport != "threads") command += " --transport " + shell_word(options.transport);
+  if (options.timeout_seconds != BackendOptions{}.timeout_seconds) {
+    command += fmt::format(" --timeout {:g}", options.timeout_seconds);
+  }
   return command;
 }
 
-bool is_hdf5(const std::string& path) {
-  constexpr std::string_view kSignature = "\x89HDF";
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return false;
-  std::string start(kSignature.size(), ' ');
-  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-  return start == kSignature || path.ends_with(".h5") || path.ends_with(".mat");
-}
-
-// Before the work, so that a slip such as `check --json *.h5` costs no run and no dump.
-void check_report_paths(const ReportFlags& flags) {
-  std::set<std::string> seen;
-  for (const std::string& path : {flags.json, flags.junit, flags.html}) {
-    std::error_code ignored;
-    if (path == "-" || std::filesystem::is_directory(path, ignored)) {
-      throw InvalidInput(fmt::format("a report needs the name of a file, not '{}'", path));
-    }
-    if (is_hdf5(path)) {
-      throw InvalidInput(fmt::format("the report would replace the case file {}", path));
-    }
-    if (!path.empty() && !seen.insert(path).second) {
-      throw InvalidInput(fmt::format("two reports would both be written to {}", path));
-    }
+void warn_if_nothing_ran(const std::vector<Case>& cases, const Report& report) {
+  const Summary summary = report.summary();
+  if (summary.unsupported == 0 || summary.fail + summary.error > 0) return;
+  for (std::size_t i = 0; i < report.verdicts.size(); ++i) {
+    if (report.verdicts[i].status == Status::pass && !cases[i].expect_refusal) return;
   }
-}
-
-int finish(const Report& report, const ReportFlags& flags) {
-  fmt::print("{}", render_text(report));
-  std::fflush(stdout);
-  int exit_code = report.summary().exit_code();
-  using Render = std::string (*)(const Report&);
-  for (const auto& [path, render] : {std::pair<std::string, Render>{flags.json, render_json},
-                                     {flags.junit, render_junit},
-                                     {flags.html, render_html}}) {
-    try {
-      if (!path.empty()) write_file_atomically(path, render(report));
-    } catch (const InvalidInput& error) {
-      fmt::print(stderr, "seamcheck: {}\n", error.what());
-      if (exit_code == 0) exit_code = 2;
-    }
-  }
-  return exit_code;
+  fmt::print(stderr, "seamcheck: {}\n",
+             summary.pass == 0
+                 ? "nothing was judged: the backend supports no selected case"
+                 : "no result was judged: the backend only refused the invalid cases");
 }
 
 }  // namespace
 
 int run_command(const RunFlags& flags) {
   const std::vector<Case> cases = selected_cases(flags.selection);
-  const Pattern required(flags.required);
-  if (std::ranges::none_of(cases, [&](const Case& c) { return required.matches(c); })) {
-    throw InvalidInput(fmt::format("--require '{}' matches no selected case", flags.required));
-  }
+  check_requirement(flags, cases);
   check_report_paths(flags.reports);
-  const ExecutorFactory backend = open_backend(flags.backend);
+  const ExecutorFactory backend = open_named_backend(flags.backend);
+  BackendOptions shown = flags.backend;
+  if (!flags.shown_backend.empty()) shown.backend = flags.shown_backend;
   const Report report =
       run_cases(cases, backend,
                 {.jobs = flags.backend.transport == "threads" ? flags.jobs : 1,
                  .stop_at_first_failure = flags.fail_fast,
                  .explain = !flags.no_shrink,
                  .required = flags.required,
-                 .command = repeat_command(flags.backend),
+                 .command = repeat_command(shown),
                  .started =
                      [&](const BackendInfo& info) {
                        fmt::print("Judging {} case{} on the {} backend: {}\n\n", cases.size(),
@@ -117,10 +106,8 @@ int run_command(const RunFlags& flags) {
                        std::fflush(stdout);
                      },
                  .progress = progress_bar()});
-  const int exit_code = finish(report, flags.reports);
-  if (report.summary().unsupported == std::ssize(cases)) {
-    fmt::print(stderr, "seamcheck: nothing was judged: the backend supports no selected case\n");
-  }
+  const int exit_code = publish(report, flags.reports);
+  warn_if_nothing_ran(cases, report);
   return exit_code;
 }
 
@@ -131,9 +118,9 @@ int list_command(const SelectionFlags& flags) {
 
 int check_command(const CheckFlags& flags) {
   check_report_paths(flags.reports);
-  return finish(check_files({flags.paths.begin(), flags.paths.end()},
-                            {.sample = flags.sample, .progress = progress_bar()}),
-                flags.reports);
+  return publish(check_files({flags.paths.begin(), flags.paths.end()},
+                             {.sample = flags.sample, .progress = progress_bar()}),
+                 flags.reports);
 }
 
 int shrink_command(const ShrinkFlags& flags) {
@@ -141,7 +128,7 @@ int shrink_command(const ShrinkFlags& flags) {
   if (!flags.force && std::filesystem::exists(flags.output)) {
     throw InvalidInput(fmt::format("{} exists; --force replaces it", flags.output));
   }
-  const std::unique_ptr<Executor> executor = open_backend(flags.backend)(usable_cores());
+  const std::unique_ptr<Executor> executor = open_named_backend(flags.backend)(usable_cores());
   CaseRunner runner(*executor);
   const Verdict first = runner.judge(given);
   if (first.status == Status::unsupported)

@@ -4,9 +4,11 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
+#include <cstdio>
 #include <iostream>
 #include <span>
 
+#include "seamcheck/core/error.hpp"
 #include "seamcheck/core/text.hpp"
 #include "seamcheck/core/version.hpp"
 #include "seamcheck/harness/cli/commands.hpp"
@@ -41,14 +43,15 @@ void add_selection_flags(CLI::App& app, SelectionFlags& flags) {
   app.add_option("--case", flags.cases, "A descriptor, in place of the matrix; may be repeated");
   app.add_option("--where", flags.where, "Only the cases that match, such as 'format=thd cp=2|4'");
   app.add_option("--seed", flags.seed, "Other data for the same cases")->check(at_least(0));
-  app.add_option("--shard", flags.shard, "I/N: part I of N, counted from 0 or from 1");
+  app.add_option("--shard", flags.shard,
+                 "I/N: part I of N, for I from 0 to N-1 or from 1 to N (part N is part 0)");
 }
 
 void add_backend_flags(CLI::App& app, BackendOptions& flags) {
   app.add_option(
       "--backend", flags.backend,
-      "cpu, cuda, PLUGIN.so, FILE.py:FUNCTION or fault:NAME (default: cuda where usable, "
-      "else cpu)");
+      "cpu, cuda, cuda:portable, PLUGIN.so, FILE.py:FUNCTION or fault:NAME (default: cuda where "
+      "usable, else cpu)");
   app.add_option("--transport", flags.transport,
                  "threads (the default); under mpirun, mpi or nccl");
   app.add_option("--timeout", flags.timeout_seconds, "Seconds after which a case counts as a hang")
@@ -62,18 +65,11 @@ void add_report_flags(CLI::App& app, ReportFlags& flags) {
   app.add_option("--html", flags.html, "Write a self-contained page to this file");
 }
 
-void add_memory_flag(CLI::App& app) {
-  app.add_option_function<double>(
-         "--max-memory",
-         [](double gib) { set_memory_limit(static_cast<int64_t>(std::min(gib, 0x1p30) * 0x1p30)); },
-         "GiB that one case's tensors may take (default: 16)")
-      ->check(at_least(1e-6));
-}
-
 void add_run(CLI::App& app, int& exit_code) {
   const auto [run, flags] =
       add_command(app, "run", "Judge a backend on the generated matrix", run_command, exit_code);
   add_backend_flags(*run, flags->backend);
+  run->add_option("--shown-backend", flags->shown_backend)->group("");  // For the Python package.
   add_selection_flags(*run, flags->selection);
   run->add_option("--require", flags->required,
                   "Fail if a matching case is unsupported, such as 'format=thd cp=2'");
@@ -125,12 +121,16 @@ void add_layout(CLI::App& app, int& exit_code) {
   layout->add_option("--sp", flags->sp, "Sequence-parallel size");
   layout->add_option("--partition", flags->partition,
                      "zigzag (the default), contiguous or striped");
+  add_memory_flag(*layout);
 }
 
 // CLI11 would only say that a command is missing.
 void refuse_unknown_command(const CLI::App& app, std::span<char*> words) {
   const std::vector<const CLI::App*> commands = app.get_subcommands({});
   if (commands.empty() || words.empty() || words[0][0] == '-') return;
+  if (words[0] == std::string_view("convert") && app.get_parent() == nullptr) {
+    throw InvalidInput("`convert` is a command of the Python package; `pip install .` provides it");
+  }
   std::vector<std::string> names(commands.size());
   std::ranges::transform(commands, names.begin(), &CLI::App::get_name);
   refuse_unknown_command(*commands[parse_choice("command", words[0], names)], words.subspan(1));
@@ -161,12 +161,31 @@ int parse_and_run(int argc, char** argv) {
   return exit_code;
 }
 
+// Output that a full disk has cut short must not look like a success.
+int after_flushing(int exit_code) {
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return exit_code;
+  std::cerr << "seamcheck: cannot write to the standard output\n";
+  return exit_code == 0 ? kNothingJudged : exit_code;
+}
+
 }  // namespace
+
+void add_memory_flag(CLI::App& command) {
+  command
+      .add_option_function<double>(
+          "--max-memory",
+          [](double gib) {
+            set_memory_limit(static_cast<int64_t>(std::min(gib, 0x1p30) * 0x1p30));
+          },
+          "GiB that one case's tensors may take (default: 16)")
+      ->check(at_least(1e-6));
+}
+
 }  // namespace seamcheck::cli
 
 int main(int argc, char** argv) {
   try {
-    return seamcheck::cli::parse_and_run(argc, argv);
+    return seamcheck::cli::after_flushing(seamcheck::cli::parse_and_run(argc, argv));
   } catch (const std::bad_alloc&) {
     std::cerr << "seamcheck: out of memory\n";
   } catch (const std::exception& error) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "seamcheck/core/signature.hpp"
+#include "seamcheck/core/text.hpp"
 #include "seamcheck/harness/report/report.hpp"
 
 namespace seamcheck {
@@ -142,8 +143,11 @@ std::string render_failure(const Verdict& verdict) {
   if (!verdict.command.empty()) add_line(text, "repeat:", verdict.command);
   if (const std::optional<Shrunk>& shrunk = verdict.shrunk) {
     add_line(text, "shrunk:", shrunk->command);
-    add_findings(text, shrunk->findings);
-    add_diagnosis(text, shrunk->diagnosis);
+    // Indented, since these lines are about the shrunk case alone.
+    std::string own;
+    add_findings(own, shrunk->findings);
+    add_diagnosis(own, shrunk->diagnosis);
+    for (const std::string& line : split(own, "\n")) text += "  " + line + "\n";
   }
   return printable(text);
 }
@@ -164,7 +168,8 @@ std::string render_text(const Report& report) {
     text += "\n";
   }
   if (!lists_all) text += render_tallies(report);
-  if (report.verdicts.size() > 1) text += render_table(report);
+  const auto has_op = [](const Verdict& verdict) { return !verdict.op.empty(); };
+  if (std::ranges::count_if(report.verdicts, has_op) > 1) text += render_table(report);
   const Summary all = report.summary();
   text += fmt::format("{} passed, {} failed, {} unsupported, {} errors", all.pass, all.fail,
                       all.unsupported, all.error);

@@ -22,9 +22,9 @@ class Cli : public testing::Test {
   void TearDown() override { fs::remove_all(folder_); }
 
   // Runs in a scratch folder, and returns the exit code.
-  int run(const std::string& arguments) {
+  int run(const std::string& arguments, const std::string& output = "out") {
     const std::string command =
-        "cd '" + folder_.string() + "' && '" PROGRAM "' " + arguments + " >out 2>err";
+        "cd '" + folder_.string() + "' && '" PROGRAM "' " + arguments + " >" + output + " 2>err";
     const int status = std::system(command.c_str());
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
   }
@@ -56,6 +56,7 @@ TEST_F(Cli, BadUsageExitsWithTwoAndNamesTheCause) {
       {"", "Usage"},
       {"chek", "Did you mean 'check'?"},
       {"golden verfy", "Did you mean 'verify'?"},
+      {"convert a.pt a.h5", "Python package"},
       {"run --seed -1", "at least 0"},
       {"run --nonsense", "--nonsense"},
       {"run --op rol", "Did you mean 'roll'?"},
@@ -65,6 +66,10 @@ TEST_F(Cli, BadUsageExitsWithTwoAndNamesTheCause) {
       {"run --case roll --require cp=2", "matches no selected case"},
       {"run --backend cpu --case 'attention dtype=fp64'", "nothing was judged"},
       {"run --case 'attention lens=900000000'", "--max-memory"},
+      {"run --case roll --backend fault:roll-unpaded-offsets", "'roll-unpadded-offsets'?"},
+      {"list --case roll --shard 1/4", "part 1/4 of the selection holds no case"},
+      {"layout --lens 99 --max-memory 0.000001", "--max-memory"},
+      {"golden export --case 'roll lens=99' --max-memory 0.000001", "more than the limit"},
       {"list --shard 5/4", "no part 5 of 4"},
       {"list --tier smoke --where cp=77", "no case"},
       {"layout --lens 7 --padded 7 --cp 2", "multiple of 4"}};
@@ -74,11 +79,94 @@ TEST_F(Cli, BadUsageExitsWithTwoAndNamesTheCause) {
   }
 }
 
+// Scripts depend on these. Add to the lists, and never take from them.
+TEST_F(Cli, ReleasedFlagsRemain) {
+  const std::string backend = " --backend --transport --timeout";
+  const std::string selection = " --op --tier --case --where --seed";
+  const std::string reports = " --json --junit --html";
+  const std::map<std::string, std::string> released = {
+      {"", "--version"},
+      {"run", "--shard --require -j --jobs --fail-fast --no-shrink --max-memory" + backend +
+                  selection + reports},
+      {"list", "--shard" + selection},
+      {"check", "--sample --max-memory" + reports},
+      {"shrink", "--case -o --output --force --seconds --max-memory" + backend},
+      {"layout", "--lens --padded --tail --format --cp --sp --partition"},
+      {"faults", "--list --baseline --json"},
+      {"golden regen", "--dir"},
+      {"golden verify", "--dir"},
+      {"golden diff", "--dir"},
+      {"golden export", "-o --output --out --force" + selection},
+      {"perf add", "--history --conformance --commit --date --hardware"},
+      {"perf compare", "--threshold --significance --markdown --baseline --hardware"},
+      {"perf dashboard", "--history -o --output --threshold --significance --chart-library"},
+      {"perf export", "-o --output"}};
+  for (const auto& [command, flags] : released) {
+    ASSERT_EQ(run(command + " --help"), 0) << command;
+    EXPECT_THAT(split(file("out"), " ,\n"), testing::IsSupersetOf(split(flags, " "))) << command;
+  }
+}
+
+TEST_F(Cli, ReleasedReportFieldsRemain) {
+  ASSERT_EQ(run("run --backend fault:attention-heads-tiled --case 'attention hq=4 hkv=2 d=8' "
+                "--json report.json"),
+            1);
+  const std::map<std::string, std::string> released = {
+      {"", "seamcheck_report version backend device seconds summary refused cases"},
+      {"/summary", "pass fail unsupported error"},
+      {"/cases/0",
+       "name op format dtype cp status reason seconds worst_ratio ratios absent warnings "
+       "sampled_rows kind command findings diagnosis shrunk"},
+      {"/cases/0/findings/0",
+       "check tensor message sequence position rank row head channel got expected limit"},
+      {"/cases/0/diagnosis", "where moved cause cause_id"},
+      {"/cases/0/shrunk", "name command findings diagnosis"}};
+  const nlohmann::json whole = report();
+  for (const auto& [place, fields] : released) {
+    for (const std::string& field : split(fields, " ")) {
+      EXPECT_TRUE(whole.at(nlohmann::json::json_pointer(place)).contains(field)) << place << field;
+    }
+  }
+}
+
 TEST_F(Cli, ARequiredCaseFailsWhenItIsUnsupported) {
   const std::string command = "run --backend cpu --case 'attention dtype=fp64' --case roll";
   EXPECT_EQ(run(command), 0);
   EXPECT_EQ(run(command + " --require 'roll format=thd'"), 0);
   EXPECT_EQ(run(command + " --require 'format=thd'"), 1);
+}
+
+TEST_F(Cli, OnePartOfAJobArrayMayLackTheRequiredCases) {
+  const std::string command = "run --backend cpu --case roll --case conv1d --shard ";
+  EXPECT_EQ(run(command + "0/2 --require conv1d"), 0);
+  EXPECT_EQ(run(command + "1/2 --require conv1d"), 0);
+  EXPECT_EQ(run(command + "1/2 --require gdn"), 2);
+}
+
+TEST_F(Cli, RefusalsAloneEarnAWarning) {
+  const std::string command = "run --backend cpu --case 'gdn hk=2 hv=3 expect=refuse'";
+  EXPECT_EQ(run(command), 0);
+  EXPECT_EQ(file("err"), "");
+  EXPECT_EQ(run(command + " --case 'gdn dtype=fp64'"), 0);
+  EXPECT_THAT(file("err"), HasSubstr("no result was judged"));
+}
+
+TEST_F(Cli, TheCommandThatRepeatsACaseKeepsItsDeadline) {
+  EXPECT_EQ(run("run --backend fault:roll-stays-in-shard --case 'roll cp=2' --timeout 90"), 1);
+  EXPECT_THAT(file("out"), HasSubstr("--backend fault:roll-stays-in-shard --timeout 90 --case"));
+}
+
+TEST_F(Cli, AShrunkCaseIsIndentedAndNoTableIsEmpty) {
+  EXPECT_EQ(run("run --backend fault:roll-unpadded-offsets --case 'roll cp=2'"), 1);
+  EXPECT_THAT(file("out"), AllOf(HasSubstr("\n  wrong:"), HasSubstr("'\n    wrong:")));
+  EXPECT_EQ(run("check absent.h5 missing.h5"), 2);
+  EXPECT_THAT(file("out"), testing::Not(HasSubstr("worst error/limit")));
+}
+
+TEST_F(Cli, AFullDiskIsNoSuccess) {
+  EXPECT_EQ(run("list --case roll", "/dev/full"), 2);
+  EXPECT_THAT(file("err"), HasSubstr("cannot write"));
+  EXPECT_EQ(run("check" + dump("fail/roll-shift-two-wraps.h5"), "/dev/full"), 1);
 }
 
 TEST_F(Cli, LayoutDrawsTheZigzag) {
@@ -105,12 +193,15 @@ TEST_F(Cli, TheRightCauseIsNamedOrNone) {
       {"attention-dk-scaled-on-one-rank", "constant_factor"},
       {"attention-heads-tiled", "heads_tiled"},
       {"attention-lse-base-two", "lse_base_two"},
+      {"attention-one-key-dropped", "key_missed"},
       {"conv1d-window-crosses-sequences", "boundaries_ignored"},
       {"gdn-dbeta-lost-on-one-token", "left_zero"},
       {"gdn-state-crosses-sequences", "boundaries_ignored"},
       {"gdn-state-lost-at-rank-edge", "restarts"},
       {"partition-contiguous-as-zigzag", "other_partition"},
+      {"partition-tail-duplicates-rows", "tail_in_last_sequence"},
       {"qsa_attention-dense-fallback", "dense_fallback"},
+      {"qsa_attention-pack-wide-block-grid", "pack_wide_grid"},
       {"qsa_select-incomplete-block", "incomplete_block"},
       {"roll-padding-reaches-last-token", "padding_shifted"},
       {"roll-shift-two-wraps", "wraps_round"},
@@ -136,7 +227,7 @@ TEST_F(Cli, AReportNeverReplacesTheFileToBeJudged) {
   EXPECT_EQ(run("check 'my dump.h5' --json './my dump.h5'"), 2);
   fs::copy_file(folder_ / "my dump.h5", folder_ / "other.h5");
   EXPECT_EQ(run("check --json *.h5"), 2);
-  EXPECT_EQ(run("check other.h5 --json r --html r"), 2);
+  EXPECT_EQ(run("check other.h5 --json r --html ./r"), 2);
   EXPECT_EQ(run("check 'my dump.h5'"), 0);
 }
 

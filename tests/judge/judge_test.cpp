@@ -145,11 +145,42 @@ TEST_F(Judge, ADroppedOptionIsDiagnosedAndShrunk) {
             "attention format=thd dtype=bf16 lens=2 cp=1 hq=1 hkv=1 d=1 causal=1");
 }
 
+TEST_F(Judge, OneKeyTooFewOrTooManyIsNamed) {
+  // With other keys than queries, no option or boundary gives these outputs.
+  const auto cause_with_keys = [&](int64_t seen) {
+    backend_.before = [=](Job& job) { job.problem.key_layout->lengths[1] = seen; };
+    return judge("attention lens=3,2 lens_k=5,9 d=32").diagnosis;
+  };
+  EXPECT_EQ(cause_with_keys(8).cause_id, "key_missed");
+  EXPECT_THAT(cause_with_keys(8).cause, AllOf(HasSubstr("of sequence 1"), HasSubstr("key 8")));
+  EXPECT_EQ(cause_with_keys(7).cause_id, "");
+
+  // Where an option explains as much, it is named instead.
+  backend_.before = [](Job& job) { job.problem.set("window_left", "4"); };
+  EXPECT_EQ(judge("attention lens=3 d=32 causal=1 window_left=1").diagnosis.cause_id,
+            "other_option");
+  backend_.before = [](Job& job) {
+    job.problem.set("window_left", "2");
+    job.problem.set("window_right", "2");
+  };
+  EXPECT_EQ(judge("attention lens=3 d=32 window_left=1 window_right=1").diagnosis.cause_id,
+            "key_added");
+}
+
 TEST_F(Judge, ASampleStillHoldsTheEdgesOfRanks) {
   overwrite(1, "o", 0, 77);
   const Verdict verdict = judge("attention lens=400 cp=2 hq=1 d=8 sample=1");
   EXPECT_THAT(verdict.reason, HasSubstr("position 100,"));
   EXPECT_EQ(verdict.sampled_rows, 7);
+}
+
+TEST(Reports, TheDeviceIsNamedApartFromAFallback) {
+  for (const std::string ranks : {"", "; 2 processes over MPI"}) {
+    EXPECT_THAT(render_json({.device = "CPU; cuda is unusable: no driver; no card" + ranks}),
+                AllOf(HasSubstr("\"device\": \"CPU" + ranks + "\""),
+                      HasSubstr("\"fallback\": \"cuda is unusable: no driver; no card\"")));
+  }
+  EXPECT_THAT(render_json({.device = "H200"}), HasSubstr("\"device\": \"H200\""));
 }
 
 TEST(Reports, KeepTextAsText) {

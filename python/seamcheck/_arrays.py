@@ -3,7 +3,9 @@
 NumPy has no bf16, so its values are held as float32 here, and as raw bits in shared memory.
 """
 
+import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,8 @@ STORAGE: dict[str, np.dtype[Any]] = {
     "int64": np.dtype("int64"),
     "uint8": np.dtype("uint8"),
 }
+
+_GARBAGE = 0x3B
 
 
 def widen_bf16(bits: Array) -> Array:
@@ -69,6 +73,23 @@ def to_torch(values: Array, dtype: str, device: Any) -> Any:
     if dtype == "bf16":
         return torch.from_numpy(stored.view(np.int16)).view(torch.bfloat16).to(device)
     return torch.from_numpy(stored).to(device)
+
+
+def with_strides(dense: Any, strides: Sequence[int]) -> Any:
+    """The same values as a view with these strides, in elements. Its gaps hold NaN or garbage."""
+    shape = tuple(dense.shape)
+    if 0 in shape:
+        return dense
+    span = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+    size = max(span, math.prod(shape))  # Whoever ignores a stride of 0 stays inside.
+    distinct = tuple(slice(None if stride else 1) for stride in strides)
+    if is_torch(dense):
+        room = dense.new_full((size,), math.nan if dense.is_floating_point() else _GARBAGE)
+        return room.as_strided(dense[distinct].shape, strides).copy_(dense[distinct]).expand(shape)
+    room = np.full(size, math.nan if dense.dtype.kind == "f" else _GARBAGE, dense.dtype)
+    view = np.ndarray(shape, dense.dtype, room, 0, [stride * room.itemsize for stride in strides])
+    view[distinct] = dense[distinct]
+    return view
 
 
 def dtype_of(value: Any) -> str:

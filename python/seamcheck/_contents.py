@@ -8,8 +8,8 @@ import numpy as np
 from ._arrays import Array, dtype_of, to_numpy
 from ._conventions import GATE_PARAMETERS, Conventions, Translator
 from ._errors import InvalidInput
-from ._library import call, require_known
-from ._signature import KEY_OFFSETS, OFFSETS, Signature, signature_of
+from ._library import dtype_named, require_known
+from ._signature import FORMATS, KEY_OFFSETS, OFFSETS, Signature, signature_of
 from .layout import Layout
 
 _ATTRIBUTES = ("format", "dtype", "cp", "sp", "partition", "rank")
@@ -60,9 +60,8 @@ def _settings_of(
 ) -> dict[str, Any]:
     settings = {name: value for name, value in values.items() if name not in signature.tensors}
     settings.setdefault("format", "thd" if "cu_seqlens" in values else "bshd")
-    require_known("format", settings["format"], ["bshd", "sbhd", "thd"])
-    dtype = settings.get("dtype") or infer_dtype(signature, values)
-    settings["dtype"] = call("dtype", text=getattr(dtype, "__name__", str(dtype)))
+    require_known("format", settings["format"], FORMATS)
+    settings["dtype"] = dtype_named(settings.get("dtype") or infer_dtype(signature, values))
     for name in settings.keys() & GATE_PARAMETERS:
         settings[name] = to_numpy(settings[name])
     for name in settings.keys() & {*OFFSETS, *KEY_OFFSETS}:

@@ -84,7 +84,10 @@ class Translator:
     def to_theirs(self, name: str, ours: Array) -> Array:
         spec = self.signature.tensors[name]
         with np.errstate(all="ignore"):
-            values = self._values_to_theirs(spec, ours)
+            return self.axes_to_theirs(spec, self._values_to_theirs(spec, ours))
+
+    def axes_to_theirs(self, spec: TensorSpec, values: Array) -> Array:
+        """A view of the same memory."""
         if self._swaps_state(spec):
             return values.swapaxes(-1, -2)
         if not spec.has_tokens:

@@ -10,8 +10,8 @@ import zlib
 from collections.abc import Iterator
 
 from ._case import Case, case_of
+from ._declaration import Declaration
 from ._errors import InvalidInput
-from ._implementation import Declaration
 from ._library import call
 
 Words = dict[str, str]
@@ -61,7 +61,9 @@ def _candidates(descriptor: str, declaration: Declaration) -> Iterator[tuple[str
     """Each is further from the case than the one before."""
     op, *pairs = descriptor.split()
     words = dict(pair.split("=", 1) for pair in pairs)
-    words = _without(words, "memory", "scheme")  # A function gets dense tensors, and no scheme.
+    words = _without(words, "scheme")  # A function has a way of its own.
+    if not declaration.strided:
+        words = _without(words, "memory")
     original = _parse(op, words)[1]
     if not original.is_valid:
         yield _parse(op, words)

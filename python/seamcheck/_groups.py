@@ -7,8 +7,8 @@ import platform
 from collections.abc import Iterator
 from typing import Any
 
+from ._declaration import Declaration
 from ._errors import InvalidInput
-from ._implementation import Declaration
 
 
 def needs_groups(declaration: Declaration) -> bool:

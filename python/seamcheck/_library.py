@@ -80,6 +80,11 @@ def call(command: str, **arguments: Any) -> Any:
     return reply["result"]
 
 
+def dtype_named(dtype: Any) -> str:
+    """Our name for a type, given as text or as the type of any framework."""
+    return call("dtype", text=getattr(dtype, "__name__", str(dtype)))
+
+
 def require_known(what: str, word: str, known: Iterable[str]) -> str:
     choices = list(known)
     if word not in choices:

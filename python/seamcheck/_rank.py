@@ -7,12 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import STORAGE, Array, from_storage, is_torch, to_numpy, to_storage, to_torch
+from ._arrays import (
+    STORAGE,
+    Array,
+    from_storage,
+    is_torch,
+    to_numpy,
+    to_storage,
+    to_torch,
+    with_strides,
+)
 from ._case import case_of
 from ._conventions import GATE_PARAMETERS, Translator
 from ._errors import InvalidInput, Unsupported
 from ._implementation import OF_CASE, PER_TOKEN, Implementation
-from ._signature import KEY_OFFSETS, OFFSETS, signature_of
+from ._signature import KEY_OFFSETS, OFFSETS, TensorSpec, signature_of
 from .layout import Layout
 
 Request = Mapping[str, Any]
@@ -71,6 +80,8 @@ class _Call:
         given = {name: self._read(name) for name in self.signature.inputs if name in self.slots}
         tensors = {name: self._native(given[name], self.slots[name]["dtype"]) for name in given}
         leaves = self._leaves(tensors)
+        if self.declaration.strided:
+            tensors = {name: self._laid_out(name, tensor) for name, tensor in tensors.items()}
         arguments = {
             name: tensors[name] if name in tensors else self._argument(name, groups)
             for name in self.declaration.arguments
@@ -103,12 +114,28 @@ class _Call:
         layout = self.case.layout
         return np.where(layout.is_real(self.rank), layout.positions(self.rank), -1)
 
+    def _layout_of(self, spec: TensorSpec) -> Layout:
+        return self.case.keys if spec.axis == "key" else self.case.layout
+
+    def _hides_padding(self, spec: TensorSpec) -> bool:
+        hides = self.conventions.padding_as_tokens and not self.signature.moves_rows
+        return hides and spec.has_tokens and self.case.is_valid and self._layout_of(spec).is_padded
+
+    def _laid_out(self, name: str, dense: Any) -> Any:
+        """With the strides that the case gives an input, where its values allow."""
+        spec, stored = self.signature.inputs[name], view(self.slots[name], self.memory)
+        pattern = self.translator.axes_to_theirs(spec, stored)
+        if stored.flags.c_contiguous or pattern.shape != tuple(dense.shape):
+            return dense
+        if 0 in stored.strides and self._hides_padding(spec):
+            return dense
+        return with_strides(dense, [stride // pattern.itemsize for stride in pattern.strides])
+
     def _read(self, name: str) -> Array:
         slot, spec = self.slots[name], self.signature.inputs[name]
         values = from_storage(view(slot, self.memory), slot["dtype"])
-        hides_padding = self.conventions.padding_as_tokens and not self.signature.moves_rows
-        if hides_padding and spec.has_tokens and self.case.is_valid:
-            values[~self.case.layout.is_real(self.rank)] = -1 if spec.holds_block_ids else 0
+        if self._hides_padding(spec):
+            values[~self._layout_of(spec).is_real(self.rank)] = -1 if spec.holds_block_ids else 0
         # Every rank has all of such an output, but it counts once in the loss.
         if spec.gradient_of and not spec.sharded and not self.conventions.reduces_gradients:
             values *= self.rank == 0

@@ -12,14 +12,13 @@ from typing import Any
 
 from . import _torchrun
 from ._errors import InvalidInput
+from ._files import PathLike
 from ._fitting import fit
 from ._implementation import Implementation
 from ._library import program
 from ._loading import stop_if_importing
 from ._result import Result
 from ._shipping import file_target, ship
-
-PathLike = str | os.PathLike[str]
 
 
 def environment() -> dict[str, str]:
@@ -114,10 +113,9 @@ def run(
         return job.share(lambda: _result_of(arguments, job.run_judge))
     with TemporaryDirectory() as folder:
         target = ship(implementation, Path(folder))
-        result = _result_of([*arguments, *_flags(backend=target, jobs=jobs or 1)])
-    # The commands that repeat a case must outlive the temporary file.
-    report = json.dumps(result.report).replace(json.dumps(target)[1:-1], json.dumps(shown)[1:-1])
-    return Result(result.text.replace(target, shown), result.exit_code, json.loads(report))
+        # The commands that repeat a case must outlive the temporary file.
+        arguments += [*_flags(backend=target, jobs=jobs or 1), f"--shown-backend={shown}"]
+        return _result_of(arguments)
 
 
 def check(

@@ -19,7 +19,7 @@ from ._rank import Outcome, Request, describe_exception, memory_of, slots_of, vi
 RunRanks = Callable[[Request, memoryview, int], list[Outcome]]
 
 # SeamcheckFlag, of core/plugin.h.
-_ZERO_PADDING, _FINITE_PADDING, _DETERMINISTIC, _BF16_ACCUMULATION = 4, 8, 16, 32
+_STRIDED, _ZERO_PADDING, _FINITE_PADDING, _DETERMINISTIC, _BF16_ACCUMULATION = 2, 4, 8, 16, 32
 
 
 def send(channel: socket.socket, **message: Any) -> None:
@@ -45,7 +45,8 @@ def greeting(implementation: Implementation) -> dict[str, Any]:
         "protocol": 1,
         "name": implementation.__name__,
         "device": _device_name(implementation),
-        "flags": _ZERO_PADDING * conventions.zero_padding
+        "flags": _STRIDED * declaration.strided
+        + _ZERO_PADDING * conventions.zero_padding
         + _FINITE_PADDING * conventions.finite_padding
         + _DETERMINISTIC * declaration.deterministic
         + _BF16_ACCUMULATION * (conventions.accumulate == "bf16"),

@@ -6,6 +6,8 @@ from typing import Any
 
 from ._library import call, require_known
 
+FORMATS = ("bshd", "sbhd", "thd")
+PARTITIONS = ("zigzag", "contiguous", "striped")
 OFFSETS = ("cu_seqlens", "cu_seqlens_padded", "seqlens")
 KEY_OFFSETS = ("cu_seqlens_k", "cu_seqlens_k_padded", "seqlens_k")
 

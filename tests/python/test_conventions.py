@@ -51,6 +51,42 @@ def test_heads_first_base_two_and_padding_as_tokens():
     }
 
 
+def test_padding_as_tokens_with_keys_of_their_own_length():
+    @seamcheck.implements("attention", conventions=FLASH)
+    def cross_attention(q, k, v, seqlens_k):
+        return (q.double() @ k.double().mT / math.sqrt(q.shape[-1])).softmax(-1) @ v.double()
+
+    case = "attention format=bshd lens=3 lens_k=7 d=8"
+    assert judged(seamcheck.run(cross_attention, cases=case)) == {"o"}
+
+
+def test_views_follow_the_conventions_and_reach_a_backward_pass():
+    class Identity(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, o):
+            return o.clone()
+
+        @staticmethod
+        def backward(ctx, do):
+            assert (do.stride(2) == 0) == (do.shape[2] == 6)
+            return do
+
+    @seamcheck.implements("attention", causal=1, strided=True, conventions=FLASH)
+    def attention(q, k, v):
+        assert q.is_contiguous() == (q.shape[2] >= 6)
+        return Identity.apply(flash_attention(q, k, v)[0])
+
+    # Padding that is taken for tokens gets a gradient of 0, so the last one cannot be broadcast.
+    views = [
+        "4,4 memory=strided",
+        "5,2 memory=fused",
+        "6,6 memory=broadcast",
+        "7,2 memory=broadcast",
+    ]
+    cases = [f"attention format=bshd hq=3 d=8 causal=1 grad=1 lens={view}" for view in views]
+    assert judged(seamcheck.run(attention, cases=cases)) == {"o", "dq", "dk", "dv"}
+
+
 @pytest.mark.parametrize(
     ("function", "conventions"),
     [(linear_gdn, Conventions(state="vk", gate="linear")), (raw_gdn, RAW)],

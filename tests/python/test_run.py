@@ -73,6 +73,40 @@ def test_predicates_and_lists_decline_cases():
     assert seamcheck.run(roll, cases="roll format=thd", require="format=thd").exit_code == 1
 
 
+def test_a_strided_function_gets_the_views_of_the_case():
+    def roll(x, dy):
+        return {"y": shift(x, -1), "dx": shift(dy, 1)}
+
+    def shift(rows, by):
+        moved = np.roll(rows, by, axis=1)
+        moved[:, 0 if by > 0 else -1] = 0
+        return moved
+
+    def blind_roll(x, dy):
+        def as_dense(a):
+            return np.lib.stride_tricks.as_strided(a, strides=a.copy().strides)
+
+        return roll(as_dense(x), as_dense(dy))
+
+    kinds = ["dense", "strided", "fused", "broadcast"]
+    cases = [f"roll format=bshd dtype=bf16 lens=5,5 c=3 grad=1 memory={kind}" for kind in kinds]
+    for function, strided, expected in [
+        (roll, True, ["pass"] * 4),
+        (blind_roll, True, ["pass"] + ["fail"] * 3),
+        (blind_roll, False, ["pass"] + ["unsupported"] * 3),
+    ]:
+        declared = numpy_roll(strided=strided)(function)
+        assert statuses(seamcheck.run(declared, cases=cases)) == expected
+        assert any("memory=broadcast" in case for case in seamcheck.list_cases(declared)) == strided
+
+
+def test_reports_never_name_the_temporary_copy_of_a_function(tmp_path):
+    files = {"html": tmp_path / "report.html", "junit": tmp_path / "report.xml"}
+    result = seamcheck.run(numpy_roll()(lambda x: x), cases="roll format=bshd lens=4", **files)
+    for text in [result.text, str(result.report), *(path.read_text() for path in files.values())]:
+        assert "FILE.py:" in text and "shipped_function" not in text
+
+
 def test_an_exception_a_crash_or_a_wrong_shape_costs_one_case():
     @numpy_roll()
     def roll(x):

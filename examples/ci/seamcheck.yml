@@ -1,8 +1,8 @@
 # Conformance and the performance gate, for GitHub Actions. Copy it to .github/workflows/.
 #
 # Each push to main adds its timings to the branch perf-history; each pull request is compared with
-# the latest of them. The runner needs a GPU and the packages that the README lists. Make the branch
-# once:
+# the latest of them. The runner needs a GPU and the packages that scripts/setup lists. Make the
+# branch once:
 #
 #   git switch --orphan perf-history && git commit --allow-empty -m "Start the history"
 #   git push origin perf-history

@@ -98,6 +98,25 @@ std::vector<std::string> real_budget_cases(const std::string& sizes) {
   return crossed({sizes}, {"lens=2051", "lens=2052 format=bshd cp=2", "lens=3,2307 cp=2 sp=2"});
 }
 
+// Fast kernels take over at the real head size and block size, and share one list of blocks among
+// as many queries as the head ratio allows. Thin selections make that list short and ragged, and
+// thick ones make it the whole prefix.
+std::vector<std::string> real_head_cases() {
+  const std::string real = "d=256 grad=1";
+  std::vector<std::string> cases = crossed(
+      crossed({"lens=151,2,46 " + real}, {"hq=24 hkv=2", "hq=12", "hq=6 dtype=fp16", "hq=3"}),
+      {"topk=1 data=holes", "topk=3", "topk=12 data=correlated", "topk=30"});
+  append(cases, crossed(crossed({"lens=389 hq=3 topk=20 " + real}, {"dtype=bf16", "dtype=fp16"}),
+                        axis_of("data", attention_fills())));
+  append(cases, over_all_shardings({"lens=205,0,5,42 hq=6 topk=7 " + real}, {"auto"}));
+  append(cases, crossed({"lens=133,70 hq=12 topk=5 " + real},
+                        {"probe=isolation", "probe=causality", "probe=repeat deterministic=1"}));
+  append(cases, crossed({"lens=23,1 topk=2 " + real},
+                        {"hq=1", "hq=5", "hq=128", "hq=129", "hq=3 scale=-0.05"}));
+  cases.push_back("lens=3,1,2 hq=12 " + real);
+  return cases;
+}
+
 }  // namespace
 
 Rules qsa_compress_rules() {
@@ -190,7 +209,10 @@ Rules qsa_attention_rules() {
                 std::vector<std::string> cases = {"format=sbhd lens=64 sp=2 topk=3 grad=1",
                                                   "lens=37,1,70,31 topk=4",
                                                   "hq=3 hkv=2 topk=3 expect=refuse"};
+                append(cases, crossed({"lens=141,1,38 d=256 topk=9 grad=1"},
+                                      {"hq=12 cp=2", "hq=3 dtype=fp16 data=holes"}));
                 if (tier == Tier::smoke) return cases;
+                append(cases, real_head_cases());
                 append(cases, real_budget_cases("hq=1 d=16 data=counting"));
                 cases.emplace_back("lens=2113 hq=1 d=16 data=holes grad=1");
                 if (tier == Tier::standard) return cases;

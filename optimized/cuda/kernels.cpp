@@ -14,6 +14,7 @@
 #include "seamcheck/optimized/cuda/conv1d/conv1d.hpp"
 #include "seamcheck/optimized/cuda/gdn/gdn.hpp"
 #include "seamcheck/optimized/cuda/qsa/hopper/select.hpp"
+#include "seamcheck/optimized/cuda/qsa/hopper/sparse.hpp"
 #include "seamcheck/optimized/cuda/qsa/qsa.hpp"
 #include "seamcheck/optimized/cuda/rows/rows.hpp"
 
@@ -93,8 +94,8 @@ Kernels cuda_kernels(const CudaOptions& options) {
           .attention_backward = by_arguments(options, cuda::attention_backward),
           .norm_rotate = cuda::norm_rotate,
           .select_blocks = options.portable ? cuda::select_blocks : select_on_any_card,
-          .sparse_attention_forward = cuda::sparse_attention_forward,
-          .sparse_attention_backward = cuda::sparse_attention_backward,
+          .sparse_attention_forward = by_arguments(options, cuda::sparse_attention_forward),
+          .sparse_attention_backward = by_arguments(options, cuda::sparse_attention_backward),
           .gdn_forward = by_card(options, cuda::gdn_forward, cuda::gdn_forward_on_hopper),
           .gdn_backward = by_card(options, cuda::gdn_backward, cuda::gdn_backward_on_hopper),
           .apply_transition = cuda::apply_transition,

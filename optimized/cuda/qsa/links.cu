@@ -175,9 +175,10 @@ void size_groups(Links& links, int32_t tile_rows, int32_t member_rows) {
 
 }  // namespace
 
-Links link_queries_to_blocks(const SparseAttentionForward& arguments, Context& context) {
+Links link_queries_to_blocks(const SparseAttentionForward& arguments, int tile_rows,
+                             Context& context) {
   Links links = describe(arguments);
-  size_groups(links, kSparseQueryRows, links.group_size);
+  size_groups(links, tile_rows, links.group_size);
   const int32_t groups = tile_count(links.queries, links.members);
   const int64_t links_per_query =
       std::min(arguments.blocks.dim, longest_sequence(links.keys) / links.block_size) + 1;

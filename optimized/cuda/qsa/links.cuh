@@ -36,11 +36,12 @@ struct Links {
   Link* links = nullptr;
 };
 
-// The (query, head) rows of a tile of queries.
+// The (query, head) rows of a portable tile of queries.
 constexpr int kSparseQueryRows = 64;
 
 // Both take their result from the context.
-Links link_queries_to_blocks(const SparseAttentionForward& arguments, Context& context);
+Links link_queries_to_blocks(const SparseAttentionForward& arguments, int tile_rows,
+                             Context& context);
 Links link_blocks_to_queries(const SparseAttentionForward& arguments, Context& context);
 
 }  // namespace seamcheck::optimized::cuda

@@ -18,8 +18,8 @@ void sparse_attention_backward(const SparseAttentionBackward& arguments, Context
   const Statistics* statistics = compute_statistics(tensors, context);
   {
     const Context::Scope query_scope(context);
-    launch_query_gradient<SparseKeyWalks>(tensors, link_queries_to_blocks(forward, context),
-                                          statistics, context);
+    launch_query_gradient<SparseKeyWalks>(
+        tensors, link_queries_to_blocks(forward, kSparseQueryRows, context), statistics, context);
   }
   launch_key_gradients<SparseQueryWalk>(tensors, link_blocks_to_queries(forward, context),
                                         statistics, context);

@@ -9,7 +9,8 @@ void sparse_attention_forward(const SparseAttentionForward& arguments, Context& 
   const Context::Scope scope(context);
   AttentionForward tensors{arguments.q, arguments.k, arguments.v, arguments.o, arguments.lse};
   tensors.scale = arguments.scale;
-  launch_forward<SparseKeyWalks>(tensors, link_queries_to_blocks(arguments, context), context);
+  launch_forward<SparseKeyWalks>(
+      tensors, link_queries_to_blocks(arguments, kSparseQueryRows, context), context);
 }
 
 }  // namespace seamcheck::optimized::cuda

@@ -88,7 +88,7 @@ __device__ __forceinline__ void end_product() {
 template <int kCount>
 __device__ __forceinline__ void pin(float (&sums)[kCount]) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 template <int kCount>
 __device__ __forceinline__ void pin(uint32_t (&fragments)[kCount][4]) {

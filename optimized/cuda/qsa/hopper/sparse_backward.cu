@@ -1,0 +1,264 @@
+// The backward pass, in five products over the same tiles and steps as the forward one:
+//
+//   S = Q K^T -> P,  dP = do V^T -> dS = P * (dP - delta),  dq += dS K     each warpgroup, its rows
+//   dv = P^T do                                                            the first, all rows
+//   dk = dS^T Q                                                            the second, all rows
+//
+// dq stays in registers. A step's dk and dv are already summed over the tile's queries and heads,
+// and are added atomically, 64 columns at a time. The next keys and values load meanwhile, so one
+// buffer for each is enough.
+#include "seamcheck/optimized/cuda/attention/backward.cuh"
+#include "seamcheck/optimized/cuda/common/launch.cuh"
+#include "seamcheck/optimized/cuda/qsa/hopper/sparse_gather.cuh"
+#include "seamcheck/optimized/cuda/qsa/hopper/sparse_sums.cuh"
+#include "seamcheck/optimized/cuda/qsa/hopper/sparse_weights.cuh"
+
+namespace seamcheck::optimized::cuda::hopper {
+namespace sparse {
+namespace {
+
+constexpr int kLoadRegisters = 24;
+
+// Stages of the ring, in the order of their release.
+constexpr uint32_t kValues = 0;
+constexpr uint32_t kKeys = 1;
+
+// Numbered barriers.
+constexpr int kQueriesLanded = 1;
+constexpr int kOperandsStored = 2;
+constexpr int kOperandsRead = 3;  // And the next: one for each warpgroup.
+
+using OperandPanels = Panels<kSparseTileRows, kStepKeys>;
+
+struct BackwardMemory {
+  QueryPanels q, d_o;
+  OperandPanels weights, d_scores;
+  KeyRing<2> ring;
+};
+static_assert(sizeof(BackwardMemory) <= kSharedBytes);
+
+struct BackwardWork {
+  Links links;
+  View q, k, v, d_o, dq;
+  const Statistics* statistics;
+  KeySums dk, dv;
+  float scale, scale_log2;
+};
+
+__device__ __forceinline__ void load(const BackwardWork& work, const Tile& tile, KeyRing<2>& ring) {
+  const Piece piece = work.links.keys.device[tile.entry];
+  const KeySource keys(work.k, piece, tile.key_head);
+  const KeySource values(work.v, piece, tile.key_head);
+  LinkStream stream = tile.stream(work.links, copier_index());
+  Turn<2> turn, landed;
+  int32_t later = stream.take().item;
+#pragma unroll 1
+  for (int32_t left = tile.steps(work.links); left > 0; --left) {
+    const int32_t item = later;
+    later = stream.take().item;
+    ring.fill(turn, values, item);
+    ring.fill(turn, keys, item);
+    ring.hand_over<1>(landed);
+    ring.hand_over<0>(landed);
+  }
+}
+
+// Keeps the compiler from lifting what follows from `value` out of a loop, and then spilling it.
+template <class Integer>
+__device__ __forceinline__ Integer afresh(Integer value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// A computing warpgroup on its way through a tile's steps.
+template <class T>
+class Walker {
+ public:
+  __device__ __forceinline__ Walker(const BackwardWork& work, const Tile& tile,
+                                    BackwardMemory& memory, int group)
+      : memory_(memory),
+        group_(group),
+        scale_log2_(work.scale_log2),
+        sight_(tile, group),
+        stream_(tile.stream(work.links, Sight::place())) {
+    gather_queries(memory.q, work.q, tile, group);
+    gather_queries(memory.d_o, work.d_o, tile, group);
+    const int32_t first_block =
+        first_tile(work.links.keys.device[tile.entry], tile.entry, kSparseBlockKeys);
+    key_sums_ = (group == 0 ? work.dv : work.dk).at(tile.key_head, first_block) +
+                lane_index() % KeySums::kLineQuads;
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) {
+      const QueryRow query = tile.own_query(group, slot);
+      Statistics& own = statistics_[slot];
+      own = query.present()
+                ? work.statistics[statistics_index(tile.queries.offset, query, work.q.heads)]
+                : Statistics{0, 0};
+      if (own.lse_log2 == -kInfinity) own.lse_log2 = 0;  // All of that row is hidden.
+    }
+  }
+
+  __device__ __forceinline__ void walk(int32_t steps, RowSums& dq) {
+    link_ = stream_.take();
+    wait_for_queries(kQueriesLanded);
+    start_scores();
+    pass_by(kOperandsRead + group_, kComputeThreads);
+    differentiate(sight_.choices(link_));
+#pragma unroll 1
+    for (int32_t left = steps - 1; left > 0; --left) {
+      float4* sums = find_gradients(dq);
+      parity_ ^= 1;
+      start_scores();
+      wait_for_products<1>(second_);
+      pass_by(kOperandsRead + group_, kComputeThreads);
+      const Choices choices = sight_.choices(link_);
+      add_columns(sums, 3, second_);
+      differentiate(choices);
+    }
+    float4* sums = find_gradients(dq);
+    wait_for_products<0>(second_);
+    add_columns(sums, 3, second_);
+  }
+
+ private:
+  __device__ __forceinline__ int first_row() const { return afresh(group_) * kGroupRows; }
+  __device__ __forceinline__ Turn<2> turn(uint32_t stage) const { return {stage, parity_}; }
+
+  __device__ __forceinline__ void start_scores() {
+    memory_.ring.wait(turn(kKeys));
+    start_row_products<T>(first_, memory_.q, first_row(), memory_.ring.panels[kKeys]);
+  }
+
+  // From the started scores to P and dS in shared memory, and dS in `d_fragments_` too.
+  __device__ __forceinline__ void differentiate(const Choices& choices) {
+    Scores& weights = first_;
+    Scores& d_scores = second_;
+    memory_.ring.wait(turn(kValues));
+    start_row_products<T>(d_scores, memory_.d_o, first_row(), memory_.ring.panels[kValues]);
+    wait_for_products<1>(weights);
+    sight_.hide_future(weights, link_);
+    exponentiate(weights, choices, scale_log2_, {statistics_[0].lse_log2, statistics_[1].lse_log2});
+    Fragments rounded;
+    round_to_fragments<T>(rounded, weights);
+    meet_at(kOperandsRead + 1 - group_, kComputeThreads);
+    memory_.weights.store(first_row(), rounded);
+
+    wait_for_products<0>(d_scores);
+    memory_.ring.release(turn(kValues));
+#pragma unroll
+    for (int i = 0; i < kStepKeys / 2; ++i) {
+      d_scores[i] = weights[i] * (d_scores[i] - statistics_[slot_of(i)].delta);
+    }
+    round_to_fragments<T>(d_fragments_, d_scores);
+    memory_.d_scores.store(first_row(), d_fragments_);
+    publish_shared();
+  }
+
+  // Leaves the last 64 columns under way in `second_`, and returns where they belong.
+  __device__ __forceinline__ float4* find_gradients(RowSums& dq) {
+    start_weighted_sum<T>(dq, d_fragments_, memory_.ring.panels[kKeys]);
+    const int32_t item =
+        __shfl_sync(kAllLanes, link_.item, warp_in_group() * kWarpLinks + lane_index() / 8);
+    float4* sums = key_sums_ + int64_t{item} * KeySums::kBlockQuads;
+    link_ = stream_.take();
+    meet_at(kOperandsStored, kComputeThreads);
+    start_columns(first_, 0);
+    wait_for_products<1>(dq);
+    memory_.ring.release(turn(kKeys));
+    start_columns(second_, 1);
+    wait_for_products<1>(first_);
+    add_columns(sums, 0, first_);
+    start_columns(first_, 2);
+    wait_for_products<1>(second_);
+    add_columns(sums, 1, second_);
+    start_columns(second_, 3);
+    wait_for_products<1>(first_);
+    add_columns(sums, 2, first_);
+    return sums;
+  }
+
+  __device__ __forceinline__ void start_columns(Scores& result, int panel) const {
+    const bool values = afresh(group_) == 0;
+    start_column_products<T>(result, values ? memory_.weights : memory_.d_scores, 0,
+                             values ? memory_.d_o : memory_.q, panel * kPanelColumns);
+  }
+
+  __device__ __forceinline__ static void add_columns(float4* sums, int panel,
+                                                     const Scores& result) {
+#pragma unroll
+    for (int line = 0; line < kPanelColumns / 8; ++line) {
+      const float* four = result + line * 4;
+      add_atomically(sums + (panel * kPanelColumns / 8 + line) * KeySums::kLineQuads,
+                     {four[0], four[1], four[2], four[3]});
+    }
+  }
+
+  BackwardMemory& memory_;
+  const int group_;
+  const float scale_log2_;
+  const Sight sight_;
+  LinkStream stream_;
+  Link link_;
+  float4* key_sums_;
+  Statistics statistics_[2];
+  uint32_t parity_ = 0;
+  // Beside dq there are registers for just two results, which all other products take in turn.
+  Scores first_, second_;
+  Fragments d_fragments_;
+};
+
+template <class T>
+__device__ __forceinline__ void compute(const BackwardWork& work, const Tile& tile,
+                                        BackwardMemory& memory, int group) {
+  RowSums dq = {};
+  const int32_t steps = tile.steps(work.links);
+  if (steps > 0) Walker<T>(work, tile, memory, group).walk(steps, dq);
+  const Tile again(work.links);  // Cheaper than keeping it in registers.
+#pragma unroll
+  for (int slot = 0; slot < 2; ++slot) {
+    const QueryRow query = again.own_query(group, slot);
+    store_sums<T>(work.dq, query.offset(work.dq, again.queries), query.present(), dq, slot,
+                  {work.scale, 0});
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, 1)
+    sparse_gradients(const __grid_constant__ BackwardWork work) {
+  const Tile tile(work.links);
+  if (tile.members <= 0) return;
+  auto& memory = shared_as<BackwardMemory>();
+  load_or_compute<kLoadRegisters>(
+      memory.ring, [&] { load(work, tile, memory.ring); },
+      [&](int group) { compute<T>(work, tile, memory, group); });
+}
+
+}  // namespace
+}  // namespace sparse
+
+void attention(const SparseAttentionBackward& arguments, Context& context) {
+  const SparseAttentionForward& forward = arguments.forward;
+  const Context::Scope scope(context);
+  AttentionBackward results{forward.q, forward.k, forward.v, forward.o, forward.lse, arguments.d_o};
+  results.queries = forward.queries;
+  const sparse::BackwardWork work{link_queries_to_blocks(forward, kSparseTileRows, context),
+                                  forward.q,
+                                  forward.k,
+                                  forward.v,
+                                  arguments.d_o,
+                                  arguments.dq,
+                                  compute_statistics(results, context),
+                                  sparse::take_key_sums(forward.keys, forward.k.heads, context),
+                                  sparse::take_key_sums(forward.keys, forward.k.heads, context),
+                                  forward.scale,
+                                  forward.scale * kLog2E};
+  const Grid grid{sparse::Tile::count(work.links), sparse::kThreads,
+                  sizeof(sparse::BackwardMemory)};
+  dispatch_dtype(forward.q.dtype, [&](auto zero) {
+    launch(sparse::sparse_gradients<decltype(zero)>, grid, context, work);
+  });
+  sparse::store_key_gradient(work.dk, arguments.dk, forward.keys, forward.scale, context);
+  sparse::store_key_gradient(work.dv, arguments.dv, forward.keys, 1, context);
+}
+
+}  // namespace seamcheck::optimized::cuda::hopper

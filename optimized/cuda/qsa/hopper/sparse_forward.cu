@@ -1,0 +1,171 @@
+// The forward pass. As in the dense kernel, a warpgroup starts one step's scores together with the
+// last step's weighted sum, and the two take turns at that. Keys and values share one ring, in the
+// order of their use: K0, K1, V0, K2, V1 and so on.
+#include "seamcheck/optimized/cuda/common/launch.cuh"
+#include "seamcheck/optimized/cuda/qsa/hopper/sparse_gather.cuh"
+#include "seamcheck/optimized/cuda/qsa/hopper/sparse_weights.cuh"
+
+namespace seamcheck::optimized::cuda::hopper {
+namespace sparse {
+namespace {
+
+constexpr int kStages = 5;
+constexpr int kLoadRegisters = 40;
+
+// Numbered barriers.
+constexpr int kQueriesLanded = 1;
+constexpr int kFirstTurn = 2;
+
+struct ForwardMemory {
+  QueryPanels q;
+  KeyRing<kStages> ring;
+};
+static_assert(sizeof(ForwardMemory) <= kSharedBytes);
+
+struct ForwardWork {
+  Links links;
+  View q, k, v, o, lse;
+  float scale_log2;
+};
+
+__device__ __forceinline__ void load(const ForwardWork& work, const Tile& tile,
+                                     KeyRing<kStages>& ring) {
+  const Piece piece = work.links.keys.device[tile.entry];
+  const KeySource keys(work.k, piece, tile.key_head);
+  const KeySource values(work.v, piece, tile.key_head);
+  const int32_t steps = tile.steps(work.links);
+  LinkStream stream = tile.stream(work.links, copier_index());
+  Turn<kStages> turn, landed;  // The hand-over is two buffers behind.
+  int32_t earlier = 0;
+  int32_t item = stream.take().item;
+#pragma unroll 1
+  for (int32_t step = 0; step <= steps; ++step) {
+    const int32_t later = stream.take().item;
+    if (step < steps) {
+      ring.fill(turn, keys, item);
+      if (step > 1) ring.hand_over<2>(landed);
+    }
+    if (step > 0) {
+      ring.fill(turn, values, earlier);
+      if (steps > 1) ring.hand_over<2>(landed);
+    }
+    earlier = item;
+    item = later;
+  }
+  if (steps == 0) return;
+  ring.hand_over<1>(landed);
+  ring.hand_over<0>(landed);
+}
+
+template <class T>
+__device__ __forceinline__ void walk(const ForwardWork& work, const Tile& tile, int32_t steps,
+                                     ForwardMemory& memory, int group, SparseSoftmax& softmax,
+                                     RowSums& sums) {
+  gather_queries(memory.q, work.q, tile, group);
+  const Sight sight(tile, group);
+  LinkStream stream = tile.stream(work.links, Sight::place());
+  Link link = stream.take();
+  KeyRing<kStages>& ring = memory.ring;
+  Turn<kStages> turn;
+  Scores scores;
+  Fragments weights;
+  const auto next_turn = [&] {
+    const Turn<kStages> taken = turn;
+    turn.advance();
+    return taken;
+  };
+  const auto start_scores = [&](Turn<kStages> keys) {
+    start_row_products<T>(scores, memory.q, group * kGroupRows, ring.panels[keys.stage]);
+  };
+  const auto absorb_scores = [&](Turn<kStages> keys, const Choices& choices) {
+    ring.release(keys);
+    sight.hide_future(scores, link);
+    link = stream.take();
+    softmax.absorb(scores, choices, work.scale_log2);
+    pin(scores);
+    // Waiting here keeps the assembler from moving the wait for the sums ahead of the softmax.
+    ring.wait(turn);
+  };
+  const auto wait_for_turn = [&] { meet_at(kFirstTurn + group, kComputeThreads); };
+  const auto pass_turn = [&] { pass_by(kFirstTurn + 1 - group, kComputeThreads); };
+
+  wait_for_queries(kQueriesLanded);
+  if (group == 1) pass_turn();
+  const Turn<kStages> first = next_turn();
+  ring.wait(first);
+  start_scores(first);
+  wait_for_products<0>(scores);
+  absorb_scores(first, sight.choices(link));
+  round_to_fragments<T>(weights, scores);
+#pragma unroll 1
+  for (int32_t left = steps - 1; left > 0; --left) {
+    const Turn<kStages> keys = next_turn();
+    const Turn<kStages> values = next_turn();
+    const Choices choices = sight.choices(link);
+    ring.wait(values);
+    wait_for_turn();
+    start_scores(keys);
+    start_weighted_sum<T>(sums, weights, ring.panels[values.stage]);
+    pass_turn();
+    wait_for_products<1>(scores);
+    absorb_scores(keys, choices);
+    wait_for_products<0>(sums);
+    ring.release(values);
+    round_to_fragments<T>(weights, scores);
+    softmax.rescale(sums);
+  }
+  start_weighted_sum<T>(sums, weights, ring.panels[turn.stage]);
+  wait_for_products<0>(sums);
+  if (group == 0) wait_for_turn();  // Leaves no barrier half full.
+}
+
+template <class T>
+__device__ __forceinline__ void compute(const ForwardWork& work, const Tile& tile,
+                                        ForwardMemory& memory, int group) {
+  SparseSoftmax softmax;
+  RowSums sums = {};
+  const int32_t steps = tile.steps(work.links);
+  if (steps > 0) walk<T>(work, tile, steps, memory, group, softmax, sums);
+#pragma unroll
+  for (int slot = 0; slot < 2; ++slot) {
+    const QueryRow query = tile.own_query(group, slot);
+    const float total = sum_over_lanes<4>(softmax.total[slot]);
+    store_sums<T>(work.o, query.offset(work.o, tile.queries), query.present(), sums, slot,
+                  {total == 0 ? 0 : fast_reciprocal(total), 0});
+    if (query.present() && lane_index() % 4 == 0) {
+      *row_of<float>(work.lse, tile.queries, query.row, query.head) =
+          (softmax.base[slot] + log2f(total)) * kLn2;
+    }
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, 1)
+    attend_sparsely(const __grid_constant__ ForwardWork work) {
+  const Tile tile(work.links);
+  if (tile.members <= 0) return;
+  auto& memory = shared_as<ForwardMemory>();
+  load_or_compute<kLoadRegisters>(
+      memory.ring, [&] { load(work, tile, memory.ring); },
+      [&](int group) { compute<T>(work, tile, memory, group); });
+}
+
+}  // namespace
+}  // namespace sparse
+
+void attention(const SparseAttentionForward& arguments, Context& context) {
+  const Context::Scope scope(context);
+  const sparse::ForwardWork work{link_queries_to_blocks(arguments, kSparseTileRows, context),
+                                 arguments.q,
+                                 arguments.k,
+                                 arguments.v,
+                                 arguments.o,
+                                 arguments.lse,
+                                 arguments.scale * kLog2E};
+  const Grid grid{sparse::Tile::count(work.links), sparse::kThreads, sizeof(sparse::ForwardMemory)};
+  dispatch_dtype(arguments.q.dtype, [&](auto zero) {
+    launch(sparse::attend_sparsely<decltype(zero)>, grid, context, work);
+  });
+}
+
+}  // namespace seamcheck::optimized::cuda::hopper

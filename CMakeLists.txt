@@ -22,9 +22,12 @@ find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
 
 foreach(folder core reference optimized cases golden harness/backends harness/faults harness/judge
-               harness/report bench/perf harness/cli python)
+               harness/report bench/perf harness/cli)
   add_subdirectory(${folder})
 endforeach()
+if(NOT SEAMCHECK_SANITIZE)  # An ordinary interpreter cannot load an instrumented library.
+  add_subdirectory(python)
+endif()
 if(SEAMCHECK_BENCHMARKS)
   add_subdirectory(bench)
 endif()

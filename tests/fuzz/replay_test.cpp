@@ -1,0 +1,34 @@
+// The fuzzers' seeds, and what they found. A file is refused if its name starts with "bad-".
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <map>
+
+#include "seamcheck/core/files.hpp"
+#include "seamcheck/core/problem.hpp"
+#include "seamcheck/tests/fuzz/targets.hpp"
+#include "seamcheck/tests/refusal.hpp"
+
+namespace seamcheck::fuzz {
+namespace {
+
+TEST(FuzzInputs, AreAcceptedOrRefusedAsTheirNamesSay) {
+  const std::map<std::string, void (*)(std::string_view)> targets = {{"descriptor", descriptor},
+                                                                     {"case_file", case_file},
+                                                                     {"lzf", lzf},
+                                                                     {"benchmark", benchmark},
+                                                                     {"history", history}};
+  set_memory_limit(kMemoryLimit);
+  for (const auto& target : targets) {
+    for (const auto& file : std::filesystem::directory_iterator(INPUTS "/" + target.first)) {
+      SCOPED_TRACE(file.path());
+      std::string refusal;
+      EXPECT_NO_THROW(refusal = refusal_of([&] { target.second(read_file(file)); }));
+      EXPECT_EQ(refusal != "(accepted)", file.path().filename().string().starts_with("bad-"))
+          << refusal;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace seamcheck::fuzz

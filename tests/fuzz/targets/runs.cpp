@@ -1,0 +1,37 @@
+// Google Benchmark's JSON, and the runs of a history.
+#include "seamcheck/bench/perf/google_benchmark.hpp"
+#include "seamcheck/bench/perf/run_file.hpp"
+#include "seamcheck/bench/perf/timeline.hpp"
+#include "seamcheck/core/error.hpp"
+#include "seamcheck/tests/fuzz/targets.hpp"
+
+namespace seamcheck::fuzz {
+namespace {
+
+perf::Run stored_and_read(const perf::Run& run) try {
+  return perf::parse_run(perf::serialize_run(run));
+} catch (const InvalidInput& error) {
+  throw std::logic_error(std::string("a run that we stored is refused: ") + error.what());
+}
+
+// What `perf add`, `perf dashboard` and `perf compare` do with a run.
+void use(const perf::Run& run) {
+  const perf::Run stored = stored_and_read(run);
+  require(perf::is_same_measurement(stored, run), "a stored run reads back as itself");
+  perf::Timeline timeline({});
+  timeline.add(stored);
+  timeline.add(run);
+  for (const perf::Benchmark& benchmark : run.benchmarks) perf::parse_name(benchmark.name);
+  const perf::Comparison comparison = perf::compare(stored, run);
+  require(comparison.count(perf::Outcome::slower) == 0, "no run is slower than itself");
+  perf::render_text(comparison);
+  perf::render_markdown(comparison);
+}
+
+}  // namespace
+
+void benchmark(std::string_view input) { use(perf::parse_google_benchmark(input)); }
+
+void history(std::string_view input) { use(perf::parse_run(input)); }
+
+}  // namespace seamcheck::fuzz

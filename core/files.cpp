@@ -47,6 +47,12 @@ class Descriptor {
   int number_;
 };
 
+// Such as /dev/stdout, which may lead to a log that the shell has open.
+bool names_a_descriptor(const std::string& path) {
+  return path == "/dev/stdout" || path == "/dev/stderr" || path.starts_with("/dev/fd/") ||
+         path.starts_with("/proc/self/fd/");
+}
+
 }  // namespace
 
 std::string read_file(const fs::path& path) {
@@ -63,9 +69,10 @@ std::string read_file(const fs::path& path) {
 
 void write_file_atomically(const fs::path& path, std::string_view content) {
   std::error_code error;
-  // A device or a pipe, such as /dev/stdout, must be written to and not replaced.
-  if (fs::exists(path, error) && !fs::is_regular_file(path, error)) {
-    const Descriptor stream(path, O_WRONLY);
+  const fs::file_status old = fs::status(path, error);
+  // A device or a pipe must be written to and not replaced.
+  if (names_a_descriptor(path) || (fs::exists(old) && !fs::is_regular_file(old))) {
+    const Descriptor stream(path, O_WRONLY | O_APPEND);
     if (!stream.write(content)) fail("write", path, errno);
     return;
   }
@@ -79,6 +86,7 @@ void write_file_atomically(const fs::path& path, std::string_view content) {
   const fs::path draft =
       target.parent_path() / fmt::format(".seamcheck-{:08x}{:08x}.tmp", random(), random());
   const Descriptor file(draft, O_WRONLY | O_CREAT | O_EXCL);
+  if (file.is_open() && fs::exists(old)) fs::permissions(draft, old.permissions(), error);
   if (!file.write(content) || ::fsync(file.number()) != 0 ||
       ::rename(draft.c_str(), target.c_str()) != 0) {
     const int code = errno;

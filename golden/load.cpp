@@ -55,7 +55,7 @@ std::vector<Golden> load_goldens(const std::filesystem::path& folder) {
   std::vector<Golden> goldens;
   for (const auto& [name, entry] : read_manifest(folder)) {
     try {
-      goldens.push_back(load_golden(folder / name, entry));
+      goldens.push_back(load_golden(current_path(folder, name), entry));
     } catch (const InvalidInput& error) {
       throw InvalidInput(fmt::format("{}: {}; `seamcheck golden regen` writes it again",
                                      (folder / name).string(), error.what()));

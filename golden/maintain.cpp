@@ -41,7 +41,6 @@ struct Survey {
   std::vector<Finding> findings;
   Manifest manifest;                           // As it should be.
   std::map<std::string, std::string> changes;  // The new bytes of the files that need them.
-  std::vector<std::string> removals;
 };
 
 std::optional<Finding> inspect(const fs::path& file, const ManifestEntry* listed,
@@ -61,18 +60,30 @@ std::optional<Finding> inspect(const fs::path& file, const ManifestEntry* listed
   return finding;
 }
 
+// The files that the old manifest lists, and a pending one does not.
+std::set<std::string> superseded_files(const fs::path& folder) try {
+  std::set<std::string> names;
+  const Manifest current = read_manifest(folder);
+  for (const auto& [name, entry] : read_manifest_file(folder / kManifestName)) {
+    if (!current.contains(name)) names.insert(name);
+  }
+  return names;
+} catch (const InvalidInput&) {
+  return {};
+}
+
 void find_stale(const fs::path& folder, const Manifest& listed, Survey& survey) {
   std::set<std::string> names;
   for (const auto& [name, entry] : listed) names.insert(name);
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (entry.path().extension() == ".h5") names.insert(entry.path().filename().string());
   }
+  for (const std::string& name : superseded_files(folder)) names.erase(name);
   for (const std::string& name : names) {
     if (survey.manifest.contains(name)) continue;
     Finding finding{.kind = Kind::stale, .file = name};
     if (listed.contains(name)) {
       finding.descriptor = listed.at(name).descriptor;
-      survey.removals.push_back(name);
     } else {
       finding.details = {"regen did not write it and leaves it alone; move it or remove it"};
     }
@@ -93,7 +104,7 @@ Survey survey_folder(const fs::path& folder, const std::vector<Case>& cases) {
     const std::string name = file_name_of(c);
     const Archive today = export_case(c);
     const ManifestEntry* entry = listed.contains(name) ? &listed.at(name) : nullptr;
-    if (std::optional<Finding> finding = inspect(folder / name, entry, today)) {
+    if (std::optional<Finding> finding = inspect(current_path(folder, name), entry, today)) {
       finding->file = name;
       finding->descriptor = describe(c);
       survey.changes[name] = serialize(today);
@@ -105,6 +116,20 @@ Survey survey_folder(const fs::path& folder, const std::vector<Case>& cases) {
   }
   find_stale(folder, listed, survey);
   return survey;
+}
+
+// May be repeated after a kill at any point, since the manifest moves last.
+void move_pending_files(const fs::path& folder) {
+  const fs::path pending = folder / kPendingName;
+  if (!fs::exists(pending)) return;
+  for (const std::string& name : superseded_files(folder)) fs::remove(folder / name);
+  for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(pending), {})) {
+    if (file.filename() != kManifestName) fs::rename(file, folder / file.filename());
+  }
+  if (fs::exists(pending / kManifestName)) {
+    fs::rename(pending / kManifestName, folder / kManifestName);
+  }
+  fs::remove(pending);
 }
 
 // A full disk strikes while staging, and so leaves the old set as it was.
@@ -120,10 +145,8 @@ void replace_files(const fs::path& folder, const std::map<std::string, std::stri
     fs::remove_all(staging);
     throw;
   }
-  for (const auto& [name, bytes] : changes) {
-    if (fs::exists(staging / name)) fs::rename(staging / name, folder / name);
-  }
-  fs::remove_all(staging);
+  if (fs::exists(staging)) fs::rename(staging, folder / kPendingName);
+  move_pending_files(folder);
 }
 
 }  // namespace
@@ -152,10 +175,10 @@ std::vector<Finding> regenerate_goldens(const fs::path& folder,
                                         const std::vector<Case>& cases) try {
   fs::create_directories(folder);
   const FolderLock lock(folder, LOCK_EX);
+  move_pending_files(folder);
   Survey survey = survey_folder(folder, cases);
   survey.changes[kManifestName] = format_manifest(survey.manifest);
   replace_files(folder, survey.changes);
-  for (const std::string& name : survey.removals) fs::remove(folder / name);
   return std::move(survey.findings);
 } catch (const fs::filesystem_error& error) {
   throw InvalidInput(error.what());

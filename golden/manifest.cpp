@@ -8,8 +8,17 @@
 
 namespace seamcheck::golden {
 
+std::filesystem::path current_path(const std::filesystem::path& folder, const std::string& name) {
+  std::error_code ignored;
+  const std::filesystem::path pending = folder / kPendingName / name;
+  return std::filesystem::exists(pending, ignored) ? pending : folder / name;
+}
+
 Manifest read_manifest(const std::filesystem::path& folder) {
-  const std::filesystem::path path = folder / kManifestName;
+  return read_manifest_file(current_path(folder, kManifestName));
+}
+
+Manifest read_manifest_file(const std::filesystem::path& path) {
   Manifest manifest;
   for (const std::string& line : split(read_file(path), "\r\n")) {
     if (line.starts_with('#')) continue;

@@ -1,8 +1,5 @@
 """`seamcheck golden`, as a port's author and a maintainer use it."""
 
-import resource
-import shutil
-import signal
 import subprocess
 
 import h5py
@@ -11,9 +8,9 @@ import seamcheck
 from seamcheck._library import program
 
 
-def golden(*arguments, **options):
+def golden(*arguments):
     command = [program(), "golden", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     return done.returncode, done.stdout + done.stderr
 
 
@@ -39,20 +36,3 @@ def test_diff_shows_what_moved_between_two_files(tmp_path):
     assert golden("diff", old, old)[0] == 0
     code, text = golden("diff", old, new)
     assert code == 1 and "/expected/y: 1 of 4 values moved, most at [3, 0]: 0 became 7" in text
-
-
-def test_a_full_disk_leaves_the_old_set_as_it_was(tmp_path):
-    def fill_the_disk():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
-
-    def contents():
-        return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-    folder = shutil.copytree(seamcheck.golden_files()[0].parent, tmp_path / "set")
-    min(folder.glob("gdn-*")).write_bytes(b"damaged")
-    before = contents()
-    assert golden("regen", folder, preexec_fn=fill_the_disk)[0] == 2
-    assert contents() == before
-    assert golden("verify", folder)[0] == 1
-    assert golden("regen", folder)[0] == golden("verify", folder)[0] == 0

@@ -8,27 +8,25 @@
 #include <cmath>
 #include <cstring>
 #include <fstream>
-#include <functional>
-#include <limits>
+#include <queue>
 
 #include "seamcheck/core/error.hpp"
 #include "seamcheck/core/problem.hpp"
 #include "seamcheck/golden/archive.hpp"
 #include "seamcheck/golden/hdf5.hpp"
+#include "seamcheck/golden/hdf5_values.hpp"
 
 namespace seamcheck::golden {
 namespace {
 
 using hdf5::checked;
 using hdf5::Handle;
+using hdf5::shape_of;
 
 constexpr int kMaxGroupDepth = 2;  // As in /rank0/inputs.
 constexpr int64_t kMaxLinks = 64 * int64_t{kMaxRanks};
 constexpr int64_t kMaxChunks = int64_t{1} << 21;
-constexpr size_t kMaxTextBytes = size_t{1} << 26;
-
-// Reads an attribute or a dataset into `buffer`, as elements of `type`.
-using Read = std::function<void(hid_t type, void* buffer)>;
+constexpr size_t kMaxTextBytesInAll = size_t{1} << 28;
 
 Handle open_file(const std::filesystem::path& file) {
   std::error_code error;
@@ -68,88 +66,6 @@ Handle open_object(hid_t file, const std::string& path) {
   return Handle(object);
 }
 
-Shape shape_of(hid_t space) {
-  if (H5Sget_simple_extent_type(space) == H5S_NULL) return {0};
-  std::array<hsize_t, H5S_MAX_RANK> extents{};
-  Shape shape(checked(H5Sget_simple_extent_dims(space, extents.data(), nullptr)));
-  for (size_t i = 0; i < shape.size(); ++i) {
-    shape[i] = std::min<hsize_t>(extents[i], std::numeric_limits<int64_t>::max());
-  }
-  return shape;
-}
-
-// The least of our types that holds every value of `type`, if that is a type of numbers.
-std::optional<DType> holding_dtype(hid_t type) {
-  const size_t bytes = H5Tget_size(type);
-  switch (H5Tget_class(type)) {
-    case H5T_FLOAT:
-      if (bytes == 2 && H5Tget_ebias(type) == 15) return DType::fp16;
-      return bytes <= 4 ? DType::fp32 : DType::fp64;
-    case H5T_INTEGER:
-    case H5T_ENUM:
-      if (bytes < 4) return DType::int32;
-      return bytes == 4 && H5Tget_sign(type) == H5T_SGN_2 ? DType::int32 : DType::int64;
-    case H5T_BITFIELD:
-      return bytes == 1 ? std::optional(DType::uint8) : std::nullopt;
-    default:
-      return std::nullopt;
-  }
-}
-
-Tensor read_numbers(hid_t type, DType dtype, const Shape& shape, const Read& read) {
-  Tensor tensor(dtype, shape);
-  if (tensor.size() == 0) return tensor;
-  if (H5Tget_class(type) == H5T_BITFIELD) {
-    read(H5T_NATIVE_B8, tensor.data());
-  } else if (dtype == DType::int64 && H5Tget_sign(type) == H5T_SGN_NONE) {
-    // HDF5 would clip large values, and so make different ones equal.
-    read(H5T_NATIVE_UINT64, tensor.data());
-    if (std::ranges::min(tensor.as<int64_t>()) < 0) {
-      return read_numbers(type, DType::fp64, shape, read);
-    }
-  } else {
-    read(hdf5::memory_type(dtype), tensor.data());
-  }
-  return tensor;
-}
-
-std::string read_text(hid_t type, const Read& read) {
-  if (checked(H5Tis_variable_str(type)) != 0) {
-    char* characters = nullptr;
-    read(type, static_cast<void*>(&characters));
-    const std::unique_ptr<char, decltype(&H5free_memory)> owner(characters, H5free_memory);
-    return characters == nullptr ? "" : characters;
-  }
-  if (H5Tget_size(type) > kMaxTextBytes) throw InvalidInput("a string is longer than 64 MiB");
-  std::string text(H5Tget_size(type), '\0');
-  read(type, text.data());
-  text.resize(std::strlen(text.c_str()));
-  return text;
-}
-
-// h5py stores a boolean as an enum of FALSE and TRUE.
-Attribute read_enum(hid_t type, const Read& read) {
-  std::vector<std::byte> value(H5Tget_size(type));
-  read(type, value.data());
-  std::array<char, 256> name{};
-  checked(H5Tenum_nameof(type, value.data(), name.data(), name.size() - 1));
-  const std::string text = name.data();
-  if (text == "TRUE" || text == "FALSE") return integer_attribute(text == "TRUE" ? 1 : 0);
-  return text_attribute(text);
-}
-
-Attribute read_value(hid_t type, const Shape& shape, const Read& read) {
-  const int64_t count = element_count(shape);
-  if (count > kMaxSequences + 1) throw InvalidInput("an attribute has too many elements");
-  const H5T_class_t kind = H5Tget_class(type);
-  if (count == 1 && kind == H5T_STRING) return text_attribute(read_text(type, read));
-  if (count == 1 && kind == H5T_ENUM) return read_enum(type, read);
-  if (const auto dtype = holding_dtype(type)) {
-    return {.numbers = read_numbers(type, *dtype, shape, read)};
-  }
-  return {};
-}
-
 std::map<std::string, Attribute> read_attributes(hid_t file) {
   std::vector<std::string> names;
   const auto collect = [](hid_t, const char* name, const H5A_info_t*, void* list) -> herr_t {
@@ -159,19 +75,8 @@ std::map<std::string, Attribute> read_attributes(hid_t file) {
   const Handle root = open_object(file, "");
   checked(H5Aiterate2(root, H5_INDEX_NAME, H5_ITER_INC, nullptr, collect, &names));
   std::map<std::string, Attribute> attributes;
-  for (const std::string& name : names) {
-    const Handle attribute(H5Aopen(root, name.c_str(), H5P_DEFAULT));
-    attributes[name] =
-        read_value(Handle(H5Aget_type(attribute)), shape_of(Handle(H5Aget_space(attribute))),
-                   [&](hid_t type, void* buffer) { checked(H5Aread(attribute, type, buffer)); });
-  }
+  for (const std::string& name : names) attributes[name] = hdf5::read_attribute(root, name);
   return attributes;
-}
-
-Read dataset_reader(hid_t dataset) {
-  return [dataset](hid_t type, void* buffer) {
-    checked(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, buffer));
-  };
 }
 
 std::string chunk_obstacle(hid_t creation, const Shape& shape, size_t element_bytes) {
@@ -221,7 +126,7 @@ StoredArray describe_dataset(hid_t dataset, const std::string& path) {
   if (H5Pget_layout(creation) == H5D_CHUNKED) {
     array.obstacle = chunk_obstacle(creation, array.shape, bytes);
   }
-  if (const auto dtype = holding_dtype(type)) {
+  if (const auto dtype = hdf5::holding_dtype(type)) {
     array.dtype = *dtype;
   } else if (kind == H5T_OPAQUE && bytes == 2) {
     array.obstacle = "holds raw 16-bit patterns; store bf16 as float32, as in t.float().cpu()";
@@ -236,33 +141,45 @@ class Lister {
  public:
   explicit Lister(const std::filesystem::path& path) : path_(path), file_(open_file(path)) {
     listing_.attributes = read_attributes(file_);
-    visit_group(open_object(file_, ""), "", 0);
+    add_group(open_object(file_, ""), "", 0);
+    for (; !groups_.empty(); groups_.pop()) visit_group(groups_.front());
   }
 
   Listing take() { return std::move(listing_); }
 
  private:
-  void visit_group(hid_t group, const std::string& prefix, int depth) {
+  struct Group {
+    std::string prefix;
+    int depth;
+  };
+
+  // A level is counted before it is visited, so that a web of links is refused at once.
+  void add_group(hid_t group, const std::string& prefix, int depth) {
     H5G_info_t info{};
     checked(H5Gget_info(group, &info));
     links_ += static_cast<int64_t>(std::min<hsize_t>(info.nlinks, kMaxLinks + 1));
     if (links_ > kMaxLinks) {
       throw InvalidInput(fmt::format("it holds more than {} groups and datasets", kMaxLinks));
     }
+    groups_.push({prefix, depth});
+  }
+
+  void visit_group(const Group& group) {
     std::vector<std::string> names;
     const auto collect = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
       static_cast<std::vector<std::string>*>(list)->emplace_back(name);
       return 0;
     };
-    checked(H5Literate(group, H5_INDEX_NAME, H5_ITER_INC, nullptr, collect, &names));
-    for (const std::string& name : names) visit(prefix + name, depth);
+    checked(H5Literate(open_object(file_, group.prefix), H5_INDEX_NAME, H5_ITER_INC, nullptr,
+                       collect, &names));
+    for (const std::string& name : names) visit(group.prefix + name, group.depth);
   }
 
   void visit(const std::string& path, int depth) {
     const Handle object = open_object(file_, path);
     const H5I_type_t kind = H5Iget_type(object);
     if (kind == H5I_GROUP && depth < kMaxGroupDepth) {
-      visit_group(object, path + "/", depth + 1);
+      add_group(object, path + "/", depth + 1);
     } else if (kind == H5I_GROUP) {
       listing_.arrays.push_back({.file = path_, .path = path, .obstacle = "is a group"});
     } else if (kind == H5I_DATASET) {
@@ -274,17 +191,27 @@ class Lister {
     StoredArray array = describe_dataset(dataset, path);
     array.file = path_;
     const Handle type(H5Dget_type(dataset));
-    if (array.obstacle.empty() && H5Tget_class(type) == H5T_STRING) {
-      listing_.attributes.emplace(path, text_attribute(read_text(type, dataset_reader(dataset))));
+    const bool may_be_setting = array.obstacle.empty() && path.find('/') == std::string::npos;
+    if (auto text = may_be_setting ? hdf5::read_text(dataset) : std::nullopt) {
+      add_text(path, std::move(*text), H5Tget_size(type));
     } else {
       listing_.arrays.push_back(std::move(array));
     }
   }
 
+  // Many links can lead to one string, and a string that was never written takes no room.
+  void add_text(const std::string& path, std::string text, size_t declared_bytes) {
+    text_bytes_ += std::max(text.size(), declared_bytes);
+    if (text_bytes_ > kMaxTextBytesInAll) throw InvalidInput("its strings take more than 256 MiB");
+    listing_.attributes.emplace(path, text_attribute(std::move(text)));
+  }
+
   std::filesystem::path path_;
   Handle file_;
   Listing listing_;
+  std::queue<Group> groups_;
   int64_t links_ = 0;
+  size_t text_bytes_ = 0;
 };
 
 }  // namespace
@@ -305,8 +232,7 @@ Tensor read_array(const StoredArray& array) {
   if (now.shape != array.shape || now.dtype != array.dtype || !now.obstacle.empty()) {
     throw InvalidInput("/" + array.path + " changed while it was being read");
   }
-  return read_numbers(Handle(H5Dget_type(dataset)), array.dtype, array.shape,
-                      dataset_reader(dataset));
+  return hdf5::read_numbers(dataset, array.dtype);
 }
 
 }  // namespace seamcheck::golden

@@ -89,9 +89,13 @@ void add_expected(const Problem& problem, const Promises& promises, const Tensor
   }
 }
 
+void add_promises(const Promises& promises, Archive& archive) {
+  archive.attributes["zero_padding"] = integer_attribute(promises.zero_padding ? 1 : 0);
+  archive.attributes["accumulate"] = text_attribute(to_string(promises.accumulate));
+}
+
 void add_observed(const Observation& observed, Archive& archive) {
-  archive.attributes["zero_padding"] = integer_attribute(observed.promises.zero_padding ? 1 : 0);
-  archive.attributes["accumulate"] = text_attribute(to_string(observed.promises.accumulate));
+  add_promises(observed.promises, archive);
   for (const auto& [name, copies] : observed.outputs) {
     for (std::size_t rank = 0; rank < copies.size(); ++rank) {
       const std::string group = copies.size() == 1 ? "" : fmt::format("rank{}/", rank);
@@ -131,6 +135,19 @@ Archive export_case(const Case& c, const Observation* observed) {
 Archive export_expected(const Observation& call) {
   Archive archive;
   add_expected(call.problem, call.promises, reference::pack(call.problem, call.inputs), archive);
+  return archive;
+}
+
+Archive export_settings(const Observation& call) {
+  const Problem& problem = call.problem;
+  Archive archive;
+  add_problem(problem, archive);
+  add_promises(call.promises, archive);
+  for (const ParameterSpec& spec : problem.signature().parameters) {
+    if (!problem.parameters.contains(spec.name)) archive.attributes.erase(spec.name);
+  }
+  if (problem.layout.lengths == problem.layout.padded) archive.arrays.erase("seqlens");
+  if (problem.keys().lengths == problem.keys().padded) archive.arrays.erase("seqlens_k");
   return archive;
 }
 

@@ -15,6 +15,9 @@ Archive export_case(const Case& c, const Observation* observed = nullptr);
 // The /expected and /limits of a call.
 Archive export_expected(const Observation& call);
 
+// A call without its tensors, and without the lengths and options that follow from their shapes.
+Archive export_settings(const Observation& call);
+
 // The shape of an output's limits, given that of its values.
 Shape limit_shape(const TensorSpec& output, Shape value_shape);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "seamcheck/core/error.hpp"
+#include "seamcheck/golden/axis_orders.hpp"
 #include "seamcheck/golden/offsets.hpp"
 #include "seamcheck/golden/values.hpp"
 
@@ -227,8 +228,41 @@ class Inference {
   std::vector<StoredArray> arrays_;
 };
 
+bool fits_exactly(const AxisOrder& order, Contents contents, Problem problem) try {
+  const auto restore = [&](const std::vector<TensorSpec>& specs, StoredTensors& tensors) {
+    for (const TensorSpec& spec : specs) {
+      if (!tensors.contains(spec.name)) continue;
+      const auto restore_each = [&](std::vector<StoredArray>& arrays) {
+        for (StoredArray& array : arrays) array.shape = order.restored(array.shape, problem, spec);
+      };
+      restore_each(tensors[spec.name].whole);
+      for (auto& [rank, arrays] : tensors[spec.name].by_rank) restore_each(arrays);
+    }
+  };
+  restore(problem.signature().inputs, contents.inputs);
+  restore(problem.signature().outputs, contents.outputs);
+  Inference(contents, problem).run();
+  return problem.layout.tail == 0;
+} catch (const InvalidInput&) {
+  return false;
+}
+
 }  // namespace
 
-void infer_shapes(Contents& contents, Problem& problem) { Inference(contents, problem).run(); }
+void infer_shapes(Contents& contents, Problem& problem) {
+  const Problem options = problem;
+  try {
+    Inference(contents, problem).run();
+  } catch (const InvalidInput& error) {
+    std::string message = error.what();
+    const char* opening = ". The shapes would fit if the tensors are";
+    for (const AxisOrder& order : other_axis_orders(options)) {
+      if (!fits_exactly(order, contents, options)) continue;
+      message += fmt::format("{} {}", opening, order.description);
+      opening = ". Or they may be";
+    }
+    throw InvalidInput(message);
+  }
+}
 
 }  // namespace seamcheck::golden

@@ -8,6 +8,7 @@
 #include "seamcheck/golden/case_file.hpp"
 #include "seamcheck/harness/judge/assess.hpp"
 #include "seamcheck/harness/judge/diagnose.hpp"
+#include "seamcheck/harness/judge/hypotheses/axis_order.hpp"
 #include "seamcheck/harness/judge/judge.hpp"
 #include "seamcheck/harness/judge/stopwatch.hpp"
 
@@ -55,7 +56,11 @@ Verdict check_observation(const Observation& observation, const CheckOptions& op
         "without {0}, the reference's own were used, and near ties may differ; save {0} too",
         spec->name));
   }
-  if (verdict.failed()) verdict.diagnosis = judge::diagnose(observation, geometry, results, errors);
+  if (!verdict.failed()) return verdict;
+  verdict.diagnosis = judge::diagnose(observation, geometry, results, errors);
+  if (verdict.diagnosis.cause.empty() && !sample) {
+    judge::diagnose_axis_order({observation, geometry, results, errors}, verdict.diagnosis);
+  }
   return verdict;
 }
 

@@ -1,8 +1,11 @@
+import functools
 import subprocess
 import sys
 import textwrap
 
 import pytest
+
+pytest.register_assert_rewrite("dumps")
 
 
 @pytest.fixture
@@ -17,3 +20,11 @@ def python(tmp_path):
         return done.returncode, done.stdout + done.stderr
 
     return run
+
+
+@pytest.fixture
+def check(tmp_path):
+    """Puts a changed dump to `seamcheck check`."""
+    from dumps import check_changed
+
+    return functools.partial(check_changed, tmp_path / "a dump, 试验.h5")

@@ -1,70 +1,9 @@
 """Files as people really save them, written with h5py and put to `seamcheck check`."""
 
-import subprocess
-
 import h5py
 import numpy as np
 import pytest
-
-from seamcheck._library import program
-
-OFFSETS = [0, 7, 18]
-
-
-def attention_file():
-    """A sound fp16 dump, as its attributes and its datasets."""
-    random = np.random.default_rng(0)
-    q, k, v = (random.normal(size=(18, heads, 8)).astype("f2").astype("f4") for heads in (4, 2, 2))
-    sequence = np.searchsorted(OFFSETS, np.arange(18), side="right")
-    visible = np.tril(sequence[:, None] == sequence[None, :])
-    weights = np.exp(np.einsum("ihd,jhd->hij", q, k.repeat(2, 1)) / np.sqrt(8)) * visible
-    o = np.einsum("hij,jhd->ihd", weights / weights.sum(-1, keepdims=True), v.repeat(2, 1))
-    attributes = dict(seamcheck_format=1, op="attention", format="thd", dtype="fp16", causal=1)
-    arrays = {"inputs/q": q, "inputs/k": k, "inputs/v": v, "outputs/o": o.astype("f2")}
-    return attributes, {"cu_seqlens": np.array(OFFSETS, "i4"), **arrays}
-
-
-def roll_file():
-    attributes = dict(seamcheck_format=1, op="roll", format="thd", dtype="int64")
-    x = np.array([1, 2, 3, 4]) + 2**60
-    return attributes, {"cu_seqlens": [0, 4], "inputs/x": x, "outputs/y": np.append(x[1:], 0)}
-
-
-@pytest.fixture
-def check(tmp_path):
-    """Writes a file with changes, where None removes, and returns the exit code and the text."""
-
-    def run(attributes=(), arrays=(), *, base=attention_file, each=None, edit=None, **storage):
-        base_attributes, base_arrays = base()
-        path = tmp_path / "a dump, 试验.h5"
-        with h5py.File(path, "w") as file:
-            for name, value in {**base_attributes, **dict(attributes)}.items():
-                if value is not None:
-                    file.attrs[name] = value
-            for name, value in {**base_arrays, **dict(arrays)}.items():
-                if value is not None and "/" in name:
-                    file.create_dataset(name, data=each(value) if each else value, **storage)
-                elif value is not None:
-                    file[name] = value
-            if edit:
-                edit(file)
-        done = subprocess.run(
-            [program(), "check", path], capture_output=True, text=True, timeout=20
-        )
-        return done.returncode, done.stdout + done.stderr
-
-    return run
-
-
-def assert_refused(result, *words):
-    code, text = result
-    assert code == 2, text
-    for word in words:
-        assert word in " ".join(text.split())
-
-
-def tensor(name):
-    return attention_file()[1][name]
+from dumps import OFFSETS, assert_refused, attention_file, roll_file, tensor
 
 
 def test_the_plain_file_passes_and_a_wrong_option_fails(check):
@@ -116,6 +55,36 @@ def test_offsets_of_any_type_as_dataset_or_attribute(check, dtype):
     offsets = np.array(OFFSETS, dtype)
     assert check(arrays={"cu_seqlens": offsets[None]})[0] == 0
     assert check({"cu_seqlens": offsets}, {"cu_seqlens": None})[0] == 0
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "bfloat16", "torch.bfloat16", " BFloat16 "])
+def test_names_of_bf16(check, dtype):
+    arrays = {"inputs/x": [1.5, 2, 3, 2.0**100], "outputs/y": [2, 3, 2.0**100, 0]}
+    assert check({"dtype": dtype}, arrays, base=roll_file)[0] == 0
+
+
+def test_an_enum_may_name_a_word(check):
+    def edit(file):
+        formats = h5py.enum_dtype({"BSHD": 0, "THD": 1}, basetype="i4")
+        file.attrs.create("format", 1, dtype=formats)
+
+    assert check(edit=edit)[0] == 0
+
+
+def test_names_of_groups_and_tensors_in_any_case(check):
+    assert check(arrays={"inputs/q": None, "Inputs/Q ": tensor("inputs/q")})[0] == 0
+
+
+def test_a_workspace_as_matlab_saves_it(check):
+    def edit(file):
+        for name, value in attention_file()[0].items():
+            del file.attrs[name]
+            is_text = isinstance(value, str)
+            file[name] = np.array([[ord(c)] for c in value], "u2") if is_text else [[float(value)]]
+            file[name].attrs["MATLAB_class"] = np.bytes_("char" if is_text else "double")
+
+    code, text = check(arrays={"cu_seqlens": np.array([OFFSETS], "f8").T}, edit=edit, userblock=512)
+    assert code == 0, text
 
 
 def test_options_as_datasets(check):
@@ -190,6 +159,11 @@ def test_an_unrelated_attribute_is_mentioned(check):
         ({}, {"inputs/q": tensor("inputs/q") * np.nan}, ["nan", "position 0 of sequence 0"]),
         ({}, {"inputs/q": tensor("inputs/q").astype("f2").view("u2")}, ["raw", "float32"]),
         ({}, {"inputs/q": tensor("inputs/q").astype("f2").view("V2")}, ["raw", "float32"]),
+        (
+            {"dtype": "bf16"},
+            {"inputs/q": (tensor("inputs/q").view("i4") >> 16).astype("i2")},
+            ["raw", "float32"],
+        ),
         ({}, {"rank0/outputs/o": tensor("outputs/o")}, ["both whole"]),
         ({"seamcheck_format": 2}, {}, ["upgrade"]),
         ({"seamcheck_format": None}, {}, ["seamcheck_format"]),
@@ -200,47 +174,3 @@ def test_an_unrelated_attribute_is_mentioned(check):
 )
 def test_refusals_name_cause_and_cure(check, attributes, arrays, words):
     assert_refused(check(attributes, arrays), *words)
-
-
-def test_heads_first_tensors(check):
-    assert_refused(check(each=lambda array: array.swapaxes(0, 1)), "heads-first")
-    assert_refused(
-        check({"format": "bshd"}, each=lambda array: array.swapaxes(0, 1)[None]), "heads-first"
-    )
-
-
-def test_a_file_cannot_lead_to_another(check, tmp_path):
-    q = tensor("inputs/q")
-    other, raw = tmp_path / "other.h5", tmp_path / "raw.bin"
-    with h5py.File(other, "w") as file:
-        file["q"] = q
-    q.tofile(raw)
-    virtual = h5py.VirtualLayout(q.shape, q.dtype)
-    virtual[:] = h5py.VirtualSource(other, "q", q.shape)
-    edits = {
-        "external link": lambda f: f.update({"inputs/q": h5py.ExternalLink(other, "q")}),
-        "virtual dataset": lambda f: f.create_virtual_dataset("inputs/q", virtual),
-        "external storage": lambda f: f.create_dataset("inputs/q", q.shape, "f4", external=raw),
-    }
-    for words, edit in edits.items():
-        assert_refused(check(arrays={"inputs/q": None}, edit=edit), words)
-
-
-def test_links_within_the_file(check):
-    def link(target):
-        return lambda file: file.update({"inputs/q": h5py.SoftLink(target)})
-
-    arrays = {"inputs/q": None, "saved/query": tensor("inputs/q")}
-    assert check(arrays=arrays, edit=link("/saved/query"))[0] == 0
-    assert_refused(check(arrays=arrays, edit=link("/inputs/q")), "loops")
-    assert_refused(check(edit=lambda file: file.update({"inputs/again": file["/"]})), "again")
-
-
-def test_a_small_file_cannot_ask_for_much_memory(check):
-    def claim(shape, **storage):
-        return lambda file: file.create_dataset("inputs/q", shape, "f4", **storage)
-
-    without_q = {"inputs/q": None}
-    assert_refused(check(arrays=without_q, edit=claim((2**40, 4, 8), chunks=True)), "GiB")
-    huge_chunks = claim((18, 4, 8), maxshape=(None, 4, 8), chunks=(2**24, 4, 8))
-    assert_refused(check(arrays=without_q, edit=huge_chunks), "chunks")

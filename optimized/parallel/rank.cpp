@@ -108,6 +108,8 @@ Table<Piece> Rank::table(Pieces pieces) {
   return uploaded(pieces_.emplace_back(std::move(pieces)));
 }
 
+Table<Piece> Rank::borrowed_table(const Pieces& pieces) const { return uploaded(pieces); }
+
 Table<RowRun> Rank::table(const RowRuns& runs) {
   const std::vector<RowRun>& kept = runs_.emplace_back(runs.runs());
   if (!kernels_.move_rows_by_host_table) return uploaded(kept);

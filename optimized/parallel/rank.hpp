@@ -54,6 +54,8 @@ class Rank {
   // A table lasts as long as the scope of the context in which it was made.
   Table<Piece> table(Pieces pieces);
   Table<RowRun> table(const RowRuns& runs);
+  // Keeps no copy, so the pieces must have their offsets, and outlast the launches that read them.
+  Table<Piece> borrowed_table(const Pieces& pieces) const;
 
   template <class Arguments>
   void launch(Kernel<Arguments> Kernels::*kernel, const Arguments& arguments) const {

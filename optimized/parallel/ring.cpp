@@ -114,7 +114,7 @@ void ring_forward(Rank& rank, const AttentionForward& own) {
     const Context::Scope scope(rank.context());
     arguments.k = ring.shard().k;
     arguments.v = ring.shard().v;
-    arguments.keys = rank.table(ring.pieces());
+    arguments.keys = rank.borrowed_table(ring.pieces());
     arguments.merge = ring.step() > 0;
     ring.start();
     rank.launch(&Kernels::attention_forward, arguments);
@@ -144,7 +144,7 @@ void ring_backward(Rank& rank, const AttentionBackward& own) {
     arguments.v = ring.shard().v;
     arguments.dk = sum.k;
     arguments.dv = sum.v;
-    arguments.keys = rank.table(ring.pieces());
+    arguments.keys = rank.borrowed_table(ring.pieces());
     if (ring.step() > 0) ring.pass(finished, earlier);
     ring.start();
     rank.zero(sum.k);

@@ -20,10 +20,7 @@ constexpr int64_t kMaxSize = int64_t{1} << 24;
 
 std::atomic<int64_t> chosen_memory_limit{0};
 
-void validate_parameters(const Problem& problem) {
-  // Parsing them again applies each one's rule to values that a program set directly.
-  Problem parsed{.op = problem.op};
-  for (const auto& [name, value] : problem.parameters) parsed.set(name, to_string(value));
+void validate_row_sizes(const Problem& problem) {
   const Signature& signature = problem.signature();
   for (const auto* list : {&signature.inputs, &signature.outputs}) {
     for (const TensorSpec& spec : *list) {
@@ -32,6 +29,13 @@ void validate_parameters(const Problem& problem) {
                                      spec.name, to_string(problem.row_shape(spec)), kMaxSize));
     }
   }
+}
+
+void validate_parameters(const Problem& problem) {
+  // Parsing them again applies each one's rule to values that a program set directly.
+  Problem parsed{.op = problem.op};
+  for (const auto& [name, value] : problem.parameters) parsed.set(name, to_string(value));
+  validate_row_sizes(problem);
 }
 
 void validate_extras(const Problem& problem) {
@@ -142,8 +146,14 @@ int64_t memory_limit() {
 void set_memory_limit(int64_t bytes) { chosen_memory_limit = bytes; }
 
 void check_memory(const Problem& problem) {
+  validate_row_sizes(problem);  // A case that is meant to be invalid has not been through this.
+  // Every rank describes every sequence, even one of which it holds nothing.
   constexpr double kBookkeepingPerRow = 64;
-  double bytes = kBookkeepingPerRow * static_cast<double>(problem.layout.rows());
+  constexpr double kBookkeepingPerPiece = 192;
+  const int64_t rows = std::max(problem.layout.rows(), problem.keys().rows());
+  const int64_t pieces = problem.layout.sequences() * problem.sharding.ranks();
+  double bytes = kBookkeepingPerRow * static_cast<double>(rows) +
+                 kBookkeepingPerPiece * static_cast<double>(pieces);
   for (const auto& specs : {problem.inputs(), problem.outputs()}) {
     for (const TensorSpec* spec : specs) {
       const int copies = spec->is_sharded() ? 1 : problem.sharding.ranks();

@@ -83,6 +83,8 @@ def run(descriptor, *flags, **options):
         ("attention lens=100000000", "--max-memory"),
         ("roll lens=1000000000x2", "limit of 1073741824"),
         ("roll lens=1x16777217", "16777216 sequences"),
+        ("roll lens=0x100000 cp=4096", "--max-memory"),
+        ("attention lens=1 lens_k=1000000000 d=1", "--max-memory"),
         ("roll cp=4097", "to 4096"),
         ("roll cp=128 sp=64", "4096 ranks"),
         ("attention hq=4096 hkv=1 d=8192", "16777216 elements"),
@@ -103,3 +105,14 @@ def test_the_flag_moves_the_memory_limit():
 def test_a_million_tokens_on_1024_ranks_are_within_the_limits():
     code, text = run("roll lens=1048576 cp=1024")
     assert code == 0, text
+
+
+def test_a_ring_keeps_no_table_from_its_earlier_steps():
+    def peak_kib(op):
+        # `time` is small, whereas a child of this process would start with its size.
+        case = f"--case={op} lens=0x1000,128 cp=64"
+        command = ["time", "--format=%M", program(), "run", "--backend=cpu", case]
+        return int(subprocess.run(command, capture_output=True, check=True).stderr)
+
+    # Those tables would take 140 MiB.
+    assert peak_kib("attention d=8 scheme=ring") < peak_kib("conv1d c=8") + 50_000

@@ -51,9 +51,17 @@ ExecutorFactory open_python(const BackendOptions& options) {
     throw InvalidInput(fmt::format("name the function too, as in {}:FUNCTION", options.backend));
   }
   const char* python = std::getenv("SEAMCHECK_PYTHON");
-  return open_worker({python != nullptr && *python != '\0' ? python : "python3", "-m",
-                      "seamcheck._worker", options.backend},
-                     options.timeout_seconds);
+  try {
+    return open_worker({python != nullptr && *python != '\0' ? python : "python3", "-m",
+                        "seamcheck._worker", options.backend},
+                       options.timeout_seconds);
+  } catch (const InvalidInput& error) {
+    if (!std::string_view(error.what()).ends_with("as it started")) throw;
+    throw InvalidInput(fmt::format(
+        "{}. A Python backend needs the package: `pip install .`, or name an interpreter that has "
+        "it in SEAMCHECK_PYTHON",
+        error.what()));
+  }
 }
 
 ExecutorFactory open_processes(const BackendOptions& options) {

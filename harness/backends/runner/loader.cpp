@@ -97,8 +97,10 @@ LoadedBackend load_backend(const std::string& name, int card_index) {
   if (name.find(".so") != std::string::npos || name.find('/') != std::string::npos) {
     return adopt_backend(table_of(Module(name)), card_index);
   }
-  throw InvalidInput(fmt::format(
-      "there is no backend '{}'; give cpu, cuda, PLUGIN.so, FILE.py:FUNCTION or fault:NAME", name));
+  throw InvalidInput(
+      fmt::format("there is no backend '{}'; give cpu, cuda, cuda:portable, PLUGIN.so, "
+                  "FILE.py:FUNCTION or fault:NAME",
+                  name));
 }
 
 }  // namespace seamcheck::backends

@@ -1,6 +1,7 @@
 #include "seamcheck/core/tensor.hpp"
 
 #include <fmt/format.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +12,31 @@
 #include <stdexcept>
 
 namespace seamcheck {
+namespace {
+
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
+// Fresh pages are zeroed by whichever threads first use them, where calloc would clear recycled
+// memory on this one. Huge ones spare those threads most of their faults.
+std::shared_ptr<std::byte> fresh_pages(std::size_t bytes) {
+  const std::size_t mapped = bytes + 2 * kHugePage;
+  void* first = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (first == MAP_FAILED) throw std::bad_alloc();
+  madvise(first, mapped, MADV_HUGEPAGE);
+  std::byte* aligned =
+      static_cast<std::byte*>(first) + -reinterpret_cast<std::uintptr_t>(first) % kHugePage;
+  return {aligned, [first, mapped](std::byte* /*aligned*/) { munmap(first, mapped); }};
+}
+
+std::shared_ptr<std::byte> zeros(std::size_t count, std::size_t size) {
+  if (count > std::numeric_limits<std::ptrdiff_t>::max() / size) throw std::bad_alloc();
+  if (count * size >= 2 * kHugePage) return fresh_pages(count * size);
+  void* memory = std::calloc(count, size);
+  if (memory == nullptr) throw std::bad_alloc();
+  return {static_cast<std::byte*>(memory), [](std::byte* bytes) { std::free(bytes); }};
+}
+
+}  // namespace
 
 int64_t element_count(const Shape& shape) {
   int64_t count = 1;
@@ -32,10 +58,7 @@ std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join
 
 Tensor::Tensor(DType dtype, Shape shape)
     : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)) {
-  // calloc leaves pages untouched until they are used.
-  void* memory = std::calloc(std::max<int64_t>(size_, 1), size_of(dtype));
-  if (memory == nullptr) throw std::bad_alloc();
-  data_.reset(static_cast<std::byte*>(memory), [](std::byte* bytes) { std::free(bytes); });
+  data_ = zeros(std::max<int64_t>(size_, 1), size_of(dtype));
 }
 
 Tensor::Tensor(DType dtype, Shape shape, const std::vector<double>& values)

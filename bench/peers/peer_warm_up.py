@@ -8,7 +8,7 @@ cuDNN keeps its kernels in the process and for one shape, so it is run once at f
 from __future__ import annotations
 
 import contextlib
-import importlib.util
+import importlib
 import itertools
 import multiprocessing
 import os
@@ -75,6 +75,7 @@ def compile_without_launching(share: int, shares: int) -> None:
 
 def compile_share(descriptors: list[str], share: int, shares: int) -> None:
     """What fails here fails again when it is timed, and is reported then."""
+    os.nice(10)  # The checks are needed sooner.
     # The times that the tuner sees here mean nothing, and must not be kept.
     os.environ.update(FLA_CACHE_RESULTS="0", TRITON_CACHE_AUTOTUNING="0")
     with contextlib.suppress(ImportError):
@@ -89,6 +90,7 @@ def compile_share(descriptors: list[str], share: int, shares: int) -> None:
 
 
 def rehearse(descriptor: str) -> None:
+    import torch
     from peer_kernels import cudnn_attention
     from peer_timing import step_of
 
@@ -98,36 +100,32 @@ def rehearse(descriptor: str) -> None:
     elif equal and descriptor.startswith(("attention ", "qsa_attention ")):
         case: Any = BlankCase(descriptor, [int(equal[1])] * int(equal[2] or 1))
         step_of(case, cudnn_attention(case), "backward")()
+        torch.cuda.synchronize()
 
 
-def warm_up(descriptors: list[str]) -> None:
-    """For these configurations on a card. Returns once the card and the processor are idle."""
-    if not descriptors or importlib.util.find_spec("torch") is None:
-        return
-    # These are slow to load and leave the card alone, so the workers can inherit them.
-    for module in ("torch", "torch.fx.experimental.symbolic_shapes"):
-        with contextlib.suppress(Exception):
-            importlib.import_module(module)
-    one_of_each_size = {
-        " ".join(word for word in descriptor.split() if word[0] in "hk"): descriptor
-        for descriptor in descriptors
-        if descriptor.split()[0] in TRITON_PEERS
-    }
-    shares = min(MOST_WORKERS, os.cpu_count() or 1) if one_of_each_size else 0
-    workers = [
-        multiprocessing.get_context("fork").Process(
-            target=compile_share, args=(list(one_of_each_size.values()), share, shares), daemon=True
-        )
-        for share in range(shares)
-    ]
-    for worker in workers:
-        worker.start()
-    for descriptor in descriptors:
-        with contextlib.suppress(Exception):
-            rehearse(descriptor)
-    with contextlib.suppress(Exception):
-        cuda = importlib.import_module("torch").cuda
-        cuda.synchronize()
-        cuda.empty_cache()
-    for worker in workers:
-        worker.join()
+class WarmUp:
+    def __init__(self, descriptors: list[str]) -> None:
+        """For these configurations on a card. Returns once only the compilers are still busy."""
+        one_of_each_size = {
+            " ".join(word for word in descriptor.split() if word[0] in "hk"): descriptor
+            for descriptor in descriptors
+            if descriptor.split()[0] in TRITON_PEERS
+        }
+        shares = min(MOST_WORKERS, os.cpu_count() or 1) if one_of_each_size else 0
+        self.workers = [
+            multiprocessing.get_context("spawn").Process(
+                target=compile_share,
+                args=(list(one_of_each_size.values()), share, shares),
+                daemon=True,
+            )
+            for share in range(shares)
+        ]
+        for worker in self.workers:
+            worker.start()
+        for descriptor in descriptors:
+            with contextlib.suppress(Exception):
+                rehearse(descriptor)
+
+    def wait(self) -> None:
+        for worker in self.workers:
+            worker.join()

@@ -42,7 +42,13 @@ struct Options {
   std::string export_folder;
   bool takes_turns = false;
   bool list = false;
+  bool only_registers = false;  // For Google Benchmark's own listing.
 };
+
+bool asks_for_names(const std::string& word) {
+  const std::string flag = "--benchmark_list_tests";
+  return word == flag || word == flag + "=true" || word == flag + "=1";
+}
 
 Options parse_options(int argc, char** argv) {
   const std::vector<std::string> backends{"cuda", "cpu", "reference"};
@@ -137,7 +143,7 @@ class Program {
     if (backend == "cuda") add_context(platform->context());
     sessions_.emplace_back(std::move(configurations), std::move(platform), options_.export_folder);
     Session& session = sessions_.back();
-    if (backend != "reference") check(session, backend);
+    if (backend != "reference" && !options_.only_registers) check(session, backend);
     for (std::size_t index = 0; index < session.configurations().size(); ++index) {
       const Configuration& configuration = session.configurations()[index];
       for (const Direction direction : configuration.directions()) {
@@ -228,7 +234,8 @@ int run(int argc, char** argv) {
     fmt::print("{}", kUsage);
     benchmark::PrintDefaultHelp();
   });
-  const Options options = parse_options(count, arguments.data());
+  Options options = parse_options(count, arguments.data());
+  options.only_registers = std::ranges::any_of(words, asks_for_names);
 
   Program program(options);
   for (const std::string& backend :

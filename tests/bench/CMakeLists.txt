@@ -15,6 +15,11 @@ add_test(NAME bench_refuses_an_empty_selection
 set_tests_properties(bench_refuses_an_empty_selection PROPERTIES
                      PASS_REGULAR_EXPRESSION "no benchmark matches")
 
+add_test(NAME bench_lists_without_checking
+         COMMAND seamcheck_bench --backend=cpu --benchmark_list_tests)
+set_tests_properties(bench_lists_without_checking PROPERTIES
+                     PASS_REGULAR_EXPRESSION "gdn/backward/cpu/" FAIL_REGULAR_EXPRESSION "pass in")
+
 find_package(Python3 COMPONENTS Interpreter)
 if(Python3_FOUND)
   # -S hides the installed packages, PyTorch among them.
@@ -25,4 +30,9 @@ if(Python3_FOUND)
   set_tests_properties(bench_shows_a_missing_peer PROPERTIES
                        ENVIRONMENT_MODIFICATION PYTHONPATH=unset:
                        PASS_REGULAR_EXPRESSION "qsa_select/forward/cpu.*pytorch: missing")
+  add_test(NAME bench_peer_table
+           COMMAND Python3::Interpreter -B -S "${CMAKE_CURRENT_SOURCE_DIR}/peer_table_test.py"
+                   $<TARGET_FILE:seamcheck_bench>)
+  set_tests_properties(bench_peer_table PROPERTIES
+                       ENVIRONMENT "PYTHONPATH=${PROJECT_SOURCE_DIR}/bench/peers")
 endif()

@@ -112,12 +112,13 @@ class BenchmarkRows {
 
   void add_counters(const Json& row) {
     static const std::set<std::string> not_counters = {"family_index", "per_family_instance_index",
-                                                       "repetitions", "repetition_index",
-                                                       "real_time"};
+                                                       "repetitions",  "repetition_index",
+                                                       "real_time",    "name",
+                                                       "run_name",     "label"};
     for (const auto& [name, value] : row.items()) {
-      if (!value.is_number() || not_counters.contains(name)) continue;
-      const double number =
-          value.get<double>() * (name == "cpu_time" ? nanoseconds_per_unit(row) : 1);
+      const std::optional<double> given = as_number(value);
+      if (!given || not_counters.contains(name)) continue;
+      const double number = *given * (name == "cpu_time" ? nanoseconds_per_unit(row) : 1);
       if (std::abs(number) < 1e300) counters_[name].push_back(number);
     }
   }

@@ -36,7 +36,7 @@ Json to_json(const Benchmark& benchmark) {
 void require_version(const Json& file, const char* key, std::string_view what) {
   const Json& version = member(file, key);
   if (version.is_null()) throw InvalidInput(fmt::format("not {}: it has no '{}'", what, key));
-  if (version != format_version) {
+  if (as_number(version) != format_version) {
     throw InvalidInput(fmt::format("its format is {}, and this release of Seamcheck reads {}",
                                    dump(version).substr(0, 40), format_version));
   }

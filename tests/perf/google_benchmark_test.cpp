@@ -71,6 +71,12 @@ TEST(GoogleBenchmark, ConvertsUnitsAndGathersInterleavedRows) {
   EXPECT_THAT(rows.at(1).times, ElementsAre(7));
 }
 
+TEST(GoogleBenchmark, ReadsACounterThatIsWrittenAsText) {
+  const auto rows =
+      parse_rows(R"({"name": "1", "label": "2", "real_time": "3", "error_over_limit": "1.5"})");
+  EXPECT_THAT(rows.at(0).counters, ElementsAre(testing::Pair("error_over_limit", 1.5)));
+}
+
 TEST(GoogleBenchmark, ReadsAggregatesOnly) {
   const std::string common = R"({"run_name": "a", "run_type": "aggregate", "repetitions": 9, )";
   const auto rows = parse_rows(

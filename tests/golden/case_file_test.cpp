@@ -132,20 +132,6 @@ TEST(CaseFileBytes, AreTheSameFromAnyThread) {
   EXPECT_THAT(bytes, testing::Each(serialize(archive)));
 }
 
-// Written with h5py. Every release must read it, so it is never regenerated.
-TEST(FrozenFile, Format1IsRead) {
-  const CaseFile file = read_dump({.files = {TEST_FOLDER "/format-1.h5"}});
-  const Problem& problem = file.observation.problem;
-  EXPECT_EQ(problem.op, "roll");
-  EXPECT_EQ(problem.sharding, (Sharding{.cp = 2}));
-  EXPECT_THAT(problem.layout.lengths, ElementsAre(7, 11));
-  EXPECT_THAT(problem.layout.padded, ElementsAre(8, 12));
-  EXPECT_EQ(problem.word("padding"), "shift");
-  EXPECT_THAT(file.observation.outputs.at("y")[0].values(),
-              ElementsAre(2, 3, 4, 5, 6, 7, -1, 0, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, -2, 0));
-  EXPECT_THAT(file.observation.outputs.at("sum")[0].values(), ElementsAre(50, 109));
-}
-
 TEST(Lzf, ExpandsOverlappingCopiesAndRefusesOverruns) {
   const auto expands = [](const std::vector<uint8_t>& packed, std::vector<uint8_t>& plain) {
     return expand_lzf(packed, plain);

@@ -130,6 +130,16 @@ TEST(FrozenHistory, StillOpensAndIsFoundByItsHardware) {
   EXPECT_EQ(second.conformance.value_or(Conformance{}).worst_ratio.at("attention"), 0.5);
 }
 
+TEST(FrozenHistory, KnowsARunThatItHolds) {
+  const ScratchFolder copy;
+  std::filesystem::copy(data_folder / "history-format-1", copy.path,
+                        std::filesystem::copy_options::recursive);
+  const std::filesystem::path first = run_files(copy.path).at(0);
+  BenchmarkRun run = read_google_benchmark(data_folder / "google_benchmark_1.7.json");
+  run.commit = read_run_file(first).commit;
+  EXPECT_EQ(add_run(copy.path, run).path, first);
+}
+
 TEST(Timeline, FindsStepsAcrossErrorsAndWhatVanished) {
   Timeline timeline({});
   timeline.add(run_of({steady("a", 100), steady("gone", 1)}));

@@ -6,5 +6,5 @@ seamcheck_library(reference OPTIMIZE
 target_compile_definitions(seamcheck_reference PRIVATE EIGEN_DONT_PARALLELIZE)
 target_compile_options(seamcheck_reference PRIVATE -ffp-contract=off -fno-math-errno
                                                    -fno-trapping-math)
-# Its loops are cut into vectors by hand, and not by alignment.
-set_source_files_properties(products.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+# Their loops are cut into vectors by hand, and not by alignment.
+set_source_files_properties(products.cpp gdn_sweep.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)

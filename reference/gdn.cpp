@@ -14,7 +14,7 @@
 
 #include "seamcheck/reference/algebra.hpp"
 #include "seamcheck/reference/gdn_limits.hpp"
-#include "seamcheck/reference/products.hpp"
+#include "seamcheck/reference/gdn_sweep.hpp"
 #include "seamcheck/reference/rows.hpp"
 
 namespace seamcheck::reference {
@@ -143,47 +143,45 @@ class Head {
 
  private:
   Matrix forward(Matrix s) {
+    const int64_t chunk = std::min(kChunk, rows_.size());
+    // A column for each token of a chunk. The keys reach back over two.
+    Matrix q(sizes_.key_dim, chunk), k(sizes_.key_dim, 2 * chunk), v(sizes_.value_dim, chunk);
+    Matrix recalled(v.rows(), chunk), o(v.rows(), chunk), squares(v.rows(), chunk);
+    const auto key_at = [&](int64_t t) { return k.col(t % k.cols()); };
     const bool gradients = layer_.problem.gradients;
-    const Input& g = layer_.inputs.at("g");
-    const Input& beta = layer_.inputs.at("beta");
-    Writer o_out = writer("o");
-    Vector recalled(sizes_.value_dim), r(sizes_.value_dim), o(sizes_.value_dim);
     if (gradients) r_.resize(sizes_.value_dim, rows_.size());
-    Matrix recent_keys = Matrix::Zero(sizes_.key_dim, kChunk);
+    Writer o_out = writer("o");
     sizes_.h0 = rms(s);
-    for (int64_t t = 0; t < rows_.size(); ++t) {
-      TokenSizes& x = sizes_.tokens[t];
-      x.g = g.scalar(rows_.begin + t, head_);
-      x.decay = std::exp(x.g);
-      x.beta = beta.scalar(rows_.begin + t, head_);
-      const Vector& q = query(t);
-      const Vector& k = key(t);
-      const Vector& v = v_(t);
-
-      // A column at a time, since the whole state outgrows the first cache.
-      double squares = 0;
-      for (int64_t j = 0; j < s.cols(); ++j) {
-        recalled[j] = x.decay * dot(&s(0, j), k.data(), k.size());
-        r[j] = v[j] - recalled[j];
-        const Dots dots = blend(&s(0, j), x.decay, x.beta * r[j], k.data(), q.data(), k.size());
-        o[j] = dots.with_z;
-        squares += dots.with_itself;
+    for (int64_t first = 0; first < rows_.size(); first += chunk) {
+      const int64_t end = std::min(first + chunk, rows_.size());
+      std::vector<SweepToken> tokens;
+      for (int64_t t = first, i = 0; t < end; ++t, ++i) {
+        TokenSizes& x = sizes_.tokens[t];
+        x.g = layer_.inputs.at("g").scalar(rows_.begin + t, head_);
+        x.decay = std::exp(x.g);
+        x.beta = layer_.inputs.at("beta").scalar(rows_.begin + t, head_);
+        q.col(i) = query(t), key_at(t) = key(t), v.col(i) = v_(t);
+        tokens.push_back({x.decay, x.beta, &q(0, i), key_at(t).data(), &v(0, i), &recalled(0, i),
+                          &o(0, i), &squares(0, i)});
       }
-      o_out.add(t, span_of(o));
+      sweep({s.data(), s.rows(), s.cols(), 1, s.rows()}, tokens);
+      if (gradients && end % kChunk == 0) checkpoints_.push_back(s);
 
-      x.q = q.norm(), x.k = k.norm(), x.v = rms(v);
-      x.recalled = rms(recalled), x.r = rms(r), x.o = rms(o);
-      x.state = std::sqrt(squares / static_cast<double>(s.size()));
-      recent_keys.col(t % kChunk) = k;
-      for (int64_t lag = 0; lag < std::min(t + 1, kChunk); ++lag) {
-        const double* earlier = &recent_keys(0, (t - lag) % kChunk);
-        x.q_overlaps[lag] = dot(earlier, q.data(), k.size());
-        x.k_overlaps[lag] = dot(earlier, k.data(), k.size());
+      for (int64_t t = first, i = 0; t < end; ++t, ++i) {
+        const auto r = v.col(i) - recalled.col(i);
+        o_out.add(t, {&o(0, i), &o(0, i) + o.rows()});
+        TokenSizes& x = sizes_.tokens[t];
+        x.q = q.col(i).norm(), x.k = key_at(t).norm(), x.v = rms(v.col(i));
+        x.recalled = rms(recalled.col(i)), x.r = rms(r), x.o = rms(o.col(i));
+        x.state = std::sqrt(squares.col(i).sum() / static_cast<double>(s.size()));
+        for (int64_t lag = 0; lag < std::min(t + 1, kChunk); ++lag) {
+          x.q_overlaps[lag] = dot(key_at(t - lag).data(), &q(0, i), k.rows());
+          x.k_overlaps[lag] = dot(key_at(t - lag).data(), key_at(t).data(), k.rows());
+        }
+        if (!gradients) continue;
+        r_.col(t) = r;
+        outputs_dot_gradients_.push_back(o.col(i).dot(d_o()(t)));
       }
-      if (!gradients) continue;
-      r_.col(t) = r;
-      outputs_dot_gradients_.push_back(o.dot(d_o()(t)));
-      if ((t + 1) % kChunk == 0) checkpoints_.push_back(s);
     }
     return s;
   }

@@ -91,7 +91,6 @@ using Quad = Panel<4>::Vector;
 constexpr int64_t kQuadsAtOnce = 4;
 
 const Quad& quad(const double* at) { return *reinterpret_cast<const Quad*>(at); }
-Quad& quad(double* at) { return *reinterpret_cast<Quad*>(at); }
 
 double total(const Quad (&sums)[kQuadsAtOnce]) {
   const Quad sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
@@ -123,26 +122,6 @@ double dot(const double* x, const double* y, int64_t size) {
   double sum = total(sums);
   for (; i < size; ++i) sum += x[i] * y[i];
   return sum;
-}
-
-Dots blend(double* x, double keep, double weight, const double* y, const double* z, int64_t size) {
-  Quad with_z[kQuadsAtOnce] = {};
-  Quad squares[kQuadsAtOnce] = {};
-  int64_t i = 0;
-  while (i + 4 * kQuadsAtOnce <= size) {
-    for (int part = 0; part < kQuadsAtOnce; ++part, i += 4) {
-      const Quad blended = quad(x + i) = keep * quad(x + i) + weight * quad(y + i);
-      with_z[part] += blended * quad(z + i);
-      squares[part] += blended * blended;
-    }
-  }
-  Dots dots{total(with_z), total(squares)};
-  for (; i < size; ++i) {
-    x[i] = keep * x[i] + weight * y[i];
-    dots.with_z += x[i] * z[i];
-    dots.with_itself += x[i] * x[i];
-  }
-  return dots;
 }
 
 }  // namespace seamcheck::reference

@@ -24,13 +24,7 @@ int widest_vector();
 // whatever the `lanes`, which are 4 or widest_vector().
 void multiply_add(Strided<double> sum, Factor a, Factor b, int lanes = widest_vector());
 
-// These two take vectors of `size` entries. Eigen's keep too few partial sums to fill the pipeline.
+// Of two vectors with `size` entries. Eigen's keeps too few partial sums to fill the pipeline.
 double dot(const double* x, const double* y, int64_t size);
-
-// x = keep x + weight y, in one pass with two products of the new x.
-struct Dots {
-  double with_z, with_itself;
-};
-Dots blend(double* x, double keep, double weight, const double* y, const double* z, int64_t size);
 
 }  // namespace seamcheck::reference

@@ -3,7 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numeric>
 #include <vector>
+
+#include "seamcheck/reference/gdn_sweep.hpp"
 
 namespace seamcheck::reference {
 namespace {
@@ -53,23 +56,37 @@ TEST(Products, AreExactOnIntegersAtEveryEdgeOfATile) {
   }
 }
 
-TEST(Products, ABlendGivesTheDotsOfItsResult) {
+TEST(Products, ADotTakesEveryEntry) {
   for (const int64_t size : {0, 3, 16, 37}) {
-    Matrix m(3, size, small_integer);
-    double* x = m.entries.data();
-    const double *y = x + size + 1, *z = y + size + 1;
-    std::vector<double> expected = m.entries;
-    double with_z = 0, squares = 0;
-    for (int64_t i = 0; i < size; ++i) {
-      expected[i] = 2 * x[i] - 3 * y[i];
-      with_z += expected[i] * z[i];
-      squares += expected[i] * expected[i];
+    const Matrix m(2, size, small_integer);
+    const double *x = m.entries.data(), *y = x + size + 1;
+    EXPECT_EQ(dot(x, y, size), std::inner_product(x, x + size, y, 0.0));
+  }
+}
+
+// The state, and the results of five tokens.
+std::pair<Matrix, Matrix> swept(int64_t columns, double (*entry)(int64_t), int lanes) {
+  Matrix state(7, columns, entry), results(15, columns, entry);
+  const Matrix keys(10, 7, entry), values(5, columns, entry);
+  std::vector<SweepToken> tokens;
+  for (int64_t t = 0; t < 5; ++t) {
+    tokens.push_back({0.75, 0.25, &keys.factor()(t, 0), &keys.factor()(t + 5, 0),
+                      &values.factor()(t, 0), &results.view()(t, 0), &results.view()(t + 5, 0),
+                      &results.view()(t + 10, 0)});
+  }
+  sweep(state.view(), tokens, lanes);
+  return {state, results};
+}
+
+TEST(Products, ASweepWritesNoColumnPastTheLast) {
+  for (const int64_t columns : {1, 8, 19}) {
+    const auto [state, results] = swept(columns, irrational, widest_vector());
+    for (const Matrix& m : {state, results}) {
+      for (int64_t last = columns - 1; last < std::ssize(m.entries); last += columns + 1) {
+        EXPECT_NE(m.entries[last], irrational(last));
+        EXPECT_EQ(m.entries[last + 1], irrational(last + 1));
+      }
     }
-    const Dots dots = blend(x, 2, -3, y, z, size);
-    EXPECT_EQ(m.entries, expected);
-    EXPECT_EQ(dots.with_z, with_z);
-    EXPECT_EQ(dots.with_itself, squares);
-    EXPECT_EQ(dot(x, z, size), with_z);
   }
 }
 
@@ -84,6 +101,7 @@ TEST(Products, RoundAlikeInVectorsOfEitherWidth) {
   multiply_add(narrow.view(), a.factor(), b.factor(), 4);
   multiply_add(wide.view(), a.factor(), b.factor(), widest_vector());
   EXPECT_EQ(wide.entries, narrow.entries);
+  EXPECT_EQ(swept(19, irrational, 8).second.entries, swept(19, irrational, 4).second.entries);
 }
 
 }  // namespace

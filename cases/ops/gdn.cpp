@@ -76,6 +76,8 @@ std::vector<std::string> named_cases(Tier tier) {
   // radixark/miles#1292: bshd must ignore the offsets, and thd must work.
   std::vector<std::string> cases = {"format=bshd lens=73 offsets=0,0,1,66,73 data=slow",
                                     "format=thd lens=0,1,65,7 data=slow grad=1",
+                                    // The real head size, which Hopper's kernels take.
+                                    "lens=0,331,1 hv=3 k=128 data=slow with=h0,dht grad=1",
                                     "hk=2 hv=3 expect=refuse"};
   if (tier == Tier::smoke) return cases;
   append(cases, crossed({"lens=1031,37 hk=2 k=16 data=slow with=h0,dht grad=1"},
@@ -85,6 +87,8 @@ std::vector<std::string> named_cases(Tier tier) {
                          "lens=8191 hk=2 hv=8 k=128 l2norm=1 data=slow grad=1"},
                         {"cp=1", "cp=2 scheme=all_to_all", "cp=8 partition=contiguous"}));
   append(cases, {"lens=2x70000 hv=1 k=8 with=h0,dht grad=1",
+                 // Three batches of sequences, the first of them all empty.
+                 "lens=0x1030,70,1x1100 hv=1 k=128 with=h0,dht grad=1",
                  // v and o pass 2^31 elements.
                  "format=bshd lens=2048x65 hk=1 hv=64 k=8 v=256 sample=16"});
   return cases;
@@ -101,6 +105,15 @@ std::vector<std::string> sweeps() {
   cases.emplace_back(
       "lens=0,1025,3,2048,0,300,257 hv=3 k=128 v=72 data=no_decay with=h0,dht grad=1 "
       "memory=strided");
+  append(cases, crossed({"lens=0,1025,3,1600 hv=3 k=128 with=h0,dht grad=1"},
+                        {"data=slow", "data=slow dtype=fp16 l2norm=1 format=bshd", "data=repeated",
+                         "data=reset memory=strided"}));
+  cases.emplace_back(
+      "lens=3301 hv=2 k=128 data=slow with=h0,dht grad=1 cp=4 partition=contiguous "
+      "scheme=state_passing");
+  // Enough heads to fill a card, where a block on Hopper takes a whole head and several chunks.
+  append(cases, crossed({"lens=322,0,130x17 hk=4 hv=8 k=128 data=slow with=h0,dht grad=1"},
+                        {"dtype=bf16", "dtype=fp16"}));
   return cases;
 }
 

@@ -41,26 +41,6 @@ void check_support(const Problem& problem) {
   }
 }
 
-bool current_card_is_hopper() {
-  constexpr int kHopper = 9;
-  int card = 0;
-  int major = 0;
-  cuda::check(cudaGetDevice(&card), "asking for the current card");
-  cuda::check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, card),
-              "describing the card");
-  return major == kHopper;
-}
-
-// The two take the same workspace, so sizing it needs no card.
-template <class Arguments>
-Kernel<Arguments> by_card(const CudaOptions& options, void (*portable)(const Arguments&, Context&),
-                          void (*hopper)(const Arguments&, Context&)) {
-  if (options.portable) return portable;
-  return [=](const Arguments& arguments, Context& context) {
-    (!context.sizing() && current_card_is_hopper() ? hopper : portable)(arguments, context);
-  };
-}
-
 // Hopper's attention serves only some arguments, and takes more workspace than the portable one.
 template <class Arguments>
 Kernel<Arguments> by_arguments([[maybe_unused]] const CudaOptions& options,
@@ -96,8 +76,8 @@ Kernels cuda_kernels(const CudaOptions& options) {
           .select_blocks = options.portable ? cuda::select_blocks : select_on_any_card,
           .sparse_attention_forward = by_arguments(options, cuda::sparse_attention_forward),
           .sparse_attention_backward = by_arguments(options, cuda::sparse_attention_backward),
-          .gdn_forward = by_card(options, cuda::gdn_forward, cuda::gdn_forward_on_hopper),
-          .gdn_backward = by_card(options, cuda::gdn_backward, cuda::gdn_backward_on_hopper),
+          .gdn_forward = options.portable ? cuda::gdn_forward : cuda::gdn_forward_on_hopper,
+          .gdn_backward = options.portable ? cuda::gdn_backward : cuda::gdn_backward_on_hopper,
           .apply_transition = cuda::apply_transition,
           .conv_forward = cuda::conv_forward,
           .conv_backward = cuda::conv_backward,

@@ -9,6 +9,7 @@ namespace {
 constexpr int kThreads = 512;
 constexpr int kColumns = 8;
 constexpr int kMostKeys = 256;
+constexpr int kAhead = 16;  // Factors that a thread fetches before it waits for the state.
 
 struct alignas(16) Columns {
   float values[kColumns];
@@ -24,10 +25,12 @@ __global__ void __launch_bounds__(kThreads, 2) chain(const __grid_constant__ Job
   auto& shared = *reinterpret_cast<Shared*>(shared_memory());
   const int keys = job.key_dim;
   const int strips = job.value_dim / kColumns;
-  const auto direction = static_cast<Direction>(blockIdx.x % 2);
-  const int strip = blockIdx.x / 2 % strips;
-  const int32_t head = blockIdx.x / 2 / strips % job.value_heads;
-  const int32_t index = blockIdx.x / 2 / strips / job.value_heads;
+  // A direction's blocks are neighbours, so that they spread over the card if the other is idle.
+  const auto direction = static_cast<Direction>(blockIdx.x / (gridDim.x / 2));
+  const uint32_t block = blockIdx.x % (gridDim.x / 2);
+  const int strip = block % strips;
+  const int32_t head = block / strips % job.value_heads;
+  const int32_t index = block / strips / job.value_heads;
   const ScanScratch<T>& scan = job.scans[direction];
   const Piece piece = job.pieces.device[index];
   const int32_t count = job.segments_of(piece);
@@ -47,15 +50,26 @@ __global__ void __launch_bounds__(kThreads, 2) chain(const __grid_constant__ Job
 
   if (part == 0) shared.state[row] = carried(0);
   for (int32_t step = 1; step < count - 1; ++step) {
-    __syncthreads();
     Columns sum = part == 0 ? carried(step) : Columns{};
     const float* factors = &scan.factors(segment(step), head, row);
-#pragma unroll 16
-    for (int j = part < parts ? part : keys; j < keys; j += parts) {
-      const float factor = factors[j * keys];
+    const int first_key = part < parts ? part : keys;
+    float fetched[kAhead];
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) {
+      const int j = first_key + i * parts;
+      fetched[i] = j < keys ? factors[j * keys] : 0.0F;
+    }
+    __syncthreads();
+    const auto add = [&](float factor, int j) {
 #pragma unroll
       for (int c = 0; c < kColumns; ++c) sum.values[c] += factor * shared.state[j].values[c];
+    };
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) {
+      if (first_key + i * parts < keys) add(fetched[i], first_key + i * parts);
     }
+#pragma unroll 16
+    for (int j = first_key + kAhead * parts; j < keys; j += parts) add(factors[j * keys], j);
     shared.parts[threadIdx.x] = sum;
     __syncthreads();
     if (part != 0) continue;

@@ -3,29 +3,40 @@
 
 #include "seamcheck/optimized/cuda/common/dispatch.cuh"
 #include "seamcheck/optimized/cuda/gdn/gdn.hpp"
+#include "seamcheck/optimized/cuda/gdn/hopper/fused.cuh"
 #include "seamcheck/optimized/cuda/gdn/job.cuh"
 
 namespace seamcheck::optimized::cuda {
 namespace gdn {
 namespace {
 
-// Even a piece of one token takes a chunk's scratch, so pieces go in batches that reuse it.
-constexpr int32_t kPiecesPerBatch = 1024;
-
-// About as many blocks of a scan fill a large card. It is a constant, so that results do not
-// depend on the card's size.
-constexpr int64_t kBusyBlocks = 128;
 constexpr int64_t kFewestChunksInSegment = 4;
 // A cut does about this many times the work.
 constexpr int64_t kCostOfCut = 3;
 constexpr int32_t kUncut = 1 << 30;
 
 template <class T>
+struct Stages {
+  void (*prepare)(const Job<T>&, Context&);
+  void (*scan)(const Job<T>&, Goal, Context&);
+  void (*differentiate)(const Job<T>&, Context&);
+  // Then P, the inverses and the gradients' parts take no scratch, and dq and dk come out final.
+  bool is_fused;
+};
+
+template <class T>
+Stages<T> choose_stages([[maybe_unused]] const Job<T>& job, [[maybe_unused]] bool hopper) {
 #ifdef SEAMCHECK_HOPPER
-constexpr auto kHopperScan = scan_on_hopper<T>;
-#else
-constexpr auto kHopperScan = scan<T>;
+  if (hopper && fused::serves(job)) {
+    return {fused::prepare_gates<T>, fused::scan<T>, fused::differentiate<T>, true};
+  }
 #endif
+  const auto differentiate = [](const Job<T>& batch, Context& context) {
+    differentiate_pairs(batch, context);
+    differentiate_keys(batch, context);
+  };
+  return {prepare_chunks<T>, scan<T>, differentiate, false};
+}
 
 struct Wanted {
   bool scans[2];  // By Direction.
@@ -51,17 +62,17 @@ void take(PerChunk<Object>& scratch, int64_t chunks, int32_t heads, int32_t widt
 }
 
 template <class T>
-void take_scratch(Job<T>& job, const Wanted& wanted, bool is_cut, Context& context) {
+void take_scratch(Job<T>& job, const Wanted& wanted, bool is_cut, bool is_fused, Context& context) {
   const auto per_value_head = [&](auto& scratch, int32_t width) {
     take(scratch, job.chunks, job.value_heads, width, context);
   };
   per_value_head(job.gates, 1);
-  if (wanted.queries) per_value_head(job.scores, 1);
+  if (wanted.queries && !is_fused) per_value_head(job.scores, 1);
   for (const Direction direction : {kForward, kBackward}) {
     ScanScratch<T>& scan = job.scans[direction];
     scan.runs = wanted.scans[direction];
     // The factors of both directions come from a forward scan.
-    if (scan.runs || is_cut) per_value_head(scan.solver, 1);
+    if ((scan.runs || is_cut) && !is_fused) per_value_head(scan.solver, 1);
     if (scan.runs && is_cut) {
       take(scan.factors, job.segments, job.value_heads, job.key_dim * job.key_dim, context);
       take(scan.carried, job.segments, job.value_heads, job.key_dim * job.value_dim, context);
@@ -70,7 +81,7 @@ void take_scratch(Job<T>& job, const Wanted& wanted, bool is_cut, Context& conte
     per_value_head(scan.states, job.value_slices * job.key_slices);
     per_value_head(scan.solved, job.value_slices);
   }
-  if (!wanted.token_gradients) return;
+  if (!wanted.token_gradients || is_fused) return;
   take(job.pair_gradients, job.chunks, job.key_heads, 1, context);
   per_value_head(job.inner_paths, kChunk);
   per_value_head(job.edge_paths, job.key_slices);
@@ -111,26 +122,22 @@ bool plan_segments(Job<T>& job) {
 }
 
 template <class T>
-void run_batch(Job<T> job, const Wanted& wanted, Context& context) {
+void run_batch(Job<T> job, const Stages<T>& stages, const Wanted& wanted, Context& context) {
   const Context::Scope scope(context);
   const bool is_cut = plan_segments(job);
-  take_scratch(job, wanted, is_cut, context);
-  prepare_chunks(job, context);
+  take_scratch(job, wanted, is_cut, stages.is_fused, context);
+  stages.prepare(job, context);
   if constexpr (std::is_same_v<T, fp16>) {
     for (const Direction direction : {kForward, kBackward}) {
       if (wanted.scans[direction]) choose_gains(job, direction, context);
     }
   }
-  const bool on_hopper = wanted.hopper && job.key_dim == 2 * kSlice;
-  const auto run_scan = on_hopper ? kHopperScan<T> : scan<T>;
   if (is_cut) {
-    run_scan(job, Goal::summaries, context);
+    stages.scan(job, Goal::summaries, context);
     chain_segments(job, context);
   }
-  run_scan(job, job.o.present() ? Goal::outputs : Goal::states, context);
-  if (!wanted.token_gradients) return;
-  differentiate_pairs(job, context);
-  differentiate_keys(job, context);
+  stages.scan(job, job.o.present() ? Goal::outputs : Goal::states, context);
+  if (wanted.token_gradients) stages.differentiate(job, context);
 }
 
 template <class T>
@@ -155,23 +162,30 @@ void run(const GdnBackward& given, const View& o, const View& ht, const Wanted& 
   const Context::Scope scope(context);
   Job<T> job{given, o, ht};
   set_sizes(job);
+  const Stages<T> stages = choose_stages(job, wanted.hopper);
+  const bool projects = given.l2norm && wanted.token_gradients;
   if (given.l2norm) {
-    const auto unit = [&](const View& x) {
+    const auto unit = [&](const View& x, View& inverse_norms) {
+      if (projects && stages.is_fused) {
+        inverse_norms = x;
+        inverse_norms.dim = 1;
+        inverse_norms = take_like<float>(inverse_norms, DType::fp32, context);
+      }
       const View result = take_like<T>(x, x.dtype, context);
-      normalize<T>(x, result, given.pieces, context);
+      normalize<T>(x, result, inverse_norms, given.pieces, context);
       return result;
     };
-    job.k = unit(given.k);
-    if (wanted.queries) job.q = unit(given.q);
-    if (wanted.token_gradients) {
-      job.dq = take_like<float>(given.dq, DType::fp32, context);
-      job.dk = take_like<float>(given.dk, DType::fp32, context);
-    }
+    job.k = unit(given.k, job.inverse_norms[1]);
+    if (wanted.queries) job.q = unit(given.q, job.inverse_norms[0]);
+  }
+  if (projects && !stages.is_fused) {
+    job.dq = take_like<float>(given.dq, DType::fp32, context);
+    job.dk = take_like<float>(given.dk, DType::fp32, context);
   }
   for (int32_t first = 0; first < given.pieces.count; first += kPiecesPerBatch) {
-    run_batch(batch_of(job, first), wanted, context);
+    run_batch(batch_of(job, first), stages, wanted, context);
   }
-  if (given.l2norm && wanted.token_gradients) {
+  if (projects && !stages.is_fused) {
     differentiate_norm<T>(given.q, job.dq, given.dq, given.pieces, context);
     differentiate_norm<T>(given.k, job.dk, given.dk, given.pieces, context);
   }

@@ -4,11 +4,12 @@
 // exit_i = exp(G_last - G_i). With L the part of (K K^T) * D below the diagonal, P the lower
 // triangle of (Q K^T) * D, S the state at the chunk's start and dS the gradient of that at its end:
 //
-//     r = (I + L beta)^-1 (V - entry K S)             w = (I + beta L)^-T (scale P^T dO + exit K
-//     dS) O = scale (entry Q S + P beta r)                dV = beta w next S = entry_last S + K^T
-//     exit beta r         previous dS = entry_last dS
-//                                                                   + Q^T scale entry dO - K^T
-//                                                                   entry dV
+//     r      = (I + L beta)^-1 (V - entry K S)
+//     O      = scale (entry Q S + P beta r)
+//     next S = entry_last S + K^T exit beta r
+//
+//     w           = (I + beta L)^-T (scale P^T dO + exit K dS)
+//     previous dS = entry_last dS + scale Q^T entry dO - K^T entry beta w
 //
 // Only S and dS are serial, and their columns are independent. docs/gdn-kernels.md has the rest.
 #pragma once
@@ -24,9 +25,15 @@ constexpr int kChunk = 64;
 constexpr int kSlice = 64;  // Columns of keys or values that are worked on together.
 constexpr int kBlocks = 4;  // Along a chunk, or a slice.
 
+// Even a piece of one token takes a chunk's scratch, so pieces go in batches that reuse it.
+constexpr int32_t kPiecesPerBatch = 1024;
+// About as many blocks of a scan fill a large card. It is a constant, so that results do not
+// depend on the card's size.
+constexpr int32_t kBusyBlocks = 128;
+
 enum Direction { kForward, kBackward };
 
-// Rows past a piece's end have g = 0 and beta = 0, and zeros in every tile.
+// Rows that a short chunk lacks have g = 0 and beta = 0, and zeros in every tile.
 struct alignas(16) Gates {
   float entry[kChunk], exit[kChunk], beta[kChunk];
   // G / ln 2 in two parts, so that slow gates after a hard reset keep their digits.
@@ -147,6 +154,8 @@ struct Chunk {
 template <class T>
 struct Job : GdnBackward {
   View o, ht;
+  View
+      inverse_norms[2];  // Of q and k, if the stages themselves take dq and dk back through l2norm.
   int32_t key_heads, value_heads, group;
   int32_t key_dim, value_dim;
   int32_t key_slices, value_slices;
@@ -191,15 +200,13 @@ enum class Goal {
 
 // The stages, in their order.
 template <class T>
-void normalize(const View& x, const View& unit, const Table<Piece>& pieces, Context& context);
+void normalize(const View& x, const View& unit, const View& inverse_norms,
+               const Table<Piece>& pieces, Context& context);
 template <class T>
 void prepare_chunks(const Job<T>& job, Context& context);
 void choose_gains(const Job<fp16>& job, Direction direction, Context& context);
 template <class T>
 void scan(const Job<T>& job, Goal goal, Context& context);
-// In place of scan(), on sm_90a, for K = 128.
-template <class T>
-void scan_on_hopper(const Job<T>& job, Goal goal, Context& context);
 template <class T>
 void chain_segments(const Job<T>& job, Context& context);
 template <class T>

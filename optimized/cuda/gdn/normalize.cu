@@ -55,13 +55,15 @@ class HeadRow {
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    normalize_rows(const View x, const View unit, const Table<Piece> pieces) {
+    normalize_rows(const View x, const View unit, const View inverse_norms,
+                   const Table<Piece> pieces) {
   const HeadRow row(x, pieces);
   const float inverse_norm = row.inverse_norm<T>(x);
   row.for_each_group<T>(x, [&](int column, float(&values)[8]) {
 #pragma unroll
     for (float& value : values) value *= inverse_norm;
     store_8(row.in<T>(unit) + column, values);
+    if (column == 0 && inverse_norms.present()) *row.in<float>(inverse_norms) = inverse_norm;
   });
 }
 
@@ -94,8 +96,9 @@ Grid grid_for(const View& x, const Table<Piece>& pieces) {
 }  // namespace
 
 template <class T>
-void normalize(const View& x, const View& unit, const Table<Piece>& pieces, Context& context) {
-  launch(normalize_rows<T>, grid_for(x, pieces), context, x, unit, pieces);
+void normalize(const View& x, const View& unit, const View& inverse_norms,
+               const Table<Piece>& pieces, Context& context) {
+  launch(normalize_rows<T>, grid_for(x, pieces), context, x, unit, inverse_norms, pieces);
 }
 
 template <class T>
@@ -104,8 +107,8 @@ void differentiate_norm(const View& x, const View& d_unit, const View& dx,
   launch(project_rows<T>, grid_for(x, pieces), context, x, d_unit, dx, pieces);
 }
 
-template void normalize<bf16>(const View&, const View&, const Table<Piece>&, Context&);
-template void normalize<fp16>(const View&, const View&, const Table<Piece>&, Context&);
+template void normalize<bf16>(const View&, const View&, const View&, const Table<Piece>&, Context&);
+template void normalize<fp16>(const View&, const View&, const View&, const Table<Piece>&, Context&);
 template void differentiate_norm<bf16>(const View&, const View&, const View&, const Table<Piece>&,
                                        Context&);
 template void differentiate_norm<fp16>(const View&, const View&, const View&, const Table<Piece>&,

@@ -8,7 +8,7 @@
 //
 //     N_IJ = (I - N beta)_II  sum over J <= M < I of  L_IM (I - beta N)_MJ
 #include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/gdn/job.cuh"
+#include "seamcheck/optimized/cuda/gdn/gates.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 namespace {
@@ -16,8 +16,6 @@ namespace {
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kSlicesAtOnce = 2;
-// Its exponential is already 0 in fp32. The floor keeps differences finite.
-constexpr float kLowestGate = -128;
 
 // An accumulator, parked in shared memory.
 struct ParkedSums {
@@ -68,33 +66,6 @@ __device__ __forceinline__ void multiply_split(Accumulator& c, const SplitOperan
   multiply_add<bf16>(c, a.low, transposed(b.high));
   multiply_add<bf16>(c, a.high, transposed(b.low));
   multiply_add<bf16>(c, a.high, transposed(b.high));
-}
-
-// One warp, two tokens to a lane.
-template <class T>
-__device__ __forceinline__ void sum_gates(const Job<T>& job, const Chunk& chunk, int32_t head,
-                                          Gates& gates) {
-  const int first = 2 * lane_index();
-  double logs[2] = {};
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const bool is_real = first + i < chunk.rows();
-    const float g = is_real ? *chunk.at<float>(job.g, first + i, head) : 0.0F;
-    logs[i] = double{g < kLowestGate ? kLowestGate : g} * kLog2E;
-    gates.beta[first + i] = is_real ? *chunk.at<float>(job.beta, first + i, head) : 0.0F;
-  }
-  const double through_pair = running_sum_over_lanes(logs[0] + logs[1]);
-  const double total = __shfl_sync(kAllLanes, through_pair, kWarpSize - 1);
-  const double before_pair = __shfl_up_sync(kAllLanes, through_pair, 1);
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const double log = i == 1 ? through_pair : logs[0] + (first > 0 ? before_pair : 0.0);
-    const auto high = static_cast<float>(log);
-    gates.log_high[first + i] = high;
-    gates.log_low[first + i] = static_cast<float>(log - high);
-    gates.entry[first + i] = fast_exp2(high);
-    gates.exit[first + i] = fast_exp2(static_cast<float>(total - log));
-  }
 }
 
 // A lane finds column j of N. `beta` starts at the block's first token.
@@ -287,7 +258,7 @@ __global__ void __launch_bounds__(kThreads, 4) prepare(const __grid_constant__ J
   const int32_t end = (key_head + 1) * job.group;
   Gates& gates = shared.gates[warp_index()];
   const auto next_gates = [&] {
-    if (head < end) sum_gates(job, chunk, head, gates);
+    if (head < end) sum_gates(job, chunk, head, 0, 2 * lane_index(), gates);
   };
   multiply_pairs(job, chunk, key_head, shared, next_gates);
   while (head < end) {

@@ -1,138 +1,271 @@
-// The scans on Hopper. A block's four warps hold 64 columns of the state, which is the left operand
-// of a warpgroup's product, so the keys are read from shared memory once rather than four times.
-// The products run in the background, behind the copies and the small triangular products.
-#include "seamcheck/optimized/cuda/gdn/scan_kernels.cuh"
+// The scans on Hopper. A block walks one segment of one value head with four warpgroups:
+//
+//     a copier, whose warps drive the copy engine;
+//     one or two solvers, which find P and the inverse a chunk or two ahead (solver.cuh);
+//     two or one carriers, which hold a slice of the state each (carrier.cuh).
+//
+// A block with two carriers does the least work for a head. If such blocks would leave the card
+// idle, each slice gets a block of its own, whose two solvers take turns. The results are the same.
+#include <algorithm>
+#include <vector>
 
-namespace seamcheck::optimized::cuda::gdn {
+#include "seamcheck/optimized/cuda/common/launch.cuh"
+#include "seamcheck/optimized/cuda/gdn/hopper/carrier.cuh"
+#include "seamcheck/optimized/cuda/gdn/hopper/solver.cuh"
+
+namespace seamcheck::optimized::cuda::gdn::fused {
 namespace {
 
-// A swizzled tile of 64 columns, from `corner` on: groups of 8 rows lie 1024 bytes apart.
-__device__ __forceinline__ uint64_t describe(const void* corner) {
-  constexpr uint64_t kGroupStride = 1024 / 16;
-  constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
-  return (shared_address(corner) & 0x3FFFF) / 16 | kGroupStride << 16 | kGroupStride << 32 |
-         kSwizzle128;
-}
+constexpr int kWorkers = 3;  // Solvers and carriers.
+constexpr int kThreads = (1 + kWorkers) * kGroupThreads;
+constexpr int kCopierRegisters = 24;
+constexpr int kSolverRegisters = 104;
+constexpr int kCarrierRegisters = 192;
 
-#define SEAMCHECK_SUMS(c) \
-  "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]), "+f"(c[4]), "+f"(c[5]), "+f"(c[6]), "+f"(c[7])
-#define SEAMCHECK_WGMMA(type)                                                                  \
-  asm volatile(                                                                                \
-      "wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                              \
-      " "                                                                                      \
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, " \
-      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "                     \
-      "{%32, %33, %34, %35}, %36, 1, 1, 1, %37;"                                               \
-      : SEAMCHECK_SUMS(c[0]), SEAMCHECK_SUMS(c[1]), SEAMCHECK_SUMS(c[2]), SEAMCHECK_SUMS(c[3]) \
-      : "r"(a.bits[0]), "r"(a.bits[1]), "r"(a.bits[2]), "r"(a.bits[3]), "l"(b),                \
-        "n"(int{kRowsAreDepth}))
+// Cuts make fewer than kBusyBlocks more segments than there are pieces.
+constexpr int kMostSegments = kPiecesPerBatch + kBusyBlocks;
 
-// Starts c (64 x 64) += a (64 x 16) b.
-template <class T, bool kRowsAreDepth>
-__device__ __forceinline__ void start_product(Strip& c, const FragmentA& a, uint64_t b) {
-  if constexpr (std::is_same_v<T, fp16>) {
-    SEAMCHECK_WGMMA("f16");
-  } else {
-    SEAMCHECK_WGMMA("bf16");
-  }
-}
-
-// These keep the compiler from moving work on the registers across a fence or a wait.
-__device__ __forceinline__ void pin(Strip& strip) {
-#pragma unroll
-  for (Accumulator& c : strip) asm volatile("" : SEAMCHECK_SUMS(c)::"memory");
-}
-__device__ __forceinline__ void pin(StripOperand& strip) {
-#pragma unroll
-  for (FragmentA& a : strip) {
-    asm volatile("" : "+r"(a.bits[0]), "+r"(a.bits[1]), "+r"(a.bits[2]), "+r"(a.bits[3])::"memory");
-  }
-}
-
-__device__ __forceinline__ void fence_registers() {
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-}
-__device__ __forceinline__ void commit_products() {
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
-// The functions are those of WarpEngine, in ../scan.cu.
-struct WarpgroupEngine {
-  static constexpr bool kAsynchronous = true;
-
-  template <bool kQueries, class T, int kSlices, class Visit>
-  __device__ __forceinline__ static void read(ScanStep<T, kSlices>& step,
-                                              const Strip (&state)[kSlices], Visit visit) {
-    StripOperand left[kSlices];
-#pragma unroll
-    for (int slice = 0; slice < kSlices; ++slice) {
-#pragma unroll
-      for (int block = 0; block < kBlocks; ++block)
-        left[slice][block] = to_operand<T>(state[slice][block]);
-      pin(left[slice]);
-    }
-    pin(step.to_keys);
-    if constexpr (kQueries) pin(step.to_queries);
-    fence_registers();
-    const auto multiply = [&](Strip& sums, KeyTiles<T, kSlices>& tiles) {
-      const uint64_t corner = describe(&tiles);
-#pragma unroll
-      for (int key = 0; key < kSlices * kBlocks; ++key) {
-        const int element = key / kBlocks * kChunk * kSlice + key % kBlocks * 16;
-        start_product<T, false>(sums, left[key / kBlocks][key % kBlocks], corner + element / 8);
-      }
-      commit_products();
-    };
-    multiply(step.to_keys, step.stage.k);
-    if constexpr (kQueries) multiply(step.to_queries, step.stage.q);
-#pragma unroll
-    for (int key = 0; key < kSlices * kBlocks; ++key) {
-      visit(key / kBlocks, key % kBlocks, left[key / kBlocks][key % kBlocks]);
-    }
-  }
-
-  template <class T, int kSlices>
-  __device__ __forceinline__ static void write(Strip (&state)[kSlices], StripOperand& values,
-                                               KeyTiles<T, kSlices>& keys) {
-    pin(values);
-    fence_registers();
-    const uint64_t corner = describe(&keys);
-#pragma unroll
-    for (int i = 0; i < kBlocks; ++i) {
-#pragma unroll
-      for (int slice = 0; slice < kSlices; ++slice) {
-        start_product<T, true>(state[slice], values[i],
-                               corner + (slice * kChunk + 16 * i) * kSlice / 8);
-      }
-    }
-    commit_products();
-  }
-
-  template <int kPending>
-  __device__ __forceinline__ static void wait(Strip& result) {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
-    pin(result);
-  }
-
-  __device__ __forceinline__ static void publish_copies() {
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-  }
-
-  // Only here: settle() fixes a result's place in the program, and prefetch() calls a line to L2.
-  __device__ __forceinline__ static void settle(Strip& result) { pin(result); }
-  __device__ __forceinline__ static void prefetch(const void* line) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
-  }
+struct Walk {
+  Direction direction;
+  Role role;
 };
+
+template <class T>
+struct ScanWork {
+  CUtensorMap q, k, o;
+  CUtensorMap sources[2];  // By Direction.
+  Job<T> job;
+  int32_t carriers;
+  int32_t walk_count;
+  Walk walks[3];                     // Each runs over every segment and head.
+  uint16_t segments[kMostSegments];  // The longest first.
+};
+
+template <class T, bool kOutputs>
+__device__ __forceinline__ void copy_inputs(const ScanWork<T>& work, ScanMemory<kOutputs>& memory,
+                                            Direction direction) {
+  const ScanTask& task = memory.task;
+  const bool needs_queries = kOutputs || direction == kBackward;
+  const int32_t key_head = task.head / work.job.group;
+#pragma unroll 1
+  for (int32_t step = 0; step < task.chunks; ++step) {
+    const Chunk chunk = task.chunk_at(work.job, direction, step);
+    const int stage = step % ScanMemory<kOutputs>::kStages;
+    Barrier& done =
+        memory.inputs.fill(step, sizeof(Gates) + (needs_queries ? 2 : 1) * sizeof(KeyTile));
+    Corner corner = corner_of(chunk, key_head);
+    auto& keys = memory.keys[stage];
+#pragma unroll
+    for (int column = 0; column < kDim; column += kPanelColumns) {
+      const uint32_t panel = shared_address(&keys) + keys.offset(0, column);
+      copy_panel(panel, work.k, column, corner, done);
+      if (needs_queries) copy_panel(panel + keys.offset(kChunk, 0), work.q, column, corner, done);
+    }
+    copy_bytes(&memory.gates[stage], &work.job.gates(chunk.number, task.head), sizeof(Gates), done);
+  }
+}
+
+template <class T, bool kOutputs>
+__device__ __forceinline__ void copy_sources(const ScanWork<T>& work, ScanMemory<kOutputs>& memory,
+                                             Direction direction) {
+  const ScanTask& task = memory.task;
+  const bool is_zero = task.role == Role::factor || !work.job.source(direction).present();
+#pragma unroll 1
+  for (int32_t step = 0; step < task.chunks; ++step) {
+    Corner corner = corner_of(task.chunk_at(work.job, direction, step), task.head);
+    if (is_zero) corner = {-kChunk, 0, 0, 0};
+#pragma unroll 1
+    for (int carrier = 0; carrier < work.carriers; ++carrier) {
+      Barrier& done = memory.barriers[carrier].sources.fill(step, sizeof(SliceTile));
+      copy_panel(shared_address(&memory.carriers[carrier].sources[step % CarrierMemory::kStages]),
+                 work.sources[direction], (task.slice + carrier) * kSlice, corner, done);
+    }
+  }
+}
+
+// A whole warp calls, since it stores a short chunk's rows itself.
+template <class T>
+__device__ __forceinline__ void copy_outputs(const ScanWork<T>& work, ScanMemory<true>& memory,
+                                             int carrier) {
+  const ScanTask& task = memory.task;
+  const SliceTile& tile = memory.carriers[carrier].result;
+  Handover<1>& result = memory.barriers[carrier].result;
+  const int column = (task.slice + carrier) * kSlice;
+#pragma unroll 1
+  for (int32_t step = 0; step < task.chunks; ++step) {
+    const Chunk chunk = task.chunk_at(work.job, kForward, step);
+    const int skipped = skipped_rows(chunk);
+    if (skipped > 0) {
+      result.wait_until_full(step);
+      T* rows = chunk.at<T>(work.job.o, -skipped, task.head) + column;
+#pragma unroll 1
+      for (int i = skipped * kVectorsPerLine + lane_index(); i < kVectorsPerPanel; i += kWarpSize) {
+        T* to = rows + i / kVectorsPerLine * work.job.o.token_stride + column_of_vector(i);
+        *reinterpret_cast<uint4*>(to) = vector_at(tile, i);
+      }
+      return;  // Only the last chunk is short.
+    }
+    if (lane_index() == 0) {
+      result.wait_until_full(step);
+      store_tile(work.o, column, corner_of(chunk, task.head), tile);
+      wait_until_stores_are_read();
+      result.release(step);
+    }
+    __syncwarp();
+  }
+}
+
+template <class T>
+__device__ __forceinline__ void copy_states(const Job<T>& job, ScanMemory<false>& memory,
+                                            Direction direction, int carrier) {
+  const ScanTask& task = memory.task;
+  const ScanScratch<T>& scratch = job.scans[direction];
+  CarrierBarriers& barriers = memory.barriers[carrier];
+  const auto send = [](Handover<1>& handover, int32_t step, Square<T>& to, const auto& tile) {
+    handover.wait_until_full(step);
+    store_bytes(&to, tile);
+    wait_until_stores_are_read();
+    handover.release(step);
+  };
+#pragma unroll 1
+  for (int32_t step = 0; step < task.chunks; ++step) {
+    const int32_t number = task.chunk_at(job, direction, step).number;
+    send(barriers.state, step, scratch.states(number, task.head, carrier * kSlices),
+         memory.leaving_state(carrier));
+    send(barriers.result, step, scratch.solved(number, task.head, carrier),
+         memory.carriers[carrier].result);
+  }
+}
+
+template <class T, bool kOutputs>
+__device__ __forceinline__ void copy(const ScanWork<T>& work, ScanMemory<kOutputs>& memory,
+                                     Direction direction, bool keeps) {
+  const int warp = group_warp();
+  if (warp >= work.carriers) {
+    if (warp == kSlices && lane_index() == 0) copy_inputs(work, memory, direction);
+    if (warp == kSlices + 1 && lane_index() == 0) copy_sources(work, memory, direction);
+  } else if constexpr (kOutputs) {
+    copy_outputs(work, memory, warp);
+  } else if (keeps && lane_index() == 0) {
+    copy_states(work.job, memory, direction, warp);
+  }
+}
+
+template <class T, bool kOutputs>
+__global__ void __launch_bounds__(kThreads, 1) walk(const __grid_constant__ ScanWork<T> work) {
+  auto& memory = shared_as<ScanMemory<kOutputs>>();
+  const Job<T>& job = work.job;
+  const int carriers = kOutputs ? work.carriers : kSlices;
+  const uint32_t blocks_per_head = kSlices / carriers;
+  const uint32_t blocks_per_walk = blocks_per_head * job.value_heads;
+  const uint32_t place = blockIdx.x / blocks_per_walk;
+  const Walk own = kOutputs ? Walk{kForward, Role::whole} : work.walks[place % work.walk_count];
+  if (threadIdx.x == 0) {
+    const uint32_t first = work.segments[place / work.walk_count] * job.value_heads * kSlices;
+    memory.task =
+        ScanTask(job, own.direction, own.role, first + blockIdx.x % blocks_per_walk * carriers);
+    memory.inputs.initialize(1, (carriers + 1) * kGroupThreads);
+    memory.solutions.initialize(kGroupThreads, 1);
+    for (CarrierBarriers& barriers : memory.barriers) {
+      barriers.sources.initialize(1, kGroupThreads);
+      barriers.result.initialize(kGroupThreads, 1);
+      barriers.state.initialize(kGroupThreads, 1);
+    }
+  }
+  // The solvers write only one triangle of each tile.
+  for (uint32_t i = threadIdx.x; i < sizeof memory.solved / sizeof(uint4); i += kThreads) {
+    reinterpret_cast<uint4*>(memory.solved)[i] = {};
+  }
+  publish_shared();
+  __syncthreads();
+  if (memory.task.is_idle) return;
+
+  const uint32_t steps = __shfl_sync(kAllLanes, memory.task.chunks, 0);
+  const bool keeps = !kOutputs && own.role == Role::whole && job.scans[own.direction].states;
+  const auto in_direction = [&](auto body) {
+    if constexpr (!kOutputs) {
+      if (own.direction == kBackward) return body(std::integral_constant<Direction, kBackward>{});
+    }
+    body(std::integral_constant<Direction, kForward>{});
+  };
+  const int worker = group_index() - 1;
+  if (worker < 0) {
+    shrink_registers<kCopierRegisters>();
+    copy(work, memory, own.direction, keeps);
+  } else if (worker < carriers) {
+    grow_registers<kCarrierRegisters>();
+    in_direction([&](auto way) {
+      Carrier<T, decltype(way)::value, kOutputs>(job, memory, worker, keeps).run(steps);
+    });
+  } else {
+    shrink_registers<kSolverRegisters>();
+    in_direction([&](auto way) {
+      Solver<T, decltype(way)::value, kOutputs> solver(memory, worker - carriers);
+#pragma unroll 1
+      for (uint32_t step = worker - carriers; step < steps; step += kWorkers - carriers) {
+        solver.solve(step);
+      }
+    });
+  }
+}
+
+struct Segment {
+  int32_t number, chunks;
+};
+
+template <class T>
+std::vector<Segment> longest_first(const Job<T>& job) {
+  std::vector<Segment> segments;
+  for (int32_t index = 0; index < job.pieces.count; ++index) {
+    const Piece& piece = job.pieces.host[index];
+    const int32_t first = first_tile(piece, index, job.segment_rows) - job.first_segment;
+    for (int32_t i = 0; i < job.segments_of(piece); ++i) {
+      const int32_t rows = std::min(piece.rows - i * job.segment_rows, job.segment_rows);
+      segments.push_back({first + i, ceil_div(rows, kChunk)});
+    }
+  }
+  std::stable_sort(segments.begin(), segments.end(),
+                   [](const Segment& a, const Segment& b) { return a.chunks > b.chunks; });
+  return segments;
+}
+
+// Two carriers, unless the card would then wait for the longest segment.
+int32_t carriers_for_outputs(const std::vector<Segment>& segments, int32_t heads) {
+  constexpr double kStepOfOneCarrier = 0.6;  // In steps of two.
+  int64_t chunks = 0;
+  for (const Segment& segment : segments) chunks += segment.chunks;
+  const double even_share = static_cast<double>(chunks * heads) / multiprocessor_count();
+  return segments.front().chunks > kStepOfOneCarrier * kSlices * even_share ? 1 : kSlices;
+}
 
 }  // namespace
 
 template <class T>
-void scan_on_hopper(const Job<T>& job, Goal goal, Context& context) {
-  launch_scan<T, 2, WarpgroupEngine>(job, goal, context);
+void scan(const Job<T>& job, Goal goal, Context& context) {
+  if (context.sizing()) return;
+  const auto map = [&](const View& view) {
+    return map_panels(view.present() ? view : job.k, kChunk);
+  };
+  ScanWork<T> work{map(job.q), map(job.k), map(job.o), {map(job.v), map(job.d_o)}, job};
+  const std::vector<Segment> segments = longest_first(job);
+  if (segments.size() > kMostSegments) throw std::logic_error("a batch has too many segments");
+  for (std::size_t i = 0; i < segments.size(); ++i) work.segments[i] = segments[i].number;
+
+  const Role role = goal == Goal::summaries ? Role::offset : Role::whole;
+  for (const Direction direction : {kBackward, kForward}) {
+    if (job.scans[direction].runs) work.walks[work.walk_count++] = Walk{direction, role};
+  }
+  if (goal == Goal::summaries) work.walks[work.walk_count++] = {kForward, Role::factor};
+  work.carriers = goal == Goal::outputs ? carriers_for_outputs(segments, job.value_heads) : kSlices;
+
+  const int64_t blocks = static_cast<int64_t>(segments.size()) * work.walk_count * job.value_heads *
+                         (kSlices / work.carriers);
+  static_assert(sizeof(ScanMemory<true>) <= kSharedBytes);
+  launch(goal == Goal::outputs ? walk<T, true> : walk<T, false>,
+         {blocks, kThreads, sizeof(ScanMemory<true>)}, context, work);
 }
 
-template void scan_on_hopper(const Job<bf16>&, Goal, Context&);
-template void scan_on_hopper(const Job<fp16>&, Goal, Context&);
+template void scan(const Job<bf16>&, Goal, Context&);
+template void scan(const Job<fp16>&, Goal, Context&);
 
-}  // namespace seamcheck::optimized::cuda::gdn
+}  // namespace seamcheck::optimized::cuda::gdn::fused

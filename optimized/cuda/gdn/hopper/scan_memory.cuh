@@ -1,0 +1,66 @@
+// What the warpgroups of a scan's block hand to each other. scan.cu describes their roles.
+#pragma once
+
+#include "seamcheck/optimized/cuda/gdn/hopper/tiles.cuh"
+#include "seamcheck/optimized/cuda/gdn/scan_task.cuh"
+
+namespace seamcheck::optimized::cuda::gdn::fused {
+
+// In fp16, P times a small beta would lose its digits.
+template <class T>
+constexpr bool kScoresHoldBeta = std::is_same_v<T, bf16>;
+
+struct alignas(16) SolverMemory {
+  uint4 above[kBlocks * (kBlocks - 1) / 2][2][kWarpSize];  // Operands, as they lie in registers.
+  float diagonals[kBlocks][16][20];  // The padding spreads the rows over the banks.
+  float onward[kBlocks][kChunk];     // The decay from a block's last token to each later one.
+};
+
+struct CarrierMemory {
+  static constexpr int kStages = 2;
+  SliceTile sources[kStages];  // v or dO.
+  SliceTile result;            // o, r or w.
+};
+
+struct CarrierBarriers {
+  Handover<CarrierMemory::kStages> sources;
+  Handover<1> result, state;
+};
+
+template <bool kOutputs>
+struct ScanMemory {
+  // The states on their way out take the place of a fourth stage.
+  static constexpr int kStages = kOutputs ? 4 : 3;
+  static constexpr int kSolvedStages = 2;
+
+  // K above Q, so that one product takes both.
+  using Keys = Panels<2 * kChunk, kDim>;
+  struct Solved {
+    SliceTile inverse;
+    SliceTile scores;  // P^T. For the outputs in bf16, (P beta)^T.
+  };
+
+  Keys keys[4];
+  Solved solved[kSolvedStages];
+  CarrierMemory carriers[kSlices];
+  SolverMemory first_solver;
+  Gates gates[kStages];
+  // With `solved`: how much of r or w a token adds to the state.
+  alignas(16) float shares[kSolvedStages][kChunk];
+  ScanTask task;
+
+  Handover<kStages> inputs;  // `keys` and `gates`. Releasing them releases `solved` too.
+  Handover<kSolvedStages> solutions;
+  CarrierBarriers barriers[kSlices];
+
+  __device__ KeyTile& leaving_state(int carrier) {
+    return reinterpret_cast<KeyTile*>(&keys[kStages])[carrier];
+  }
+  // A block with a second solver has no second carrier.
+  __device__ SolverMemory& solver(int index) {
+    static_assert(sizeof(SolverMemory) <= sizeof(CarrierMemory));
+    return index == 0 ? first_solver : reinterpret_cast<SolverMemory&>(carriers[1]);
+  }
+};
+
+}  // namespace seamcheck::optimized::cuda::gdn::fused

@@ -1,0 +1,108 @@
+// What a block of a scan has to do, and where its state comes from and goes.
+#pragma once
+
+#include "seamcheck/optimized/cuda/gdn/job.cuh"
+
+namespace seamcheck::optimized::cuda::gdn {
+
+// With S -> M S + B for a segment.
+enum class Role {
+  whole,   // From the true state.
+  offset,  // B, from 0. The first segment starts from the true state, and so needs no M.
+  factor,  // M, from I, without values.
+};
+
+// A block's work.
+struct ScanTask {
+  Role role;
+  int32_t slice, head, segment;
+  int32_t index;  // Of the piece.
+  Piece piece;
+  int32_t first_chunk, chunks;  // Within the piece.
+  bool is_first, is_last, is_idle;
+
+  template <class T>
+  SEAMCHECK_HOST_DEVICE static int32_t slices(const Job<T>& job, Role role) {
+    return role == Role::factor ? job.key_slices : job.value_slices;
+  }
+  template <class T>
+  static int64_t count(const Job<T>& job, Role role) {
+    return int64_t{job.segments} * job.value_heads * slices(job, role);
+  }
+
+  template <class T>
+  __device__ ScanTask(const Job<T>& job, Direction direction, Role role, uint32_t block)
+      : role(role),
+        slice(block % slices(job, role)),
+        head(block / slices(job, role) % job.value_heads),
+        segment(block / slices(job, role) / job.value_heads) {
+    const TablePlace place = find_tile(job.pieces, job.segment_rows, job.first_segment + segment);
+    index = place.entry;
+    piece = job.pieces.device[index];
+    first_chunk = place.row / kChunk;
+    chunks = ceil_div(min(piece.rows - place.row, job.segment_rows), kChunk);
+    const bool starts_piece = place.row == 0;
+    const bool ends_piece = piece.rows - place.row <= job.segment_rows;
+    is_first = direction == kForward ? starts_piece : ends_piece;
+    is_last = direction == kForward ? ends_piece : starts_piece;
+    is_idle = (!starts_piece && place.row >= piece.rows) || (role != Role::whole && is_last) ||
+              (role == Role::factor && is_first);
+  }
+
+  template <class T>
+  __device__ Chunk chunk_at(const Job<T>& job, Direction direction, int32_t step) const {
+    const int32_t within = direction == kForward ? step : chunks - 1 - step;
+    return job.chunk_of(piece, index, first_chunk + within);
+  }
+
+  __device__ float* state_in(const View& view) const {
+    return view.present() ? view.at<float>(0, index, head) : nullptr;
+  }
+};
+
+// In both of these, for_each(columns, body) calls body(element, key, column) for the thread's
+// elements of a state of that many columns. They are 0 before loading.
+template <class T, class ForEach>
+__device__ __forceinline__ void load_state(const Job<T>& job, const ScanTask& task,
+                                           Direction direction, ForEach for_each) {
+  if (direction == kForward && task.role == Role::factor) {
+    return for_each(job.key_dim,
+                    [](float& value, int key, int column) { value = key == column ? 1.0F : 0.0F; });
+  }
+  const float* from = nullptr;
+  if (task.is_first) {
+    from = task.state_in(job.start(direction));
+  } else if (task.role == Role::whole) {
+    from =
+        &job.scans[direction].carried(task.segment + (direction == kForward ? -1 : 1), task.head);
+  }
+  if (from == nullptr) return;
+  const int columns = job.value_dim;
+  for_each(columns,
+           [&](float& value, int key, int column) { value = from[key * columns + column]; });
+}
+
+template <class T, class ForEach>
+__device__ __forceinline__ void store_state(const Job<T>& job, const ScanTask& task,
+                                            Direction direction, float factor, ForEach for_each) {
+  // M goes to both directions, and the forward one takes it transposed.
+#pragma unroll 1
+  for (int way = kForward; way <= (task.role == Role::factor ? kBackward : kForward); ++way) {
+    float* to = task.is_last ? task.state_in(job.end(direction)) : nullptr;
+    int columns = job.value_dim;
+    if (task.role == Role::offset) to = &job.scans[direction].carried(task.segment, task.head);
+    if (task.role == Role::factor && job.scans[way].runs) {
+      to = &job.scans[way].factors(task.segment, task.head);
+      columns = job.key_dim;
+    }
+    if (to == nullptr) continue;
+    const bool transposes = task.role == Role::factor && way == kForward;
+    const int key_stride = transposes ? 1 : columns;
+    const int column_stride = transposes ? columns : 1;
+    for_each(columns, [&](float& value, int key, int column) {
+      to[key * key_stride + column * column_stride] = value * factor;
+    });
+  }
+}
+
+}  // namespace seamcheck::optimized::cuda::gdn

@@ -61,6 +61,9 @@ std::vector<std::string> named_cases(Tier tier) {
                          "format=bshd hq=4 d=16 causal=1 window_left=128 data=counting"}));
   append(cases, crossed({"lens=35,9 d=16 causal=1 grad=1"},
                         {"hq=14 hkv=2", "hq=16", "hq=71", "hq=40 hkv=8"}));
+  // A later tile's scores pass an earlier one's, by a little or past the range of exp().
+  append(cases, crossed({"lens=293 hq=1 data=sharp", "lens=293 hq=1 causal=1 data=spiked"},
+                        {"d=64 dtype=fp16", "d=128 dtype=bf16", "d=256 dtype=fp16"}));
   if (tier == Tier::standard) return cases;
   append(cases,
          crossed({"lens=2047,1,1031 hq=32 hkv=8 d=128", "lens=3001 hq=24 hkv=2 d=256 data=peaked",

@@ -2,6 +2,7 @@
 // together with the last step's weighted sum, and the warpgroups take turns at that, so the tensor
 // cores work for one while the others take exponentials.
 #include "seamcheck/optimized/cuda/attention/hopper/hopper.hpp"
+#include "seamcheck/optimized/cuda/attention/hopper/lazy_softmax.cuh"
 #include "seamcheck/optimized/cuda/attention/hopper/schedule.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
@@ -13,7 +14,7 @@ struct ForwardMemory {
   static constexpr int kThreads = (kGroups + 1) * kGroupThreads;
   static constexpr int kQueries = kGroups * kGroupRows;
   static constexpr int kKeys = kDim == 256 ? 80 : 128;
-  static constexpr int kStages = 2;
+  static constexpr int kStages = kDim == 64 ? 4 : 2;
 
   Panels<kQueries, kDim> q;
   Panels<kKeys, kDim> k[kStages], v[kStages];
@@ -57,28 +58,42 @@ __device__ __forceinline__ void load_jobs(const ForwardWork& work, ForwardMemory
   }
 }
 
-// Normalises the thread's rows, and joins them to the earlier result if there is one.
-template <class T, int kCount>
-__device__ __forceinline__ void store_results(const ForwardWork& work, Corner corner,
-                                              const Softmax& softmax, const float (&sums)[kCount]) {
-#pragma unroll
-  for (int slot = 0; slot < 2; ++slot) {
-    const int32_t row = corner.row + row_in_group(slot);
-    const int32_t token = corner.first_token + row;
-    float* lse = work.lse.at<float>(corner.batch, token, corner.head);
-    const float earlier = work.merge && row >= 0 ? *lse * kLog2E : -kInfinity;
-    const float own_total = sum_over_lanes<4>(softmax.total[slot]);
-    __syncwarp();  // All four lanes of the row have read `lse`.
-    const bool blind = own_total == 0;
-    const bool wanted = row >= 0 && !(work.merge && blind);
+// The lse of the earlier result for one of the thread's rows, or -inf. The row itself is asked into
+// L2, where the merge will find it.
+template <int kDim>
+__device__ __forceinline__ float earlier_lse(const ForwardWork& work, Corner corner, int slot) {
+  constexpr int kLineFloats = kLineBytes / sizeof(float);
+  const int32_t row = corner.row + row_in_group(slot);
+  if (!work.merge || row < 0) return -kInfinity;
+  const int32_t token = corner.first_token + row;
+  for (int column = lane_index() % 4 * kLineFloats; column < kDim; column += 4 * kLineFloats) {
+    prefetch_line(work.o.at<float>(corner.batch, token, corner.head) + column);
+  }
+  return *work.lse.at<float>(corner.batch, token, corner.head);
+}
 
-    const float top = fmaxf(softmax.top[slot], earlier);
-    const Blend weights{fast_exp2(softmax.top[slot] - top), fast_exp2(earlier - top)};
-    const float total = own_total * weights.fresh + weights.old;
-    const float inverse = fast_reciprocal(total);
-    store_sums<T>(work.o, work.o.offset(corner.batch, token, corner.head), wanted, sums, slot,
-                  blind ? Blend{0, 0} : Blend{weights.fresh * inverse, weights.old * inverse});
-    if (wanted && lane_index() % 4 == 0) *lse = blind ? -kInfinity : (top + log2f(total)) * kLn2;
+// Normalises one of the thread's rows, and joins it to the earlier result if there is one.
+template <class T, int kCount>
+__device__ __forceinline__ void store_result(const ForwardWork& work, Corner corner, int slot,
+                                             float earlier, const LazySoftmax& softmax,
+                                             const float (&sums)[kCount]) {
+  const int32_t row = corner.row + row_in_group(slot);
+  const int32_t token = corner.first_token + row;
+  const float own_total = softmax.total(slot);
+  const bool blind = own_total == 0;
+  const bool wanted = row >= 0 && !(work.merge && blind);
+
+  const float earlier_log2 = earlier * kLog2E;
+  const float top = fmaxf(softmax.base(slot), earlier_log2);
+  const Blend weights{fast_exp2(softmax.base(slot) - top), fast_exp2(earlier_log2 - top)};
+  const float total = own_total * weights.fresh + weights.old;
+  const float inverse = fast_reciprocal(total);
+  store_sums<T>(work.o, work.o.offset(corner.batch, token, corner.head), wanted, sums, slot,
+                blind ? Blend{0, 0} : Blend{weights.fresh * inverse, weights.old * inverse});
+  __syncwarp();  // All four lanes of the row have read `lse`.
+  if (wanted && lane_index() % 4 == 0) {
+    *work.lse.at<float>(corner.batch, token, corner.head) =
+        blind ? -kInfinity : (top + log2f(total)) * kLn2;
   }
 }
 
@@ -97,8 +112,12 @@ __device__ __forceinline__ void compute_jobs(const ForwardWork& work, ForwardMem
     const Job& job = memory.desk.wait(job_turn);
     const int32_t steps = __shfl_sync(kAllLanes, job.steps, 0);
     if (steps == Job::kNone) break;
-    Softmax softmax;
+    const auto corner = [&] {
+      return Corner{job.own.row + group_row, job.own.first_token, job.own.head, job.own.batch};
+    };
+    LazySoftmax softmax;
     float sums[kDim / 2] = {};
+    float earlier[2] = {-kInfinity, -kInfinity};
     if (steps > 0) {
       const RowRange* ranges =
           work.schedule.ranges + int64_t{job.tile} * Memory::kQueries + group_row;
@@ -110,13 +129,12 @@ __device__ __forceinline__ void compute_jobs(const ForwardWork& work, ForwardMem
       const auto start_scores = [&] {
         start_row_products<T>(scores, memory.q, group_row, memory.k[k_turn.stage]);
       };
-      const auto absorb_scores = [&](bool last) {
+      const auto finish_scores = [&](bool last) {
         memory.k_ring.release(k_turn);
         k_turn.advance();
         if (last) memory.desk.ring.release(job_turn);
         if (needs_mask(open, first_key, kKeys)) hide(scores, seen, first_key);
         first_key -= kKeys;
-        softmax.absorb(scores, work.scale_log2);
       };
       const auto start_sum = [&] {
         memory.v_ring.wait(v_turn);
@@ -130,9 +148,10 @@ __device__ __forceinline__ void compute_jobs(const ForwardWork& work, ForwardMem
 
       memory.k_ring.wait(k_turn);
       start_scores();
+      for (int slot = 0; slot < 2; ++slot) earlier[slot] = earlier_lse<kDim>(work, corner(), slot);
       wait_for_products<0>(scores);
-      absorb_scores(steps == 1);
-      round_to_fragments<T>(weights, scores);
+      finish_scores(steps == 1);
+      softmax.weigh<T>(weights, scores, work.scale_log2, sums);
       if (steps > 1) memory.k_ring.wait(k_turn);
 #pragma unroll 1
       for (int32_t left = steps - 1; left > 0; --left) {
@@ -141,13 +160,10 @@ __device__ __forceinline__ void compute_jobs(const ForwardWork& work, ForwardMem
         start_sum();
         pass_turn();
         wait_for_products<1>(scores);
-        absorb_scores(left == 1);
-        pin(scores);
-        // Waiting here keeps the assembler from moving finish_sum() ahead of the softmax.
+        finish_scores(left == 1);
         if (left > 1) memory.k_ring.wait(k_turn);
         finish_sum();
-        round_to_fragments<T>(weights, scores);
-        softmax.rescale(sums);
+        softmax.weigh<T>(weights, scores, work.scale_log2, sums);
       }
       start_sum();
       finish_sum();
@@ -155,9 +171,10 @@ __device__ __forceinline__ void compute_jobs(const ForwardWork& work, ForwardMem
       memory.desk.ring.release(job_turn);
     }
     if (steps == 0 && work.merge) continue;
-    Corner corner = job.own;
-    corner.row += group_row;
-    store_results<T>(work, corner, softmax, sums);
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) {
+      store_result<T>(work, corner(), slot, earlier[slot], softmax, sums);
+    }
   }
   if (group == 0) wait_for_turn();  // Leaves no barrier half full.
 }

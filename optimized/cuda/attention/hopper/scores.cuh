@@ -20,40 +20,27 @@ __device__ __forceinline__ void hide(float (&scores)[kCount], const RowRange (&s
   }
 }
 
-// The running maximum and sum of the thread's two rows, in base 2.
-struct Softmax {
-  float top[2] = {-kInfinity, -kInfinity};
-  float total[2] = {};  // Of this thread's columns alone.
-  float shrink[2];      // What brings earlier sums to the latest maximum.
-
-  // Turns scores into weights.
-  template <int kCount>
-  __device__ __forceinline__ void absorb(float (&scores)[kCount], float scale_log2) {
-    float base[2] = {scores[0], scores[2]};
+// Neighbouring lanes trade pairs, so that each has four adjacent columns of every sixteen, from the
+// `first` sixteen on. lane_quad() says which four.
+template <int kQuads, int kCount>
+__device__ __forceinline__ void gather_quads(float4 (&to)[kQuads], const float (&sums)[kCount],
+                                             int slot, int first, float scale) {
+  const bool odd = lane_index() % 2 != 0;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) base[slot_of(i)] = fmaxf(base[slot_of(i)], scores[i]);
+  for (int k = 0; k < kQuads; ++k) {
+    float low[2], high[2];
 #pragma unroll
-    for (int slot = 0; slot < 2; ++slot) {
-      const float highest = fmaxf(top[slot], max_over_lanes<4>(base[slot]) * scale_log2);
-      base[slot] = highest == -kInfinity ? 0 : highest;
-      shrink[slot] = fast_exp2(top[slot] - base[slot]);
-      top[slot] = highest;
-      total[slot] *= shrink[slot];
+    for (int i = 0; i < 2; ++i) {
+      const float left = sums[(first + k) * 8 + slot * 2 + i] * scale;
+      const float right = sums[(first + k) * 8 + 4 + slot * 2 + i] * scale;
+      const float got = __shfl_xor_sync(kAllLanes, odd ? left : right, 1);
+      low[i] = odd ? got : left;
+      high[i] = odd ? right : got;
     }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      scores[i] = fast_exp2(fmaf(scores[i], scale_log2, -base[slot_of(i)]));
-      total[slot_of(i)] += scores[i];
-    }
+    to[k] = {low[0], low[1], high[0], high[1]};
   }
-
-  template <int kCount>
-  __device__ __forceinline__ void rescale(float (&sums)[kCount]) const {
-    if (__all_sync(kAllLanes, shrink[0] == 1 && shrink[1] == 1)) return;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) sums[i] *= shrink[slot_of(i)];
-  }
-};
+}
+__device__ __forceinline__ int lane_quad() { return lane_index() % 2 * 2 + lane_index() / 2 % 2; }
 
 // Stores one of the thread's rows, as T or fp32, if it is `wanted`. The whole warp calls.
 template <class T, int kCount>
@@ -72,20 +59,23 @@ __device__ __forceinline__ void store_sums(const View& view, int64_t offset, boo
       transpose_in_quads(words);
       if (wanted) to[first] = uint4{words[0], words[1], words[2], words[3]};
     }
-  } else if (wanted) {
-    auto* to =
-        reinterpret_cast<float2*>(static_cast<float*>(view.data) + offset) + lane_index() % 4;
-    constexpr int kBatch = 8;  // Loads in flight.
+  } else {
+    auto* to = reinterpret_cast<float4*>(static_cast<float*>(view.data) + offset) + lane_quad();
+    constexpr int kBatch = kCount < 64 ? kCount / 8 : 8;  // Loads in flight.
 #pragma unroll
-    for (int first = 0; first < kCount / 4; first += kBatch) {
-      float2 held[kBatch];
+    for (int first = 0; first < kCount / 8; first += kBatch) {
+      float4 held[kBatch] = {};
+      if (wanted && blend.old != 0) {
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        held[i] = blend.old != 0 ? to[(first + i) * 4] : float2{0, 0};
+        for (int i = 0; i < kBatch; ++i) held[i] = to[(first + i) * 4];
+      }
+      float4 own[kBatch];
+      gather_quads(own, sums, slot, first, blend.fresh);
+      if (!wanted) continue;
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        to[(first + i) * 4] = float2{fresh(first + i, 0) + blend.old * held[i].x,
-                                     fresh(first + i, 1) + blend.old * held[i].y};
+        to[(first + i) * 4] = {own[i].x + blend.old * held[i].x, own[i].y + blend.old * held[i].y,
+                               own[i].z + blend.old * held[i].z, own[i].w + blend.old * held[i].w};
       }
     }
   }

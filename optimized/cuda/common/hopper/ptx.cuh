@@ -110,6 +110,10 @@ __device__ __forceinline__ void add_atomically(float4* to, float4 value) {
                : "memory");
 }
 
+__device__ __forceinline__ void prefetch_line(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
 // The inverse of load_matrices().
 __device__ __forceinline__ void store_matrices(uint32_t row, const uint32_t (&from)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),

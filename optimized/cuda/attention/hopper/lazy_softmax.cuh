@@ -1,0 +1,85 @@
+// An online softmax that seldom looks for a maximum. Any base will do for the exponentials as long
+// as they stay in range, so a step tries the old one, and is redone only if its weights grow large.
+#pragma once
+
+#include "seamcheck/optimized/cuda/attention/hopper/scores.cuh"
+
+namespace seamcheck::optimized::cuda::hopper {
+
+// For the thread's two rows, in base 2. What a row gets does not depend on the warp's other rows.
+class LazySoftmax {
+ public:
+  // A score that the row has seen, within 8 of the highest. It is -inf until there is one.
+  __device__ __forceinline__ float base(int slot) const { return base_[slot]; }
+  // The whole warp calls.
+  __device__ __forceinline__ float total(int slot) const { return sum_over_lanes<4>(total_[slot]); }
+
+  // Finds a step's weights. If a base moves, `sums` are brought to it.
+  template <class T, int kCount, int kSums>
+  __device__ __forceinline__ void weigh(uint32_t (&weights)[kCount / 8][4],
+                                        const float (&scores)[kCount], float scale_log2,
+                                        float (&sums)[kSums]) {
+    float added[2];
+    bool moving[2] = {base_[0] == -kInfinity, base_[1] == -kInfinity};
+    bool any_moving = any_blind_;
+#pragma unroll 1
+    for (bool again = false;; again = true) {
+      if (any_moving) move_bases(moving, scores, scale_log2, sums);
+      exponentiate<T>(weights, added, scores, scale_log2);
+      for (int slot = 0; slot < 2; ++slot) moving[slot] = added[slot] > kLargestSum;
+      any_moving = __any_sync(kAllLanes, moving[0] | moving[1]);
+      if (!any_moving || again) break;
+    }
+    for (int slot = 0; slot < 2; ++slot) total_[slot] += added[slot];
+  }
+
+ private:
+  // Of one thread's weights in a step. It also bounds each of them, far below fp16's largest.
+  static constexpr float kLargestSum = 256;
+
+  template <class T, int kCount>
+  __device__ __forceinline__ void exponentiate(uint32_t (&weights)[kCount / 8][4],
+                                               float (&added)[2], const float (&scores)[kCount],
+                                               float scale_log2) const {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      const float base = finite(base_[slot_of(i)]);
+      const float first = fast_exp2(fmaf(scores[i], scale_log2, -base));
+      const float second = fast_exp2(fmaf(scores[i + 1], scale_log2, -base));
+      weights[i / 8][i / 2 % 4] = pack<T>(first, second);
+      added[slot_of(i)] = i < 4 ? first + second : added[slot_of(i)] + (first + second);
+    }
+  }
+
+  // A row moves to its highest score if any of its four lanes asks.
+  template <int kCount, int kSums>
+  __device__ __forceinline__ void move_bases(const bool (&moving)[2], const float (&scores)[kCount],
+                                             float scale_log2, float (&sums)[kSums]) {
+    float highest[2] = {scores[0], scores[2]};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) highest[slot_of(i)] = fmaxf(highest[slot_of(i)], scores[i]);
+    float shrink[2];
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) {
+      const bool asked = (__ballot_sync(kAllLanes, moving[slot]) >> lane_index() / 4 * 4) % 16 != 0;
+      const float top = max_over_lanes<4>(highest[slot]) * scale_log2;
+      const float base = asked ? fmaxf(base_[slot], top) : base_[slot];
+      shrink[slot] = fast_exp2(base_[slot] - finite(base));
+      base_[slot] = base;
+      total_[slot] *= shrink[slot];
+    }
+#pragma unroll
+    for (int i = 0; i < kSums; ++i) sums[i] *= shrink[slot_of(i)];
+    any_blind_ = __any_sync(kAllLanes, fminf(base_[0], base_[1]) == -kInfinity);
+  }
+
+  __device__ __forceinline__ static float finite(float base) {
+    return base == -kInfinity ? 0 : base;
+  }
+
+  float base_[2] = {-kInfinity, -kInfinity};
+  float total_[2] = {};    // Of this thread's columns alone.
+  bool any_blind_ = true;  // Whether a row of the warp has no base yet.
+};
+
+}  // namespace seamcheck::optimized::cuda::hopper

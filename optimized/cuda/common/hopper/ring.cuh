@@ -18,6 +18,9 @@ struct Turn {
     stage = 0;
     parity ^= 1;
   }
+  __device__ __forceinline__ Turn previous() const {
+    return stage > 0 ? Turn{stage - 1, parity} : Turn{kStages - 1, parity ^ 1};
+  }
 };
 
 // Who tells the loader that a warp has finished with a buffer. Either is correct, but racecheck

@@ -20,6 +20,12 @@ add_test(NAME bench_lists_without_checking
 set_tests_properties(bench_lists_without_checking PROPERTIES
                      PASS_REGULAR_EXPRESSION "gdn/backward/cpu/" FAIL_REGULAR_EXPRESSION "pass in")
 
+add_test(NAME ring_balance_times_each_rank
+         COMMAND seamcheck_ring_balance --backend=cpu --rounds=2
+                 "--case=attention lens=70,3 d=8 causal=1 cp=3 grad=1")
+set_tests_properties(ring_balance_times_each_rank PROPERTIES PASS_REGULAR_EXPRESSION
+                     "backward.*rank 2 +[0-9.]+ ms in 3 calls.*slowest / fastest [1-9]")
+
 find_package(Python3 COMPONENTS Interpreter)
 if(Python3_FOUND)
   # -S hides the installed packages, PyTorch among them.

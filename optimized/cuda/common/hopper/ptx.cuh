@@ -92,18 +92,6 @@ __device__ __forceinline__ void copy_bytes(void* to, const void* from, uint32_t 
       : "memory");
 }
 
-// Starts to add floats in shared memory to floats in global memory, atomically.
-__device__ __forceinline__ void add_bytes(void* to, const void* from, uint32_t bytes) {
-  asm volatile(
-      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;\n"
-      "cp.async.bulk.commit_group;" ::"l"(to),
-      "r"(shared_address(from)), "r"(bytes)
-      : "memory");
-}
-__device__ __forceinline__ void wait_until_added_bytes_are_read() {
-  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
-}
-
 __device__ __forceinline__ void add_atomically(float4* to, float4 value) {
   asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(value.x),
                "f"(value.y), "f"(value.z), "f"(value.w)

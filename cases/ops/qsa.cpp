@@ -221,6 +221,8 @@ Rules qsa_attention_rules() {
                                        "hq=6 cp=2 sp=2", "hq=3 cp=8 data=counting"}));
                 append(cases, {"lens=32767 hq=24 hkv=2 d=256 sample=32",
                                "lens=9x70000 d=8 topk=1 grad=1"});
+                // More blocks than 16 bits can number.
+                cases.emplace_back("lens=262403 hq=1 d=256 topk=8 grad=1 sample=16");
                 return cases;
               }};
 }

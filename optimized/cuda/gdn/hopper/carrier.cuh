@@ -63,7 +63,6 @@ class Carrier {
     Fragments error;
     load_source(error, step);
     const ByColumn entry(gates.entry);
-    barriers().sources.release(step);
 #pragma unroll
     for (int i = 0; i < kSums; i += 2) {
       uint32_t& pair = error[i / 8][i / 2 % 4];
@@ -74,6 +73,8 @@ class Carrier {
     pin(error);
     Sums r;
     start_product<T, kOverColumns>(r, error, solved.inverse, false);
+    // Only the use of the loaded registers shows that the copy engine may refill their source.
+    barriers().sources.release(step);
     if constexpr (kOutputs) {
       // If this followed the first products, the assembler would wait for them.
       scale_state(gates.whole_decay());
@@ -115,7 +116,6 @@ class Carrier {
 
     Fragments d_o, read;
     load_source(d_o, step);
-    barriers().sources.release(step);
     const ByColumn entry(gates.entry);
     round_operand(read,
                   [&](int i) { return element_of<T>(d_o[i / 8], i % 8) * (scale * entry[i]); });
@@ -125,6 +125,7 @@ class Carrier {
     Sums from_outputs, w;
     start_product<T, kOverColumns>(from_outputs, d_o, solved.scores, false);
     start_product<T, kOverRows>(state_, read, keys, true, kChunk);
+    barriers().sources.release(step);
     wait_for_products<1>(from_outputs);
     const ByColumn exit(gates.exit);
     Fragments direct, erased;

@@ -147,13 +147,9 @@ void set_memory_limit(int64_t bytes) { chosen_memory_limit = bytes; }
 
 void check_memory(const Problem& problem) {
   validate_row_sizes(problem);  // A case that is meant to be invalid has not been through this.
-  // Every rank describes every sequence, even one of which it holds nothing.
   constexpr double kBookkeepingPerRow = 64;
-  constexpr double kBookkeepingPerPiece = 192;
   const int64_t rows = std::max(problem.layout.rows(), problem.keys().rows());
-  const int64_t pieces = problem.layout.sequences() * problem.sharding.ranks();
-  double bytes = kBookkeepingPerRow * static_cast<double>(rows) +
-                 kBookkeepingPerPiece * static_cast<double>(pieces);
+  double bytes = kBookkeepingPerRow * static_cast<double>(rows);
   for (const auto& specs : {problem.inputs(), problem.outputs()}) {
     for (const TensorSpec* spec : specs) {
       const int copies = spec->is_sharded() ? 1 : problem.sharding.ranks();

@@ -38,8 +38,9 @@ struct Kernels {
   Kernel<ConvForward> conv_forward;
   Kernel<ConvBackward> conv_backward;
 
-  // Optional: move_rows for a table whose `device` is null. With it, runs are not uploaded first.
-  Kernel<MoveRows> move_rows_by_host_table{};
+  // A function that also takes runs whose `device` is null. While `move_rows` is this very
+  // function, the schemes do not upload runs first.
+  void (*move_rows_by_host_table)(const MoveRows&, Context&) = nullptr;
 };
 
 struct CudaOptions {

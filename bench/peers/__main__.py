@@ -22,7 +22,7 @@ from pathlib import Path
 from our_run import OurRun, listing
 from peer_rows import Row, error_row, median_of, repetitions_by_name, timed_rows
 from peer_table import figure, markdown
-from peer_warm_up import TRITON_PEERS, WarmUp
+from peer_warm_up import WarmUp
 
 DEFAULT_PROGRAM = Path(__file__).resolve().parents[2] / "build/bin/seamcheck_bench"
 DIRECTIONS = ("forward", "backward", "forward_backward")
@@ -102,15 +102,12 @@ def new_peer_rows(
     listed: Container[str],
     ours: dict[str, list[Row]],
     repetitions: int,
-    warm_up: WarmUp,
 ) -> Iterator[Row]:
     """For each exported configuration that has all of our rows. Its inputs are then deleted."""
     for folder in sorted(path.parent for path in scratch.glob("*/case.json")):
         names = [name for name in names_in(folder) if name in listed]
         if any(f"{name}/manual_time" not in ours for name in names):
             continue
-        if any(name.split("/")[0] in TRITON_PEERS for name in names):
-            warm_up.wait()
         if importlib.util.find_spec("torch") is None:
             yield from map(missing_torch, names)
         else:
@@ -155,13 +152,12 @@ def compare(arguments: argparse.Namespace, others: list[str], scratch: Path) -> 
     try:
         on_card = {name: text for name, text in listed.items() if "/cuda/" in name}
         warm_up = WarmUp(list(dict.fromkeys(on_card.values())))
-        if on_card != listed:
-            warm_up.wait()  # Times on the processor need it idle.
         for _ in run.turns():
+            warm_up.wait()  # The first turn comes after the checks, and before any timing.
             if (results := run.results()) is None:
                 continue
             ours = repetitions_by_name(results["benchmarks"])
-            peer_rows += new_peer_rows(scratch, listed, ours, arguments.repetitions, warm_up)
+            peer_rows += new_peer_rows(scratch, listed, ours, arguments.repetitions)
             results["benchmarks"] += peer_rows
             results["context"]["peers"] = peer_versions()
             extent = "" if len(ours) == len(listed) else f" for {len(ours)} of {len(listed)} rows"

@@ -70,25 +70,14 @@ Json to_json(const Verdict& verdict) {
   return json;
 }
 
-// After a fallback, the backend's words for its device also say why CUDA was not used. That is no
-// part of a name that scripts and histories compare.
-std::pair<std::string, std::string> device_and_fallback(const std::string& words) {
-  const std::size_t begin = words.find("; cuda is unusable: ");
-  if (begin == std::string::npos) return {words, ""};
-  const std::size_t end = words.ends_with(" over MPI") ? words.rfind("; ") : words.size();
-  return {words.substr(0, begin) + words.substr(end), words.substr(begin + 2, end - begin - 2)};
-}
-
 }  // namespace
 
 std::string render_json(const Report& report) {
   const Summary all = report.summary();
-  const auto [device, fallback] = device_and_fallback(report.device);
   Json json = {{"seamcheck_report", 1},
                {"version", version()},
                {"backend", report.backend},
-               {"device", device},
-               {"fallback", fallback},
+               {"device", report.device},
                {"seconds", report.seconds},
                {"summary",
                 {{"pass", all.pass},

@@ -17,6 +17,12 @@ RowRuns all_rows(const View& view, int32_t from_row) {
   return runs;
 }
 
+// Not if the caller has put a kernel of its own in `move_rows`.
+bool moves_by_host_table(const Kernels& kernels) {
+  const auto* mover = kernels.move_rows.target<decltype(Kernels::move_rows_by_host_table)>();
+  return mover != nullptr && *mover == kernels.move_rows_by_host_table;
+}
+
 }  // namespace
 
 uint64_t bits_of(DType dtype, double value) {
@@ -112,14 +118,12 @@ Table<Piece> Rank::borrowed_table(const Pieces& pieces) const { return uploaded(
 
 Table<RowRun> Rank::table(const RowRuns& runs) {
   const std::vector<RowRun>& kept = runs_.emplace_back(runs.runs());
-  if (!kernels_.move_rows_by_host_table) return uploaded(kept);
+  if (!moves_by_host_table(kernels_)) return uploaded(kept);
   return {.host = kept.data(), .count = static_cast<int32_t>(kept.size()), .rows = runs.rows()};
 }
 
 void Rank::move(const MoveRows& arguments) const {
-  if (arguments.runs.rows == 0) return;
-  const bool by_host = arguments.runs.device == nullptr && kernels_.move_rows_by_host_table;
-  launch(by_host ? &Kernels::move_rows_by_host_table : &Kernels::move_rows, arguments);
+  if (arguments.runs.rows > 0) launch(&Kernels::move_rows, arguments);
 }
 
 void Rank::move(const View& from, const View& to, const RowRuns& runs) {

@@ -235,7 +235,7 @@ TEST_F(CudaKernels, AHostTableOfManyLaunchesMovesEveryRow) {
                 expected.data() + to_row * row_bytes);
   }
   const Table<RowRun> table{runs.data(), nullptr, static_cast<int32_t>(runs.size()), kTokens};
-  run(&Kernels::move_rows_by_host_table, {upload(from), to, table});
+  run(&Kernels::move_rows, {upload(from), to, table});
   EXPECT_EQ(download(to).values(), expected.values());
 }
 

@@ -174,15 +174,6 @@ TEST_F(Judge, ASampleStillHoldsTheEdgesOfRanks) {
   EXPECT_EQ(verdict.sampled_rows, 7);
 }
 
-TEST(Reports, TheDeviceIsNamedApartFromAFallback) {
-  for (const std::string ranks : {"", "; 2 processes over MPI"}) {
-    EXPECT_THAT(render_json({.device = "CPU; cuda is unusable: no driver; no card" + ranks}),
-                AllOf(HasSubstr("\"device\": \"CPU" + ranks + "\""),
-                      HasSubstr("\"fallback\": \"cuda is unusable: no driver; no card\"")));
-  }
-  EXPECT_THAT(render_json({.device = "H200"}), HasSubstr("\"device\": \"H200\""));
-}
-
 TEST(Reports, KeepTextAsText) {
   const Report report{
       .backend = "<b>",

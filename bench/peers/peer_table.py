@@ -30,7 +30,7 @@ TWINS = (
 
 
 def figure(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
 COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {

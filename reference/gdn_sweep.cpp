@@ -11,11 +11,10 @@ namespace {
 // One row of a strip. Two vectors give the pipeline enough to do.
 template <int kLanes>
 struct StripRow {
-  using Vector [[gnu::vector_size(kLanes * sizeof(double)), gnu::aligned(alignof(double))]] =
-      double;
+  using Vector [[gnu::vector_size(kLanes * sizeof(double))]] = double;
   static constexpr int kWidth = 2 * kLanes;
 
-  alignas(kLanes * sizeof(double)) Vector low;
+  alignas(sizeof(Vector)) Vector low;
   Vector high;
 
   [[gnu::always_inline]] static StripRow read(const double* from, int64_t step, int64_t width) {

@@ -14,8 +14,7 @@ constexpr int kPanelDepth = 128;
 
 template <int kLanes>
 struct Panel {
-  using Vector [[gnu::vector_size(kLanes * sizeof(double)), gnu::aligned(alignof(double))]] =
-      double;
+  using Vector [[gnu::vector_size(kLanes * sizeof(double))]] = double;
   static constexpr int kVectors = kLanes / 2;
   static constexpr int kWidth = kVectors * kLanes;
 
@@ -46,7 +45,9 @@ struct Panel {
       for (int i = 0; i < kTileRows; ++i) {
         const double factor = a(row + std::min<int64_t>(i, rows - 1), first_row + k);
         for (int v = 0; v < kVectors; ++v) {
-          tile[i][v] += factor * *reinterpret_cast<const Vector*>(&entries[k][v * kLanes]);
+          Vector terms;
+          std::memcpy(&terms, &entries[k][v * kLanes], sizeof terms);
+          tile[i][v] += factor * terms;
         }
       }
     }
@@ -62,11 +63,14 @@ struct Panel {
 
   [[gnu::always_inline]] static void add(double* to, const Vector& terms, int64_t count) {
     if (count >= kLanes) {
-      *reinterpret_cast<Vector*>(to) += terms;
+      Vector sums;
+      std::memcpy(&sums, to, sizeof sums);
+      sums += terms;
+      std::memcpy(to, &sums, sizeof sums);
       return;
     }
     double last[kLanes];
-    *reinterpret_cast<Vector*>(last) = terms;
+    std::memcpy(last, &terms, sizeof last);
     for (int64_t j = 0; j < count; ++j) to[j] += last[j];
   }
 };
@@ -90,7 +94,13 @@ template <int kLanes>
 using Quad = Panel<4>::Vector;
 constexpr int64_t kQuadsAtOnce = 4;
 
-const Quad& quad(const double* at) { return *reinterpret_cast<const Quad*>(at); }
+// Copies, since Clang would take a pointer to a vector as aligned.
+void add_products(Quad& sums, const double* x, const double* y) {
+  Quad a, b;
+  std::memcpy(&a, x, sizeof a);
+  std::memcpy(&b, y, sizeof b);
+  sums += a * b;
+}
 
 double total(const Quad (&sums)[kQuadsAtOnce]) {
   const Quad sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
@@ -117,7 +127,7 @@ double dot(const double* x, const double* y, int64_t size) {
   Quad sums[kQuadsAtOnce] = {};
   int64_t i = 0;
   while (i + 4 * kQuadsAtOnce <= size) {
-    for (int part = 0; part < kQuadsAtOnce; ++part, i += 4) sums[part] += quad(x + i) * quad(y + i);
+    for (int part = 0; part < kQuadsAtOnce; ++part, i += 4) add_products(sums[part], x + i, y + i);
   }
   double sum = total(sums);
   for (; i < size; ++i) sum += x[i] * y[i];

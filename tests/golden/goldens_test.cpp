@@ -166,3 +166,7 @@ TEST(GoldenSet, IsSmallAndLoadsInTheShapesOfTheReference) {
 
 }  // namespace
 }  // namespace seamcheck::golden
+
+// HDF5 1.10 leaks an object header whose checksum fails, as in the test of flipped bits.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): LeakSanitizer's hook.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libhdf5"; }

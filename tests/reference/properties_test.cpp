@@ -168,3 +168,7 @@ TEST(Threads, DoNotChangeASingleBit) {
 
 }  // namespace
 }  // namespace seamcheck::reference
+
+// LLVM's OpenMP runtime leaks a little when the number of threads changes.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): LeakSanitizer's hook.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libomp"; }

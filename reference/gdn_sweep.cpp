@@ -10,7 +10,7 @@ namespace {
 
 // One row of a strip. Two vectors give the pipeline enough to do.
 template <int kLanes>
-struct StripRow {
+struct alignas(64) StripRow {
   using Vector [[gnu::vector_size(kLanes * sizeof(double))]] = double;
   static constexpr int kWidth = 2 * kLanes;
 

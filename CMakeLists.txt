@@ -12,6 +12,7 @@ set(SEAMCHECK_SANITIZE "" CACHE STRING "Value of -fsanitize for host code; the p
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(Toolchain)
 include(Targets)
+include(Headers)
 
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
@@ -21,8 +22,7 @@ find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
 
-foreach(folder core reference optimized cases golden harness/backends harness/faults harness/judge
-               harness/report bench/perf harness/cli)
+foreach(folder core reference optimized cases harness golden app)
   add_subdirectory(${folder})
 endforeach()
 if(NOT SEAMCHECK_SANITIZE)  # An ordinary interpreter cannot load an instrumented library.

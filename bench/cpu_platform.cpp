@@ -6,7 +6,7 @@
 #include <fstream>
 #include <vector>
 
-#include "seamcheck/bench/platform.hpp"
+#include "bench/platform.hpp"
 
 namespace seamcheck::bench {
 namespace {

@@ -1,11 +1,11 @@
-#include "seamcheck/bench/export.hpp"
+#include "bench/export.hpp"
 
 #include <fmt/format.h>
 
 #include <fstream>
 #include <future>
 
-#include "seamcheck/core/error.hpp"
+#include "core/error.hpp"
 
 namespace seamcheck::bench {
 namespace {

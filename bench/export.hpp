@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "seamcheck/bench/suite.hpp"
+#include "bench/suite.hpp"
 
 namespace seamcheck::bench {
 

@@ -10,10 +10,10 @@
 #include <limits>
 #include <list>
 
-#include "seamcheck/bench/session.hpp"
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/harness/backends/backends.hpp"
+#include "bench/session.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "harness/backends/backends.hpp"
 
 namespace seamcheck::bench {
 

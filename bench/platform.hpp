@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
-#include "seamcheck/optimized/kernels.hpp"
-#include "seamcheck/optimized/transport/thread_ranks.hpp"
+#include "harness/transport/thread_ranks.hpp"
+#include "optimized/kernels.hpp"
 
 namespace seamcheck::bench {
 

@@ -9,11 +9,11 @@
 #include <numeric>
 #include <random>
 
-#include "seamcheck/bench/platform.hpp"
-#include "seamcheck/cases/case.hpp"
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/optimized/parallel/passes.hpp"
+#include "bench/platform.hpp"
+#include "cases/case.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "optimized/parallel/passes.hpp"
 
 namespace seamcheck::bench {
 namespace {

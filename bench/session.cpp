@@ -1,4 +1,4 @@
-#include "seamcheck/bench/session.hpp"
+#include "bench/session.hpp"
 
 #include <fmt/core.h>
 #include <omp.h>
@@ -10,11 +10,11 @@
 #include <mutex>
 #include <set>
 
-#include "seamcheck/bench/export.hpp"
-#include "seamcheck/cases/fill.hpp"
-#include "seamcheck/harness/judge/case_runner.hpp"
-#include "seamcheck/harness/judge/stopwatch.hpp"
-#include "seamcheck/reference/reference.hpp"
+#include "bench/export.hpp"
+#include "cases/fill.hpp"
+#include "harness/judge/case_runner.hpp"
+#include "harness/judge/stopwatch.hpp"
+#include "reference/reference.hpp"
 
 namespace seamcheck::bench {
 namespace {

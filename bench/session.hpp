@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/bench/stage.hpp"
-#include "seamcheck/bench/suite.hpp"
-#include "seamcheck/bench/work.hpp"
-#include "seamcheck/harness/judge/judge.hpp"
+#include "bench/stage.hpp"
+#include "bench/suite.hpp"
+#include "bench/work.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace seamcheck::bench {
 

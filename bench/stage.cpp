@@ -1,9 +1,9 @@
-#include "seamcheck/bench/stage.hpp"
+#include "bench/stage.hpp"
 
 #include <algorithm>
 
-#include "seamcheck/cases/fill.hpp"
-#include "seamcheck/reference/placement.hpp"
+#include "cases/fill.hpp"
+#include "reference/placement.hpp"
 
 namespace seamcheck::bench {
 

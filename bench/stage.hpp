@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "seamcheck/bench/platform.hpp"
-#include "seamcheck/cases/case.hpp"
-#include "seamcheck/optimized/parallel/passes.hpp"
+#include "bench/platform.hpp"
+#include "cases/case.hpp"
+#include "optimized/parallel/passes.hpp"
 
 namespace seamcheck::bench {
 

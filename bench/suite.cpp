@@ -1,10 +1,10 @@
-#include "seamcheck/bench/suite.hpp"
+#include "bench/suite.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "seamcheck/core/error.hpp"
+#include "core/error.hpp"
 
 namespace seamcheck::bench {
 namespace {

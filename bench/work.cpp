@@ -1,4 +1,4 @@
-#include "seamcheck/bench/work.hpp"
+#include "bench/work.hpp"
 
 #include <algorithm>
 

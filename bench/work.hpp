@@ -1,7 +1,7 @@
 // The least that any implementation must do, over all ranks together.
 #pragma once
 
-#include "seamcheck/bench/suite.hpp"
+#include "bench/suite.hpp"
 
 namespace seamcheck::bench {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "seamcheck/core/problem.hpp"
+#include "core/problem.hpp"
 
 namespace seamcheck {
 

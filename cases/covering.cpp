@@ -1,10 +1,10 @@
-#include "seamcheck/cases/covering.hpp"
+#include "cases/covering.hpp"
 
 #include <algorithm>
 #include <charconv>
 #include <optional>
 
-#include "seamcheck/core/text.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck::cases {
 namespace {

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "seamcheck/cases/random.hpp"
+#include "cases/random.hpp"
 
 namespace seamcheck::cases {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "seamcheck/cases/case.hpp"
-#include "seamcheck/cases/fill.hpp"
-#include "seamcheck/cases/words.hpp"
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/text.hpp"
+#include "cases/case.hpp"
+#include "cases/fill.hpp"
+#include "cases/words.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck {
 namespace {

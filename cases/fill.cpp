@@ -1,10 +1,10 @@
-#include "seamcheck/cases/fill.hpp"
+#include "cases/fill.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-#include "seamcheck/cases/rules.hpp"
-#include "seamcheck/core/text.hpp"
+#include "cases/rules.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/cases/case.hpp"
+#include "cases/case.hpp"
 
 namespace seamcheck {
 

@@ -1,14 +1,14 @@
 // Crosses each op's own axes with those of every layout, and adds the cases that must be refused.
-#include "seamcheck/cases/matrix.hpp"
+#include "cases/matrix.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <set>
 
-#include "seamcheck/cases/packs.hpp"
-#include "seamcheck/cases/rules.hpp"
-#include "seamcheck/core/text.hpp"
+#include "cases/packs.hpp"
+#include "cases/rules.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck {
 namespace {

@@ -1,4 +1,4 @@
-#include "seamcheck/cases/packs.hpp"
+#include "cases/packs.hpp"
 
 #include <algorithm>
 #include <numeric>

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "seamcheck/cases/matrix.hpp"
-#include "seamcheck/cases/random.hpp"
+#include "cases/matrix.hpp"
+#include "cases/random.hpp"
 
 namespace seamcheck::cases {
 

@@ -1,4 +1,4 @@
-#include "seamcheck/cases/rules.hpp"
+#include "cases/rules.hpp"
 
 #include <fmt/core.h>
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/cases/covering.hpp"
-#include "seamcheck/cases/matrix.hpp"
-#include "seamcheck/cases/random.hpp"
+#include "cases/covering.hpp"
+#include "cases/matrix.hpp"
+#include "cases/random.hpp"
 
 namespace seamcheck::cases {
 

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "seamcheck/cases/matrix.hpp"
-#include "seamcheck/core/error.hpp"
+#include "cases/matrix.hpp"
+#include "core/error.hpp"
 
 namespace seamcheck {
 

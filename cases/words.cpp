@@ -1,12 +1,12 @@
-#include "seamcheck/cases/words.hpp"
+#include "cases/words.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/layout.hpp"
-#include "seamcheck/core/text.hpp"
+#include "core/error.hpp"
+#include "core/layout.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck::cases {
 namespace {

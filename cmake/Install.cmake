@@ -56,25 +56,7 @@ install(TARGETS ${libraries} EXPORT seamcheckTargets
         ARCHIVE DESTINATION lib COMPONENT development
         INCLUDES DESTINATION include)
 
-# The public headers, and whichever others of ours they include.
-set(pending
-  core/error.hpp core/module.hpp core/plugin_bridge.hpp core/version.hpp cases/fill.hpp
-  reference/placement.hpp reference/reference.hpp optimized/parallel/backend.hpp
-  optimized/parallel/passes.hpp optimized/transport/subgroup.hpp
-  optimized/transport/thread_ranks.hpp harness/gtest/conformance.hpp harness/report/report.hpp)
-set(headers "")
-while(pending)
-  list(POP_FRONT pending header)
-  if(header IN_LIST headers)
-    continue()
-  endif()
-  list(APPEND headers ${header})
-  get_filename_component(folder ${header} DIRECTORY)
-  install(FILES ${header} DESTINATION include/seamcheck/${folder} COMPONENT development)
-  file(STRINGS ${header} included REGEX "^#include \"seamcheck/")
-  list(TRANSFORM included REPLACE "^#include \"seamcheck/([^\"]+)\".*" "\\1")
-  list(APPEND pending ${included})
-endwhile()
+install(DIRECTORY "${PROJECT_BINARY_DIR}/include/" DESTINATION include COMPONENT development)
 
 set(package lib/cmake/seamcheck)
 configure_package_config_file(cmake/seamcheckConfig.cmake.in package/seamcheckConfig.cmake

@@ -1,10 +1,4 @@
-# Headers are included as "seamcheck/<folder>/...", in the tree and once installed.
-file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/include/seamcheck")
-foreach(folder core reference optimized cases golden harness bench tests)
-  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${folder}"
-       "${PROJECT_BINARY_DIR}/include/seamcheck/${folder}" SYMBOLIC)
-endforeach()
-include_directories("${PROJECT_BINARY_DIR}/include")
+include_directories("${PROJECT_SOURCE_DIR}")
 
 # seamcheck_library(NAME [OPTIMIZE] [SOURCES globs...] [PUBLIC libraries...] [PRIVATE libraries...])
 #

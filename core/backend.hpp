@@ -6,8 +6,8 @@
 #include <set>
 #include <string>
 
-#include "seamcheck/core/communicator.hpp"
-#include "seamcheck/core/problem.hpp"
+#include "core/communicator.hpp"
+#include "core/problem.hpp"
 
 namespace seamcheck {
 

@@ -1,4 +1,4 @@
-#include "seamcheck/core/dtype.hpp"
+#include "core/dtype.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -7,7 +7,7 @@
 #include <limits>
 #include <map>
 
-#include "seamcheck/core/text.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck {
 namespace {

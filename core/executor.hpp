@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/core/problem.hpp"
+#include "core/problem.hpp"
 
 namespace seamcheck {
 

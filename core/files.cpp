@@ -1,4 +1,4 @@
-#include "seamcheck/core/files.hpp"
+#include "core/files.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -9,7 +9,7 @@
 #include <random>
 #include <system_error>
 
-#include "seamcheck/core/error.hpp"
+#include "core/error.hpp"
 
 namespace seamcheck {
 namespace {

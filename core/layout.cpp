@@ -1,12 +1,12 @@
-#include "seamcheck/core/layout.hpp"
+#include "core/layout.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <numeric>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/text.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck {
 namespace {

@@ -1,4 +1,4 @@
-#include "seamcheck/core/module.hpp"
+#include "core/module.hpp"
 
 #include <dlfcn.h>
 #include <fmt/core.h>
@@ -8,7 +8,7 @@
 #include <mutex>
 #include <vector>
 
-#include "seamcheck/core/error.hpp"
+#include "core/error.hpp"
 
 namespace seamcheck {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/core/problem.hpp"
+#include "core/problem.hpp"
 
 namespace seamcheck {
 

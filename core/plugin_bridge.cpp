@@ -1,4 +1,4 @@
-#include "seamcheck/core/plugin_bridge.hpp"
+#include "core/plugin_bridge.hpp"
 
 #include <fmt/core.h>
 
@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/plugin_request.hpp"
+#include "core/error.hpp"
+#include "core/plugin_request.hpp"
 
 namespace seamcheck {
 namespace {

@@ -11,8 +11,8 @@
 #include <memory>
 #include <string>
 
-#include "seamcheck/core/backend.hpp"
-#include "seamcheck/core/plugin.h"
+#include "core/backend.hpp"
+#include "core/plugin.h"
 
 namespace seamcheck {
 

@@ -1,8 +1,8 @@
-#include "seamcheck/core/plugin_request.hpp"
+#include "core/plugin_request.hpp"
 
 #include <fmt/core.h>
 
-#include "seamcheck/core/error.hpp"
+#include "core/error.hpp"
 
 namespace seamcheck {
 namespace {

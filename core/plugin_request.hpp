@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/core/backend.hpp"
-#include "seamcheck/core/plugin.h"
+#include "core/backend.hpp"
+#include "core/plugin.h"
 
 namespace seamcheck {
 

@@ -1,9 +1,9 @@
-#include "seamcheck/core/problem.hpp"
+#include "core/problem.hpp"
 
 #include <fmt/core.h>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/text.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck {
 namespace {

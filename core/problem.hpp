@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/core/layout.hpp"
-#include "seamcheck/core/signature.hpp"
+#include "core/layout.hpp"
+#include "core/signature.hpp"
 
 namespace seamcheck {
 

@@ -1,12 +1,12 @@
-#include "seamcheck/core/signature.hpp"
+#include "core/signature.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/text.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck {
 namespace {

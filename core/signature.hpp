@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-#include "seamcheck/core/tensor.hpp"
+#include "core/tensor.hpp"
 
 namespace seamcheck {
 

@@ -1,4 +1,4 @@
-#include "seamcheck/core/tensor.hpp"
+#include "core/tensor.hpp"
 
 #include <fmt/format.h>
 #include <sys/mman.h>

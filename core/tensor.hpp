@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/core/dtype.hpp"
+#include "core/dtype.hpp"
 
 namespace seamcheck {
 

@@ -1,4 +1,4 @@
-#include "seamcheck/core/text.hpp"
+#include "core/text.hpp"
 
 #include <fmt/format.h>
 
@@ -8,7 +8,7 @@
 #include <numeric>
 #include <optional>
 
-#include "seamcheck/core/error.hpp"
+#include "core/error.hpp"
 
 namespace seamcheck {
 namespace {

@@ -7,9 +7,9 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/problem.hpp"
-#include "seamcheck/core/text.hpp"
+#include "core/error.hpp"
+#include "core/problem.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck {
 namespace {

@@ -1,4 +1,4 @@
-#include "seamcheck/core/version.hpp"
+#include "core/version.hpp"
 
 namespace seamcheck {
 

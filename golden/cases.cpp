@@ -2,7 +2,7 @@
 #include <array>
 #include <map>
 
-#include "seamcheck/golden/goldens.hpp"
+#include "golden/goldens.hpp"
 
 namespace seamcheck::golden {
 namespace {

@@ -1,4 +1,4 @@
-#include "seamcheck/golden/difference.hpp"
+#include "golden/difference.hpp"
 
 #include <fmt/core.h>
 
@@ -6,9 +6,12 @@
 #include <cmath>
 #include <limits>
 
-#include "seamcheck/golden/values.hpp"
+#include "harness/files/values.hpp"
 
 namespace seamcheck::golden {
+
+using namespace files;
+
 namespace {
 
 // Shares of an array's largest value, and of the value itself.

@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "seamcheck/golden/goldens.hpp"
+#include "golden/goldens.hpp"
 
 namespace seamcheck::golden {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/cases/case.hpp"
-#include "seamcheck/reference/reference.hpp"
+#include "cases/case.hpp"
+#include "reference/reference.hpp"
 
 namespace seamcheck::golden {
 

@@ -1,13 +1,16 @@
 #include <fmt/core.h>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/files.hpp"
-#include "seamcheck/golden/export.hpp"
-#include "seamcheck/golden/goldens.hpp"
-#include "seamcheck/golden/manifest.hpp"
-#include "seamcheck/reference/placement.hpp"
+#include "core/error.hpp"
+#include "core/files.hpp"
+#include "golden/goldens.hpp"
+#include "golden/manifest.hpp"
+#include "harness/files/export.hpp"
+#include "reference/placement.hpp"
 
 namespace seamcheck::golden {
+
+using namespace files;
+
 namespace {
 
 Tensor packed_array(const Archive& archive, const std::string& group, const Problem& problem,

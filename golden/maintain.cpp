@@ -8,14 +8,17 @@
 #include <cstring>
 #include <set>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/files.hpp"
-#include "seamcheck/golden/difference.hpp"
-#include "seamcheck/golden/export.hpp"
-#include "seamcheck/golden/goldens.hpp"
-#include "seamcheck/golden/manifest.hpp"
+#include "core/error.hpp"
+#include "core/files.hpp"
+#include "golden/difference.hpp"
+#include "golden/goldens.hpp"
+#include "golden/manifest.hpp"
+#include "harness/files/export.hpp"
 
 namespace seamcheck::golden {
+
+using namespace files;
+
 namespace {
 
 namespace fs = std::filesystem;

@@ -1,10 +1,10 @@
-#include "seamcheck/golden/manifest.hpp"
+#include "golden/manifest.hpp"
 
 #include <fmt/core.h>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/files.hpp"
-#include "seamcheck/core/text.hpp"
+#include "core/error.hpp"
+#include "core/files.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck::golden {
 

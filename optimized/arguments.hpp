@@ -8,7 +8,7 @@
 
 #include <cstdint>
 
-#include "seamcheck/optimized/piece.hpp"
+#include "optimized/piece.hpp"
 
 namespace seamcheck::optimized {
 

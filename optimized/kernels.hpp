@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <functional>
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/context.hpp"
+#include "optimized/arguments.hpp"
+#include "optimized/context.hpp"
 
 namespace seamcheck {
 struct Problem;

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "seamcheck/optimized/view.hpp"
+#include "optimized/view.hpp"
 
 namespace seamcheck::optimized {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "seamcheck/core/dtype.hpp"
+#include "core/dtype.hpp"
 
 #ifdef __CUDACC__
 #define SEAMCHECK_HOST_DEVICE __host__ __device__

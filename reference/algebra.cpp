@@ -1,6 +1,6 @@
-#include "seamcheck/reference/algebra.hpp"
+#include "reference/algebra.hpp"
 
-#include "seamcheck/reference/products.hpp"
+#include "reference/products.hpp"
 
 namespace seamcheck::reference {
 namespace {

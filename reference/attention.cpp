@@ -2,7 +2,7 @@
 // number of keys less the number of queries, or 0 if they are aligned at the top left.
 #include <algorithm>
 
-#include "seamcheck/reference/masked_attention.hpp"
+#include "reference/masked_attention.hpp"
 
 namespace seamcheck::reference {
 

@@ -1,4 +1,4 @@
-#include "seamcheck/reference/attention_plan.hpp"
+#include "reference/attention_plan.hpp"
 
 #include <algorithm>
 #include <limits>

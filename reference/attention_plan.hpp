@@ -4,7 +4,7 @@
 #include <atomic>
 #include <vector>
 
-#include "seamcheck/reference/masked_attention.hpp"
+#include "reference/masked_attention.hpp"
 
 namespace seamcheck::reference {
 

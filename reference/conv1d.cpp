@@ -7,9 +7,9 @@
 // Channels are independent, so a task takes some of them through every sequence in order.
 #include <algorithm>
 
-#include "seamcheck/reference/algebra.hpp"
-#include "seamcheck/reference/limits.hpp"
-#include "seamcheck/reference/rows.hpp"
+#include "reference/algebra.hpp"
+#include "reference/limits.hpp"
+#include "reference/rows.hpp"
 
 namespace seamcheck::reference {
 namespace {

@@ -12,10 +12,10 @@
 // the rounding of that running sum stays local.
 #include <algorithm>
 
-#include "seamcheck/reference/algebra.hpp"
-#include "seamcheck/reference/gdn_limits.hpp"
-#include "seamcheck/reference/gdn_sweep.hpp"
-#include "seamcheck/reference/rows.hpp"
+#include "reference/algebra.hpp"
+#include "reference/gdn_limits.hpp"
+#include "reference/gdn_sweep.hpp"
+#include "reference/rows.hpp"
 
 namespace seamcheck::reference {
 namespace {

@@ -4,7 +4,7 @@
 // only decay surely removes an error: that scale is n for S and m for D. The other comes from the
 // last chunk's writes, which kernels read apart from the state. Their errors add up even where the
 // writes cancel, and reach a reader as far as its vector overlaps theirs.
-#include "seamcheck/reference/gdn_limits.hpp"
+#include "reference/gdn_limits.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "seamcheck/reference/limits.hpp"
+#include "reference/limits.hpp"
 
 namespace seamcheck::reference {
 

@@ -1,6 +1,6 @@
 // The state's columns never mix, and the whole state outgrows the first cache. So a strip of a few
 // columns passes all the tokens before the next one starts.
-#include "seamcheck/reference/gdn_sweep.hpp"
+#include "reference/gdn_sweep.hpp"
 
 #include <algorithm>
 #include <cstring>

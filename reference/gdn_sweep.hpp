@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "seamcheck/reference/products.hpp"
+#include "reference/products.hpp"
 
 namespace seamcheck::reference {
 

@@ -1,9 +1,9 @@
-#include "seamcheck/reference/limits.hpp"
+#include "reference/limits.hpp"
 
 #include <cmath>
 #include <limits>
 
-#include "seamcheck/reference/reference.hpp"
+#include "reference/reference.hpp"
 
 namespace seamcheck::reference {
 

@@ -8,7 +8,7 @@
 
 #include <cstdint>
 
-#include "seamcheck/core/dtype.hpp"
+#include "core/dtype.hpp"
 
 namespace seamcheck::reference {
 

@@ -5,14 +5,14 @@
 //
 // A kernel rounds the left operand of each product. Those errors are independent, so a product's
 // error is a root-sum-square, rss(E, B) = sqrt(E^2 B^2), to which the result's own rounding adds.
-#include "seamcheck/reference/masked_attention.hpp"
+#include "reference/masked_attention.hpp"
 
 #include <algorithm>
 #include <limits>
 
-#include "seamcheck/reference/algebra.hpp"
-#include "seamcheck/reference/attention_plan.hpp"
-#include "seamcheck/reference/limits.hpp"
+#include "reference/algebra.hpp"
+#include "reference/attention_plan.hpp"
+#include "reference/limits.hpp"
 
 namespace seamcheck::reference {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "seamcheck/reference/rows.hpp"
+#include "reference/rows.hpp"
 
 namespace seamcheck::reference {
 

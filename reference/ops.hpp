@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "seamcheck/reference/reference.hpp"
+#include "reference/reference.hpp"
 
 namespace seamcheck::reference {
 

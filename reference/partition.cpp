@@ -1,5 +1,5 @@
 // Gathered and packed, a partition changes nothing: which rank holds which row is in placement.cpp.
-#include "seamcheck/reference/ops.hpp"
+#include "reference/ops.hpp"
 
 namespace seamcheck::reference {
 

@@ -1,4 +1,4 @@
-#include "seamcheck/reference/placement.hpp"
+#include "reference/placement.hpp"
 
 #include <algorithm>
 #include <numeric>

@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "seamcheck/core/problem.hpp"
+#include "core/problem.hpp"
 
 namespace seamcheck::reference {
 

@@ -1,6 +1,6 @@
 // Eigen fixes its vectors when it is compiled, and a build must run on any node of a cluster. So
 // the matrix product is ours, and is compiled for each width.
-#include "seamcheck/reference/products.hpp"
+#include "reference/products.hpp"
 
 #include <algorithm>
 #include <cstring>

@@ -1,7 +1,7 @@
 // The three steps as one layer. The indexer's normed operands carry their limits into the slack of
 // the scores. Attention then uses the selection under test, if there is one, so that a near tie
 // that fell the other way is not counted as wrong attention.
-#include "seamcheck/reference/qsa.hpp"
+#include "reference/qsa.hpp"
 
 namespace seamcheck::reference {
 

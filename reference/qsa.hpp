@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/reference/algebra.hpp"
-#include "seamcheck/reference/limits.hpp"
-#include "seamcheck/reference/rows.hpp"
+#include "reference/algebra.hpp"
+#include "reference/limits.hpp"
+#include "reference/rows.hpp"
 
 namespace seamcheck::reference {
 

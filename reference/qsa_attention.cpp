@@ -1,8 +1,8 @@
 // Position p sees the tokens of its selected blocks, and those after its last complete block.
 #include <algorithm>
 
-#include "seamcheck/reference/masked_attention.hpp"
-#include "seamcheck/reference/qsa.hpp"
+#include "reference/masked_attention.hpp"
+#include "reference/qsa.hpp"
 
 namespace seamcheck::reference {
 

@@ -3,7 +3,7 @@
 // first position.
 #include <algorithm>
 
-#include "seamcheck/reference/qsa.hpp"
+#include "reference/qsa.hpp"
 
 namespace seamcheck::reference {
 

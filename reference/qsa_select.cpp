@@ -10,7 +10,7 @@
 #include <memory>
 #include <numeric>
 
-#include "seamcheck/reference/qsa.hpp"
+#include "reference/qsa.hpp"
 
 namespace seamcheck::reference {
 namespace {

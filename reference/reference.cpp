@@ -1,12 +1,12 @@
-#include "seamcheck/reference/reference.hpp"
+#include "reference/reference.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/reference/ops.hpp"
-#include "seamcheck/reference/placement.hpp"
+#include "core/error.hpp"
+#include "reference/ops.hpp"
+#include "reference/placement.hpp"
 
 namespace seamcheck::reference {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/core/observation.hpp"
+#include "core/observation.hpp"
 
 namespace seamcheck::reference {
 

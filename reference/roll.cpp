@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "seamcheck/reference/ops.hpp"
+#include "reference/ops.hpp"
 
 namespace seamcheck::reference {
 namespace {

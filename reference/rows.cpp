@@ -1,4 +1,4 @@
-#include "seamcheck/reference/rows.hpp"
+#include "reference/rows.hpp"
 
 #include <algorithm>
 #include <atomic>

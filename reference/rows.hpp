@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/reference/ops.hpp"
+#include "reference/ops.hpp"
 
 namespace seamcheck::reference {
 

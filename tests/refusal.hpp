@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "seamcheck/core/error.hpp"
+#include "core/error.hpp"
 
 namespace seamcheck {
 

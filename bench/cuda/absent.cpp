@@ -1,6 +1,6 @@
 // Takes the place of platform.cpp in a build without CUDA.
-#include "seamcheck/bench/platform.hpp"
-#include "seamcheck/core/error.hpp"
+#include "bench/platform.hpp"
+#include "core/error.hpp"
 
 namespace seamcheck::bench {
 

@@ -1,6 +1,6 @@
 // Event times from a cold L2. The flush is repeated for as long as the host last took to queue the
 // work, so that the card finds its kernels waiting, as it does in a training step.
-#include "seamcheck/bench/platform.hpp"
+#include "bench/platform.hpp"
 
 #include <cuda_runtime_api.h>
 #include <fmt/core.h>

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "seamcheck/cases/rules.hpp"
+#include "cases/rules.hpp"
 
 namespace seamcheck::cases {
 namespace {

@@ -1,4 +1,4 @@
-#include "seamcheck/cases/rules.hpp"
+#include "cases/rules.hpp"
 
 namespace seamcheck::cases {
 namespace {

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <map>
 
-#include "seamcheck/cases/rules.hpp"
+#include "cases/rules.hpp"
 
 namespace seamcheck::cases {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "seamcheck/cases/rules.hpp"
+#include "cases/rules.hpp"
 
 namespace seamcheck::cases {
 namespace {

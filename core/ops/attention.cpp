@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "seamcheck/core/ops/ops.hpp"
+#include "core/ops/ops.hpp"
 
 namespace seamcheck::ops {
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/ops/ops.hpp"
+#include "core/error.hpp"
+#include "core/ops/ops.hpp"
 
 namespace seamcheck::ops {
 namespace {

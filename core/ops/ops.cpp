@@ -1,8 +1,8 @@
-#include "seamcheck/core/ops/ops.hpp"
+#include "core/ops/ops.hpp"
 
 #include <fmt/core.h>
 
-#include "seamcheck/core/error.hpp"
+#include "core/error.hpp"
 
 namespace seamcheck {
 

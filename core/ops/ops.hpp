@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "seamcheck/core/problem.hpp"
+#include "core/problem.hpp"
 
 namespace seamcheck::ops {
 

@@ -1,4 +1,4 @@
-#include "seamcheck/core/ops/ops.hpp"
+#include "core/ops/ops.hpp"
 
 namespace seamcheck::ops {
 

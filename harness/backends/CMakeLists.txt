@@ -3,6 +3,8 @@ add_library(seamcheck_plugin INTERFACE)
 add_library(seamcheck::plugin ALIAS seamcheck_plugin)
 set_target_properties(seamcheck_plugin PROPERTIES EXPORT_NAME plugin)
 target_link_libraries(seamcheck_plugin INTERFACE dlpack::dlpack)
+target_include_directories(seamcheck_plugin INTERFACE "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>")
+add_dependencies(seamcheck_plugin seamcheck_headers)
 
 seamcheck_library(protocol
   SOURCES protocol/*.cpp

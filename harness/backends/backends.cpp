@@ -1,15 +1,15 @@
-#include "seamcheck/harness/backends/backends.hpp"
+#include "harness/backends/backends.hpp"
 
 #include <fmt/core.h>
 
 #include <cstdlib>
 #include <mutex>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/module.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/harness/backends/processes/modules.hpp"
-#include "seamcheck/harness/backends/worker_executor.hpp"
+#include "core/error.hpp"
+#include "core/module.hpp"
+#include "core/text.hpp"
+#include "harness/backends/process_modules.hpp"
+#include "harness/backends/worker_executor.hpp"
 
 namespace seamcheck {
 namespace {

@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/core/executor.hpp"
+#include "core/executor.hpp"
 
 // The installed CMake package defines this, so that a user's program finds our worker and modules.
 #ifdef SEAMCHECK_INSTALL_PREFIX
-#include "seamcheck/core/module.hpp"
+#include "core/module.hpp"
 namespace seamcheck::backends {
 inline const bool kPrefixIsKnown = (add_install_prefix(SEAMCHECK_INSTALL_PREFIX), true);
 }

@@ -1,10 +1,10 @@
-#include "seamcheck/harness/backends/worker_executor.hpp"
+#include "harness/backends/worker_executor.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "seamcheck/core/error.hpp"
+#include "core/error.hpp"
 
 namespace seamcheck::backends {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/harness/backends/protocol/protocol.hpp"
-#include "seamcheck/harness/backends/worker_process.hpp"
+#include "harness/backends/protocol/protocol.hpp"
+#include "harness/backends/worker_process.hpp"
 
 namespace seamcheck::backends {
 

@@ -1,4 +1,4 @@
-#include "seamcheck/harness/backends/worker_process.hpp"
+#include "harness/backends/worker_process.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -16,7 +16,7 @@
 #include <system_error>
 #include <thread>
 
-#include "seamcheck/harness/backends/protocol/protocol.hpp"
+#include "harness/backends/protocol/protocol.hpp"
 
 namespace seamcheck::backends {
 namespace {

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/harness/backends/protocol/descriptors.hpp"
+#include "harness/backends/protocol/descriptors.hpp"
 
 namespace seamcheck::backends {
 

@@ -1,9 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(seamcheck ${sources})
-target_link_libraries(seamcheck PRIVATE seamcheck::backends seamcheck::golden seamcheck::report
-                                        seamcheck::perf CLI11::CLI11 fmt::fmt
-                                        nlohmann_json::nlohmann_json
-                                        seamcheck::faults)
+seamcheck_library(cli
+  PUBLIC seamcheck::backends
+  PRIVATE seamcheck::files seamcheck::report seamcheck::perf seamcheck::faults CLI11::CLI11
+          nlohmann_json::nlohmann_json)
 # Nothing here is hot, and CLI11 is slow to optimise.
-target_compile_options(seamcheck PRIVATE -O0)
-add_dependencies(seamcheck seamcheck_worker)
+target_compile_options(seamcheck_cli PRIVATE -O0)

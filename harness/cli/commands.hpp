@@ -5,12 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/harness/backends/backends.hpp"
-#include "seamcheck/harness/cli/report_files.hpp"
-
-namespace CLI {
-class App;
-}
+#include "harness/backends/backends.hpp"
+#include "harness/cli/program.hpp"
+#include "harness/cli/report_files.hpp"
 
 namespace seamcheck::cli {
 
@@ -64,11 +61,7 @@ int check_command(const CheckFlags& flags);
 int shrink_command(const ShrinkFlags& flags);
 int layout_command(const LayoutFlags& flags);
 
-// For every command that can be refused for its memory.
-void add_memory_flag(CLI::App& command);
-
 // These have subcommands or flags of their own kind, and set `exit_code` when they have run.
-void add_golden_command(CLI::App& app, int& exit_code);
 void add_faults_command(CLI::App& app, int& exit_code);
 void add_perf_command(CLI::App& app, int& exit_code);
 

@@ -1,5 +1,5 @@
 // Each case goes to all of an op's surviving faults in turn, so they share its data and reference.
-#include "seamcheck/harness/cli/fault_hunt.hpp"
+#include "harness/cli/fault_hunt.hpp"
 
 #include <omp.h>
 
@@ -10,11 +10,11 @@
 #include <map>
 #include <numeric>
 
-#include "seamcheck/cases/fill.hpp"
-#include "seamcheck/cases/matrix.hpp"
-#include "seamcheck/harness/backends/backends.hpp"
-#include "seamcheck/harness/judge/case_runner.hpp"
-#include "seamcheck/harness/judge/judge.hpp"
+#include "cases/fill.hpp"
+#include "cases/matrix.hpp"
+#include "harness/backends/backends.hpp"
+#include "harness/judge/case_runner.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace seamcheck::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/harness/faults/faults.hpp"
+#include "harness/faults/faults.hpp"
 
 namespace seamcheck::cli {
 

@@ -6,9 +6,9 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
-#include "seamcheck/core/files.hpp"
-#include "seamcheck/harness/cli/fault_hunt.hpp"
-#include "seamcheck/harness/judge/judge.hpp"
+#include "core/files.hpp"
+#include "harness/cli/fault_hunt.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace seamcheck::cli {
 namespace {

@@ -5,17 +5,17 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "seamcheck/cases/fill.hpp"
-#include "seamcheck/cases/matrix.hpp"
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/golden/case_file.hpp"
-#include "seamcheck/harness/cli/commands.hpp"
-#include "seamcheck/harness/cli/progress_bar.hpp"
-#include "seamcheck/harness/faults/faults.hpp"
-#include "seamcheck/harness/judge/judge.hpp"
-#include "seamcheck/harness/judge/shrink.hpp"
-#include "seamcheck/harness/report/report.hpp"
+#include "cases/fill.hpp"
+#include "cases/matrix.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "harness/cli/commands.hpp"
+#include "harness/cli/progress_bar.hpp"
+#include "harness/faults/faults.hpp"
+#include "harness/files/case_file.hpp"
+#include "harness/judge/judge.hpp"
+#include "harness/judge/shrink.hpp"
+#include "harness/report/report.hpp"
 
 namespace seamcheck::cli {
 namespace {
@@ -145,7 +145,7 @@ int shrink_command(const ShrinkFlags& flags) {
     if (smallest.expect_refusal) throw InvalidInput("an invalid case cannot be written to a file");
     const Attempt attempt = runner.attempt(smallest, make_inputs(smallest));
     const bool has_outputs = attempt.outcome.kind == Outcome::Kind::ok;
-    golden::write_case(flags.output, smallest, has_outputs ? &attempt.observation : nullptr);
+    files::write_case(flags.output, smallest, has_outputs ? &attempt.observation : nullptr);
     fmt::print("Wrote {}\n", flags.output);
   }
   return 1;

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "seamcheck/cases/case.hpp"
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/harness/cli/commands.hpp"
-#include "seamcheck/reference/placement.hpp"
+#include "cases/case.hpp"
+#include "core/error.hpp"
+#include "harness/cli/commands.hpp"
+#include "reference/placement.hpp"
 
 namespace seamcheck::cli {
 namespace {

@@ -5,14 +5,14 @@
 #include <filesystem>
 #include <memory>
 
-#include "seamcheck/bench/perf/dashboard.hpp"
-#include "seamcheck/bench/perf/gate.hpp"
-#include "seamcheck/bench/perf/google_benchmark.hpp"
-#include "seamcheck/bench/perf/history.hpp"
-#include "seamcheck/bench/perf/run_file.hpp"
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/files.hpp"
-#include "seamcheck/core/text.hpp"
+#include "core/error.hpp"
+#include "core/files.hpp"
+#include "core/text.hpp"
+#include "harness/perf/dashboard.hpp"
+#include "harness/perf/gate.hpp"
+#include "harness/perf/google_benchmark.hpp"
+#include "harness/perf/history.hpp"
+#include "harness/perf/run_file.hpp"
 
 namespace seamcheck::cli {
 namespace {

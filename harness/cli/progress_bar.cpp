@@ -1,9 +1,9 @@
-#include "seamcheck/harness/cli/progress_bar.hpp"
+#include "harness/cli/progress_bar.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "seamcheck/harness/judge/stopwatch.hpp"
+#include "harness/judge/stopwatch.hpp"
 
 namespace seamcheck::cli {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "seamcheck/harness/judge/judge.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace seamcheck::cli {
 

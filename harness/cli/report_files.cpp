@@ -1,4 +1,4 @@
-#include "seamcheck/harness/cli/report_files.hpp"
+#include "harness/cli/report_files.hpp"
 
 #include <fmt/core.h>
 
@@ -7,9 +7,9 @@
 #include <fstream>
 #include <set>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/files.hpp"
-#include "seamcheck/harness/report/report.hpp"
+#include "core/error.hpp"
+#include "core/files.hpp"
+#include "harness/report/report.hpp"
 
 namespace seamcheck::cli {
 namespace {

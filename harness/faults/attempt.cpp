@@ -1,11 +1,11 @@
-#include "seamcheck/harness/faults/attempt.hpp"
+#include "harness/faults/attempt.hpp"
 
 #include <atomic>
 #include <cstring>
 
-#include "seamcheck/harness/faults/elements.hpp"
-#include "seamcheck/optimized/parallel/passes.hpp"
-#include "seamcheck/optimized/parallel/views.hpp"
+#include "harness/faults/elements.hpp"
+#include "optimized/parallel/passes.hpp"
+#include "optimized/parallel/views.hpp"
 
 namespace seamcheck::faults {
 namespace {

@@ -9,9 +9,9 @@
 #include <tuple>
 #include <vector>
 
-#include "seamcheck/core/backend.hpp"
-#include "seamcheck/optimized/kernels.hpp"
-#include "seamcheck/optimized/parallel/shards.hpp"
+#include "core/backend.hpp"
+#include "optimized/kernels.hpp"
+#include "optimized/parallel/shards.hpp"
 
 namespace seamcheck::faults {
 

@@ -1,8 +1,8 @@
-#include "seamcheck/harness/faults/elements.hpp"
+#include "harness/faults/elements.hpp"
 
 #include <numeric>
 
-#include "seamcheck/optimized/parallel/views.hpp"
+#include "optimized/parallel/views.hpp"
 
 namespace seamcheck::faults {
 

@@ -7,7 +7,7 @@
 #include <limits>
 #include <vector>
 
-#include "seamcheck/harness/faults/attempt.hpp"
+#include "harness/faults/attempt.hpp"
 
 namespace seamcheck::faults {
 

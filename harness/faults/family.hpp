@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "seamcheck/harness/faults/attempt.hpp"
-#include "seamcheck/harness/faults/elements.hpp"
-#include "seamcheck/harness/faults/faults.hpp"
+#include "harness/faults/attempt.hpp"
+#include "harness/faults/elements.hpp"
+#include "harness/faults/faults.hpp"
 
 namespace seamcheck::faults {
 

@@ -1,11 +1,11 @@
-#include "seamcheck/harness/faults/faults.hpp"
+#include "harness/faults/faults.hpp"
 
 #include <algorithm>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/harness/faults/family.hpp"
-#include "seamcheck/optimized/parallel/backend.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "harness/faults/family.hpp"
+#include "optimized/parallel/backend.hpp"
 
 namespace seamcheck {
 namespace faults {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "seamcheck/core/backend.hpp"
+#include "core/backend.hpp"
 
 namespace seamcheck {
 

@@ -1,8 +1,8 @@
 #include <list>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/plugin_bridge.hpp"
-#include "seamcheck/harness/faults/faults.hpp"
+#include "core/error.hpp"
+#include "core/plugin_bridge.hpp"
+#include "harness/faults/faults.hpp"
 
 // Null if there is no such fault.
 extern "C" const SeamcheckBackend* seamcheck_fault(const char* name) {

@@ -1,4 +1,4 @@
-#include "seamcheck/harness/gtest/conformance.hpp"
+#include "harness/gtest/conformance.hpp"
 
 #include <gtest/gtest.h>
 
@@ -8,9 +8,9 @@
 #include <fstream>
 #include <utility>
 
-#include "seamcheck/core/plugin_bridge.hpp"
-#include "seamcheck/harness/backends/runner/serve.hpp"
-#include "seamcheck/harness/report/report.hpp"
+#include "core/plugin_bridge.hpp"
+#include "harness/backends/runner/serve.hpp"
+#include "harness/report/report.hpp"
 
 namespace seamcheck {
 namespace {

@@ -11,10 +11,10 @@
 #include <memory>
 #include <string>
 
-#include "seamcheck/cases/matrix.hpp"
-#include "seamcheck/core/backend.hpp"
-#include "seamcheck/harness/backends/backends.hpp"
-#include "seamcheck/harness/judge/judge.hpp"
+#include "cases/matrix.hpp"
+#include "core/backend.hpp"
+#include "harness/backends/backends.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace seamcheck {
 

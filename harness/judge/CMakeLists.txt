@@ -1,7 +1,7 @@
 seamcheck_library(judge
   SOURCES *.cpp hypotheses/*.cpp
   PUBLIC seamcheck::core seamcheck::cases seamcheck::reference
-  PRIVATE seamcheck::golden OpenMP::OpenMP_CXX)
+  PRIVATE seamcheck::files OpenMP::OpenMP_CXX)
 # Every element that is judged passes through these.
 set_source_files_properties(measure.cpp staging.cpp PROPERTIES
                             COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")

@@ -1,4 +1,4 @@
-#include "seamcheck/harness/judge/assess.hpp"
+#include "harness/judge/assess.hpp"
 
 #include <fmt/format.h>
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/harness/judge/measure.hpp"
-#include "seamcheck/harness/judge/verdict.hpp"
+#include "harness/judge/measure.hpp"
+#include "harness/judge/verdict.hpp"
 
 namespace seamcheck::judge {
 

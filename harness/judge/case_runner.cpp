@@ -1,15 +1,15 @@
-#include "seamcheck/harness/judge/case_runner.hpp"
+#include "harness/judge/case_runner.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "seamcheck/cases/fill.hpp"
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/plugin.h"
-#include "seamcheck/harness/judge/assess.hpp"
-#include "seamcheck/harness/judge/diagnose.hpp"
-#include "seamcheck/harness/judge/stopwatch.hpp"
+#include "cases/fill.hpp"
+#include "core/error.hpp"
+#include "core/plugin.h"
+#include "harness/judge/assess.hpp"
+#include "harness/judge/diagnose.hpp"
+#include "harness/judge/stopwatch.hpp"
 
 namespace seamcheck {
 namespace {

@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/cases/case.hpp"
-#include "seamcheck/core/executor.hpp"
-#include "seamcheck/harness/judge/measure.hpp"
-#include "seamcheck/harness/judge/staging.hpp"
-#include "seamcheck/harness/judge/verdict.hpp"
+#include "cases/case.hpp"
+#include "core/executor.hpp"
+#include "harness/judge/measure.hpp"
+#include "harness/judge/staging.hpp"
+#include "harness/judge/verdict.hpp"
 
 namespace seamcheck {
 

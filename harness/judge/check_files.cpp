@@ -4,20 +4,20 @@
 #include <limits>
 #include <new>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/golden/case_file.hpp"
-#include "seamcheck/harness/judge/assess.hpp"
-#include "seamcheck/harness/judge/diagnose.hpp"
-#include "seamcheck/harness/judge/hypotheses/axis_order.hpp"
-#include "seamcheck/harness/judge/judge.hpp"
-#include "seamcheck/harness/judge/stopwatch.hpp"
+#include "core/error.hpp"
+#include "harness/files/case_file.hpp"
+#include "harness/judge/assess.hpp"
+#include "harness/judge/axis_order.hpp"
+#include "harness/judge/diagnose.hpp"
+#include "harness/judge/judge.hpp"
+#include "harness/judge/stopwatch.hpp"
 
 namespace seamcheck {
 namespace {
 
-Verdict check_dump(const golden::Dump& dump, const CheckOptions& options) {
+Verdict check_dump(const files::Dump& dump, const CheckOptions& options) {
   try {
-    const golden::CaseFile file = golden::read_dump(dump);
+    const files::CaseFile file = files::read_dump(dump);
     Verdict verdict = check_observation(file.observation, options);
     verdict.warnings.insert(verdict.warnings.end(), file.notes.begin(), file.notes.end());
     return verdict;
@@ -65,9 +65,9 @@ Verdict check_observation(const Observation& observation, const CheckOptions& op
 }
 
 Report check_files(const std::vector<std::filesystem::path>& paths, const CheckOptions& options) {
-  const std::vector<golden::Dump> dumps = golden::find_dumps(paths);
+  const std::vector<files::Dump> dumps = files::find_dumps(paths);
   Report report;
-  for (const golden::Dump& dump : dumps) {
+  for (const files::Dump& dump : dumps) {
     const judge::Stopwatch stopwatch;
     Verdict& verdict = report.verdicts.emplace_back(check_dump(dump, options));
     verdict.name = dump.name;

@@ -1,10 +1,10 @@
-#include "seamcheck/harness/judge/diagnose.hpp"
+#include "harness/judge/diagnose.hpp"
 
 #include <algorithm>
 #include <map>
 
-#include "seamcheck/harness/judge/hypotheses/hypothesis.hpp"
-#include "seamcheck/harness/judge/stopwatch.hpp"
+#include "harness/judge/hypothesis.hpp"
+#include "harness/judge/stopwatch.hpp"
 
 namespace seamcheck::judge {
 namespace {

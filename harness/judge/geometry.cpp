@@ -1,4 +1,4 @@
-#include "seamcheck/harness/judge/geometry.hpp"
+#include "harness/judge/geometry.hpp"
 
 #include <algorithm>
 

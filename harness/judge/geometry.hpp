@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "seamcheck/reference/placement.hpp"
+#include "reference/placement.hpp"
 
 namespace seamcheck::judge {
 

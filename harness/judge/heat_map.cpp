@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "seamcheck/harness/judge/assess.hpp"
+#include "harness/judge/assess.hpp"
 
 namespace seamcheck::judge {
 namespace {

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/cases/case.hpp"
-#include "seamcheck/core/executor.hpp"
-#include "seamcheck/core/observation.hpp"
-#include "seamcheck/harness/judge/verdict.hpp"
+#include "cases/case.hpp"
+#include "core/executor.hpp"
+#include "core/observation.hpp"
+#include "harness/judge/verdict.hpp"
 
 namespace seamcheck {
 

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <set>
 
-#include "seamcheck/harness/judge/diagnose.hpp"
+#include "harness/judge/diagnose.hpp"
 
 namespace seamcheck::judge {
 namespace {

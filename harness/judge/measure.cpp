@@ -1,4 +1,4 @@
-#include "seamcheck/harness/judge/measure.hpp"
+#include "harness/judge/measure.hpp"
 
 #include <fmt/core.h>
 

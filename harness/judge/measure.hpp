@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/harness/judge/geometry.hpp"
-#include "seamcheck/reference/reference.hpp"
+#include "harness/judge/geometry.hpp"
+#include "reference/reference.hpp"
 
 namespace seamcheck::judge {
 

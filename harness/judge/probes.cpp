@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "seamcheck/cases/fill.hpp"
-#include "seamcheck/core/plugin.h"
-#include "seamcheck/harness/judge/assess.hpp"
-#include "seamcheck/harness/judge/case_runner.hpp"
+#include "cases/fill.hpp"
+#include "core/plugin.h"
+#include "harness/judge/assess.hpp"
+#include "harness/judge/case_runner.hpp"
 
 namespace seamcheck {
 namespace {

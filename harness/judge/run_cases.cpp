@@ -7,10 +7,10 @@
 #include <mutex>
 #include <thread>
 
-#include "seamcheck/core/plugin.h"
-#include "seamcheck/harness/judge/judge.hpp"
-#include "seamcheck/harness/judge/shrink.hpp"
-#include "seamcheck/harness/judge/stopwatch.hpp"
+#include "core/plugin.h"
+#include "harness/judge/judge.hpp"
+#include "harness/judge/shrink.hpp"
+#include "harness/judge/stopwatch.hpp"
 
 namespace seamcheck {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "seamcheck/cases/random.hpp"
-#include "seamcheck/harness/judge/assess.hpp"
+#include "cases/random.hpp"
+#include "harness/judge/assess.hpp"
 
 namespace seamcheck::judge {
 

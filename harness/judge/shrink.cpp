@@ -1,13 +1,13 @@
 // Greedy descent: take the first simpler case that still fails, until none does.
-#include "seamcheck/harness/judge/shrink.hpp"
+#include "harness/judge/shrink.hpp"
 
 #include <algorithm>
 #include <functional>
 #include <set>
 
-#include "seamcheck/cases/fill.hpp"
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/harness/judge/stopwatch.hpp"
+#include "cases/fill.hpp"
+#include "core/error.hpp"
+#include "harness/judge/stopwatch.hpp"
 
 namespace seamcheck {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "seamcheck/harness/judge/case_runner.hpp"
+#include "harness/judge/case_runner.hpp"
 
 namespace seamcheck {
 

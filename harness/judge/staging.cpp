@@ -1,11 +1,11 @@
-#include "seamcheck/harness/judge/staging.hpp"
+#include "harness/judge/staging.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cstring>
 
-#include "seamcheck/cases/fill.hpp"
+#include "cases/fill.hpp"
 
 namespace seamcheck::judge {
 namespace {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "seamcheck/harness/judge/diagnose.hpp"
+#include "harness/judge/diagnose.hpp"
 
 namespace seamcheck::judge {
 namespace {

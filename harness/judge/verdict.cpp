@@ -1,4 +1,4 @@
-#include "seamcheck/harness/judge/verdict.hpp"
+#include "harness/judge/verdict.hpp"
 
 #include <algorithm>
 

@@ -1,3 +1,5 @@
+add_subdirectory(page)
+
 seamcheck_library(report
   PUBLIC seamcheck::judge
   PRIVATE nlohmann_json::nlohmann_json seamcheck::page)

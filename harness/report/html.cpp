@@ -5,9 +5,9 @@
 #include <set>
 #include <tuple>
 
+#include "harness/report/page/page.hpp"
+#include "harness/report/report.hpp"
 #include "report_assets.hpp"
-#include "seamcheck/bench/perf/page/page.hpp"
-#include "seamcheck/harness/report/report.hpp"
 
 namespace seamcheck {
 namespace {

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "seamcheck/core/version.hpp"
-#include "seamcheck/harness/report/report.hpp"
+#include "core/version.hpp"
+#include "harness/report/report.hpp"
 
 namespace seamcheck {
 namespace {

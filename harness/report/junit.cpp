@@ -4,7 +4,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "seamcheck/harness/report/report.hpp"
+#include "harness/report/report.hpp"
 
 namespace seamcheck {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "seamcheck/harness/judge/verdict.hpp"
+#include "harness/judge/verdict.hpp"
 
 namespace seamcheck {
 

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <map>
 
-#include "seamcheck/core/signature.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/harness/report/report.hpp"
+#include "core/signature.hpp"
+#include "core/text.hpp"
+#include "harness/report/report.hpp"
 
 namespace seamcheck {
 namespace {

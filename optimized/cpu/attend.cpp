@@ -1,12 +1,12 @@
 // Scores are held transposed, a row for each key and a column for each query. The softmax then runs
 // down the columns in whole lanes, and keys need no transposing. The query heads that share a key
 // head lie side by side in one tile, so each key is converted once for all of them.
-#include "seamcheck/optimized/cpu/attend.hpp"
+#include "optimized/cpu/attend.hpp"
 
 #include <cmath>
 #include <limits>
 
-#include "seamcheck/optimized/cpu/convert.hpp"
+#include "optimized/cpu/convert.hpp"
 
 namespace seamcheck::optimized::cpu {
 namespace {

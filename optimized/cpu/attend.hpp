@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <functional>
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/context.hpp"
-#include "seamcheck/optimized/cpu/tasks.hpp"
+#include "optimized/arguments.hpp"
+#include "optimized/context.hpp"
+#include "optimized/cpu/tasks.hpp"
 
 namespace seamcheck::optimized::cpu {
 

@@ -1,6 +1,6 @@
 // Dense attention: each query sees one range of a piece's keys.
-#include "seamcheck/optimized/cpu/attend.hpp"
-#include "seamcheck/optimized/cpu/entries.hpp"
+#include "optimized/cpu/attend.hpp"
+#include "optimized/cpu/entries.hpp"
 
 namespace seamcheck::optimized::cpu {
 namespace {

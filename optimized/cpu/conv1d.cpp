@@ -1,8 +1,8 @@
 // The causal convolution, on tiles of rows and channels. A tile is loaded with its margins, from
 // the piece, its halos or zeros, and the arithmetic then knows no edges.
-#include "seamcheck/optimized/cpu/convert.hpp"
-#include "seamcheck/optimized/cpu/entries.hpp"
-#include "seamcheck/optimized/cpu/tasks.hpp"
+#include "optimized/cpu/convert.hpp"
+#include "optimized/cpu/entries.hpp"
+#include "optimized/cpu/tasks.hpp"
 
 namespace seamcheck::optimized::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "seamcheck/optimized/cpu/convert.hpp"
+#include "optimized/cpu/convert.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "seamcheck/optimized/cpu/matrix.hpp"
-#include "seamcheck/optimized/piece.hpp"
+#include "optimized/cpu/matrix.hpp"
+#include "optimized/piece.hpp"
 
 namespace seamcheck::optimized::cpu {
 

@@ -1,8 +1,8 @@
 // The functions behind cpu_kernels(). Those without a context need no workspace.
 #pragma once
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/context.hpp"
+#include "optimized/arguments.hpp"
+#include "optimized/context.hpp"
 
 namespace seamcheck::optimized::cpu {
 

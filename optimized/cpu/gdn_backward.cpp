@@ -6,8 +6,8 @@
 //   dB = D * dO U^T        dQ = a dO S^T + dB K
 //   dA = -D * dV U^T       dK = -a dV S^T + e U G^T + dB^T Q + (dA + dA^T) K
 //                          G <- a[last] G + Q^T (a dO) - K^T (a dV)
-#include "seamcheck/optimized/cpu/entries.hpp"
-#include "seamcheck/optimized/cpu/gdn_chunk.hpp"
+#include "optimized/cpu/entries.hpp"
+#include "optimized/cpu/gdn_chunk.hpp"
 
 namespace seamcheck::optimized::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "seamcheck/optimized/cpu/gdn_chunk.hpp"
+#include "optimized/cpu/gdn_chunk.hpp"
 
 #include <cmath>
 #include <limits>

@@ -13,8 +13,8 @@
 #include <array>
 #include <cstdint>
 
-#include "seamcheck/optimized/cpu/convert.hpp"
-#include "seamcheck/optimized/cpu/tasks.hpp"
+#include "optimized/cpu/convert.hpp"
+#include "optimized/cpu/tasks.hpp"
 
 namespace seamcheck::optimized::cpu {
 

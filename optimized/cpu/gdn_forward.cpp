@@ -1,7 +1,7 @@
 // The chunked gated delta rule, a task for each piece and value head; gdn_chunk.hpp has the
 // formulas. Also the step that carries a state across a rank.
-#include "seamcheck/optimized/cpu/entries.hpp"
-#include "seamcheck/optimized/cpu/gdn_chunk.hpp"
+#include "optimized/cpu/entries.hpp"
+#include "optimized/cpu/gdn_chunk.hpp"
 
 namespace seamcheck::optimized::cpu {
 namespace {

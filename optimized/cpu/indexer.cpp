@@ -3,9 +3,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "seamcheck/optimized/cpu/convert.hpp"
-#include "seamcheck/optimized/cpu/entries.hpp"
-#include "seamcheck/optimized/cpu/tasks.hpp"
+#include "optimized/cpu/convert.hpp"
+#include "optimized/cpu/entries.hpp"
+#include "optimized/cpu/tasks.hpp"
 
 namespace seamcheck::optimized::cpu {
 namespace {

@@ -1,10 +1,10 @@
-#include "seamcheck/optimized/kernels.hpp"
+#include "optimized/kernels.hpp"
 
 #include <cstring>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/problem.hpp"
-#include "seamcheck/optimized/cpu/entries.hpp"
+#include "core/error.hpp"
+#include "core/problem.hpp"
+#include "optimized/cpu/entries.hpp"
 
 namespace seamcheck::optimized {
 namespace {

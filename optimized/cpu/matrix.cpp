@@ -1,4 +1,4 @@
-#include "seamcheck/optimized/cpu/matrix.hpp"
+#include "optimized/cpu/matrix.hpp"
 
 #include <algorithm>
 #include <memory>

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "seamcheck/optimized/cpu/lanes.hpp"
+#include "optimized/cpu/lanes.hpp"
 
 namespace seamcheck::optimized::cpu {
 

@@ -1,9 +1,9 @@
 // Moving and summing rows of any element type.
 #include <cstring>
 
-#include "seamcheck/optimized/cpu/convert.hpp"
-#include "seamcheck/optimized/cpu/entries.hpp"
-#include "seamcheck/optimized/cpu/tasks.hpp"
+#include "optimized/cpu/convert.hpp"
+#include "optimized/cpu/entries.hpp"
+#include "optimized/cpu/tasks.hpp"
 
 namespace seamcheck::optimized::cpu {
 namespace {

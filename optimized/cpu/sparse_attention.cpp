@@ -1,9 +1,9 @@
 // Sparse attention: each query gathers the tokens of its blocks and its tail into key tiles, at a
 // cost that does not grow with the sequence. While a selection still covers much of the sequence,
 // it is cheaper for neighbouring queries to share tiles, and each to mask what it did not select.
-#include "seamcheck/optimized/cpu/attend.hpp"
-#include "seamcheck/optimized/cpu/entries.hpp"
-#include "seamcheck/optimized/cpu/matrix.hpp"
+#include "optimized/cpu/attend.hpp"
+#include "optimized/cpu/entries.hpp"
+#include "optimized/cpu/matrix.hpp"
 
 namespace seamcheck::optimized::cpu {
 namespace {

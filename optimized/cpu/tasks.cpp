@@ -1,4 +1,4 @@
-#include "seamcheck/optimized/cpu/tasks.hpp"
+#include "optimized/cpu/tasks.hpp"
 
 #include <exception>
 

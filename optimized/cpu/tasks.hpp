@@ -7,7 +7,7 @@
 #include <functional>
 #include <vector>
 
-#include "seamcheck/optimized/piece.hpp"
+#include "optimized/piece.hpp"
 
 namespace seamcheck::optimized::cpu {
 

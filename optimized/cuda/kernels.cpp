@@ -1,4 +1,4 @@
-#include "seamcheck/optimized/kernels.hpp"
+#include "optimized/kernels.hpp"
 
 #include <fmt/core.h>
 
@@ -6,17 +6,17 @@
 #include <array>
 #include <string_view>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/problem.hpp"
-#include "seamcheck/optimized/cuda/attention/attention.hpp"
-#include "seamcheck/optimized/cuda/attention/hopper/hopper.hpp"
-#include "seamcheck/optimized/cuda/common/runtime.hpp"
-#include "seamcheck/optimized/cuda/conv1d/conv1d.hpp"
-#include "seamcheck/optimized/cuda/gdn/gdn.hpp"
-#include "seamcheck/optimized/cuda/qsa/hopper/select.hpp"
-#include "seamcheck/optimized/cuda/qsa/hopper/sparse.hpp"
-#include "seamcheck/optimized/cuda/qsa/qsa.hpp"
-#include "seamcheck/optimized/cuda/rows/rows.hpp"
+#include "core/error.hpp"
+#include "core/problem.hpp"
+#include "optimized/cuda/attention/attention.hpp"
+#include "optimized/cuda/attention/hopper/hopper.hpp"
+#include "optimized/cuda/common/runtime.hpp"
+#include "optimized/cuda/conv1d/conv1d.hpp"
+#include "optimized/cuda/gdn/gdn.hpp"
+#include "optimized/cuda/qsa/hopper/select.hpp"
+#include "optimized/cuda/qsa/hopper/sparse.hpp"
+#include "optimized/cuda/qsa/qsa.hpp"
+#include "optimized/cuda/rows/rows.hpp"
 
 namespace seamcheck::optimized {
 namespace {

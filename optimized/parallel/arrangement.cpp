@@ -1,4 +1,4 @@
-#include "seamcheck/optimized/parallel/arrangement.hpp"
+#include "optimized/parallel/arrangement.hpp"
 
 namespace seamcheck::optimized::parallel {
 

@@ -12,7 +12,7 @@
 #include <optional>
 #include <vector>
 
-#include "seamcheck/optimized/parallel/redistribute.hpp"
+#include "optimized/parallel/redistribute.hpp"
 
 namespace seamcheck::optimized::parallel {
 

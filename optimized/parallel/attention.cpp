@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/optimized/parallel/arrangement.hpp"
-#include "seamcheck/optimized/parallel/ops.hpp"
-#include "seamcheck/optimized/parallel/ring.hpp"
+#include "core/error.hpp"
+#include "optimized/parallel/arrangement.hpp"
+#include "optimized/parallel/ops.hpp"
+#include "optimized/parallel/ring.hpp"
 
 namespace seamcheck::optimized::parallel {
 namespace {

@@ -1,11 +1,11 @@
-#include "seamcheck/optimized/parallel/backend.hpp"
+#include "optimized/parallel/backend.hpp"
 
 #include <algorithm>
 #include <utility>
 
-#include "seamcheck/core/plugin.h"
-#include "seamcheck/optimized/parallel/checks.hpp"
-#include "seamcheck/optimized/parallel/passes.hpp"
+#include "core/plugin.h"
+#include "optimized/parallel/checks.hpp"
+#include "optimized/parallel/passes.hpp"
 
 namespace seamcheck::optimized {
 namespace {

@@ -1,13 +1,13 @@
-#include "seamcheck/optimized/parallel/checks.hpp"
+#include "optimized/parallel/checks.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <limits>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/optimized/context.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "optimized/context.hpp"
 
 namespace seamcheck::optimized::parallel {
 namespace {

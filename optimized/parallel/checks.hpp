@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "seamcheck/core/backend.hpp"
+#include "core/backend.hpp"
 
 namespace seamcheck::optimized::parallel {
 

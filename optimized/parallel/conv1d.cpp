@@ -1,8 +1,8 @@
 // Each stretch of consecutive positions is convolved with a halo of the width - 1 tokens before it,
 // and for gradients those after it too. A halo names positions, not a neighbour, so it is right
 // however many short or empty pieces it reaches across. Stripes are first dealt out contiguously.
-#include "seamcheck/optimized/parallel/arrangement.hpp"
-#include "seamcheck/optimized/parallel/ops.hpp"
+#include "optimized/parallel/arrangement.hpp"
+#include "optimized/parallel/ops.hpp"
 
 namespace seamcheck::optimized::parallel {
 namespace {

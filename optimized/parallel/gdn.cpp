@@ -2,10 +2,10 @@
 // whole sequences of some heads, or ranks keep consecutive tokens and pass the state along.
 #include <fmt/core.h>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/optimized/parallel/arrangement.hpp"
-#include "seamcheck/optimized/parallel/ops.hpp"
-#include "seamcheck/optimized/parallel/state_passing.hpp"
+#include "core/error.hpp"
+#include "optimized/parallel/arrangement.hpp"
+#include "optimized/parallel/ops.hpp"
+#include "optimized/parallel/state_passing.hpp"
 
 namespace seamcheck::optimized::parallel {
 namespace {

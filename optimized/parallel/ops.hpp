@@ -2,7 +2,7 @@
 // outputs. Output padding is written elsewhere, except by the ops that move rows.
 #pragma once
 
-#include "seamcheck/optimized/parallel/rank.hpp"
+#include "optimized/parallel/rank.hpp"
 
 namespace seamcheck::optimized::parallel {
 

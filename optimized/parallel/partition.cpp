@@ -1,10 +1,10 @@
 // Cutting a shard out of the whole is local; the adjoint gathers the shards on every rank.
 #include <fmt/core.h>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/optimized/parallel/ops.hpp"
-#include "seamcheck/optimized/parallel/passes.hpp"
-#include "seamcheck/optimized/parallel/redistribute.hpp"
+#include "core/error.hpp"
+#include "optimized/parallel/ops.hpp"
+#include "optimized/parallel/passes.hpp"
+#include "optimized/parallel/redistribute.hpp"
 
 namespace seamcheck::optimized {
 namespace parallel {

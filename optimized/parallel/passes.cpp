@@ -1,4 +1,4 @@
-#include "seamcheck/optimized/parallel/passes.hpp"
+#include "optimized/parallel/passes.hpp"
 
 #include <fmt/core.h>
 
@@ -7,10 +7,10 @@
 #include <optional>
 #include <string_view>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/optimized/parallel/checks.hpp"
-#include "seamcheck/optimized/parallel/ops.hpp"
-#include "seamcheck/optimized/parallel/redistribute.hpp"
+#include "core/error.hpp"
+#include "optimized/parallel/checks.hpp"
+#include "optimized/parallel/ops.hpp"
+#include "optimized/parallel/redistribute.hpp"
 
 namespace seamcheck::optimized {
 namespace {

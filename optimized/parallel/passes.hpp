@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "seamcheck/core/backend.hpp"
-#include "seamcheck/optimized/kernels.hpp"
+#include "core/backend.hpp"
+#include "optimized/kernels.hpp"
 
 namespace seamcheck::optimized {
 

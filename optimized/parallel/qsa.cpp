@@ -2,8 +2,8 @@
 // gathered over all cp * sp ranks. Each rank then selects and attends for its own queries alone.
 #include <algorithm>
 
-#include "seamcheck/optimized/parallel/arrangement.hpp"
-#include "seamcheck/optimized/parallel/ops.hpp"
+#include "optimized/parallel/arrangement.hpp"
+#include "optimized/parallel/ops.hpp"
 
 namespace seamcheck::optimized::parallel {
 namespace {

@@ -1,10 +1,10 @@
-#include "seamcheck/optimized/parallel/rank.hpp"
+#include "optimized/parallel/rank.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "seamcheck/core/error.hpp"
+#include "core/error.hpp"
 
 namespace seamcheck::optimized::parallel {
 namespace {

@@ -10,10 +10,10 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/core/backend.hpp"
-#include "seamcheck/optimized/kernels.hpp"
-#include "seamcheck/optimized/parallel/shards.hpp"
-#include "seamcheck/optimized/parallel/views.hpp"
+#include "core/backend.hpp"
+#include "optimized/kernels.hpp"
+#include "optimized/parallel/shards.hpp"
+#include "optimized/parallel/views.hpp"
 
 namespace seamcheck::optimized::parallel {
 

@@ -1,4 +1,4 @@
-#include "seamcheck/optimized/parallel/redistribute.hpp"
+#include "optimized/parallel/redistribute.hpp"
 
 #include <algorithm>
 #include <optional>

@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "seamcheck/optimized/parallel/rank.hpp"
+#include "optimized/parallel/rank.hpp"
 
 namespace seamcheck::optimized::parallel {
 

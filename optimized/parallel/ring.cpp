@@ -1,7 +1,7 @@
 // At step t a rank attends to the keys of the rank t places before it, while it passes them on and
 // receives the next. Two buffers take turns, so it never holds more than two foreign shards. Rows
 // carry their positions, so one loop serves every partition and mask.
-#include "seamcheck/optimized/parallel/ring.hpp"
+#include "optimized/parallel/ring.hpp"
 
 #include <array>
 

@@ -1,7 +1,7 @@
 // Ring attention: queries stay, and the shards of k and v go once round the ranks.
 #pragma once
 
-#include "seamcheck/optimized/parallel/rank.hpp"
+#include "optimized/parallel/rank.hpp"
 
 namespace seamcheck::optimized::parallel {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "seamcheck/optimized/parallel/ops.hpp"
-#include "seamcheck/optimized/parallel/redistribute.hpp"
+#include "optimized/parallel/ops.hpp"
+#include "optimized/parallel/redistribute.hpp"
 
 namespace seamcheck::optimized::parallel {
 namespace {

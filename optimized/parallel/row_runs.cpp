@@ -1,4 +1,4 @@
-#include "seamcheck/optimized/parallel/row_runs.hpp"
+#include "optimized/parallel/row_runs.hpp"
 
 #include <algorithm>
 #include <cstring>

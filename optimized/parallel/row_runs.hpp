@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "seamcheck/optimized/arguments.hpp"
+#include "optimized/arguments.hpp"
 
 namespace seamcheck::optimized::parallel {
 

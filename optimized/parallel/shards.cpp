@@ -1,4 +1,4 @@
-#include "seamcheck/optimized/parallel/shards.hpp"
+#include "optimized/parallel/shards.hpp"
 
 #include <algorithm>
 

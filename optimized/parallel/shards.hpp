@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <utility>
 
-#include "seamcheck/core/layout.hpp"
-#include "seamcheck/optimized/parallel/row_runs.hpp"
+#include "core/layout.hpp"
+#include "optimized/parallel/row_runs.hpp"
 
 namespace seamcheck::optimized::parallel {
 

@@ -3,12 +3,12 @@
 // ranks at one small product a hop, and each rank runs its pieces from their true states.
 //
 // The first piece of a chain knows its state, so only pieces in the middle need an M.
-#include "seamcheck/optimized/parallel/state_passing.hpp"
+#include "optimized/parallel/state_passing.hpp"
 
 #include <algorithm>
 #include <tuple>
 
-#include "seamcheck/optimized/parallel/redistribute.hpp"
+#include "optimized/parallel/redistribute.hpp"
 
 namespace seamcheck::optimized::parallel {
 namespace {

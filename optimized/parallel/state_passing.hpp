@@ -1,7 +1,7 @@
 // The gated delta rule over contiguous shards, where a sequence's state crosses ranks.
 #pragma once
 
-#include "seamcheck/optimized/parallel/rank.hpp"
+#include "optimized/parallel/rank.hpp"
 
 namespace seamcheck::optimized::parallel {
 

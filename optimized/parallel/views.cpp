@@ -1,4 +1,4 @@
-#include "seamcheck/optimized/parallel/views.hpp"
+#include "optimized/parallel/views.hpp"
 
 #include <array>
 

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "seamcheck/core/backend.hpp"
-#include "seamcheck/optimized/view.hpp"
+#include "core/backend.hpp"
+#include "optimized/view.hpp"
 
 namespace seamcheck::optimized::parallel {
 

@@ -1,10 +1,10 @@
-#include "seamcheck/optimized/transport/subgroup.hpp"
+#include "optimized/transport/subgroup.hpp"
 
 #include <algorithm>
 #include <stdexcept>
 #include <utility>
 
-#include "seamcheck/optimized/transport/batch.hpp"
+#include "harness/transport/batch.hpp"
 
 namespace seamcheck::transport {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "seamcheck/core/communicator.hpp"
+#include "core/communicator.hpp"
 
 namespace seamcheck::transport {
 

@@ -5,13 +5,13 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/files.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/core/version.hpp"
-#include "seamcheck/golden/export.hpp"
-#include "seamcheck/harness/backends/protocol/protocol.hpp"
-#include "seamcheck/reference/placement.hpp"
+#include "core/error.hpp"
+#include "core/files.hpp"
+#include "core/text.hpp"
+#include "core/version.hpp"
+#include "harness/backends/protocol/protocol.hpp"
+#include "harness/files/export.hpp"
+#include "reference/placement.hpp"
 
 namespace seamcheck::python {
 namespace {
@@ -40,11 +40,11 @@ Tensor tensor_from(const Json& array) {
 }
 
 // Numbers among the attributes come as arrays too, since JSON has no NaN.
-golden::Archive archive_from(const Json& request) {
-  golden::Archive archive;
+files::Archive archive_from(const Json& request) {
+  files::Archive archive;
   for (const auto& [name, value] : request.at("attributes").items()) {
-    archive.attributes[name] = value.is_string() ? golden::text_attribute(value.get<std::string>())
-                                                 : golden::Attribute{.numbers = tensor_from(value)};
+    archive.attributes[name] = value.is_string() ? files::text_attribute(value.get<std::string>())
+                                                 : files::Attribute{.numbers = tensor_from(value)};
   }
   for (const auto& [path, array] : request.at("arrays").items()) {
     archive.arrays[path] = tensor_from(array);
@@ -52,7 +52,7 @@ golden::Archive archive_from(const Json& request) {
   return archive;
 }
 
-Json archive_json(const golden::Archive& archive, Reply& reply) {
+Json archive_json(const files::Archive& archive, Reply& reply) {
   Json json = {{"attributes", Json::object()}, {"arrays", Json::object()}};
   for (const auto& [name, value] : archive.attributes) {
     json["attributes"][name] = value.text ? Json(*value.text) : reply.lend(value.numbers);
@@ -152,18 +152,18 @@ Json place_rows(const Json& request, Reply& reply) {
 }
 
 Json evaluate(const Json& request, Reply& reply) {
-  const golden::CaseFile call = golden::read_call(archive_from(request));
-  return archive_json(golden::export_expected(call.observation), reply);
+  const files::CaseFile call = files::read_call(archive_from(request));
+  return archive_json(files::export_expected(call.observation), reply);
 }
 
 Json read_file(const Json& request, Reply& reply) {
-  return archive_json(golden::read_archive(text_at(request, "path")), reply);
+  return archive_json(files::read_archive(text_at(request, "path")), reply);
 }
 
 Json write_file(const Json& request, Reply& /*reply*/) {
-  golden::Archive archive = archive_from(request);
-  archive.attributes["seamcheck_format"] = golden::integer_attribute(golden::kFormat);
-  write_file_atomically(text_at(request, "path"), golden::serialize(archive));
+  files::Archive archive = archive_from(request);
+  archive.attributes["seamcheck_format"] = files::integer_attribute(files::kFormat);
+  write_file_atomically(text_at(request, "path"), files::serialize(archive));
   return {};
 }
 

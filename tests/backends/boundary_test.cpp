@@ -1,9 +1,9 @@
 // A problem must reach a backend unchanged, through the protocol and through the C table.
 #include <gmock/gmock.h>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/plugin_bridge.hpp"
-#include "seamcheck/harness/backends/runner/rank_work.hpp"
+#include "core/error.hpp"
+#include "core/plugin_bridge.hpp"
+#include "harness/backends/runner/rank_work.hpp"
 
 namespace seamcheck::backends {
 namespace {

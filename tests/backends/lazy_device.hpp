@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "seamcheck/optimized/transport/device.hpp"
+#include "harness/transport/device.hpp"
 
 namespace seamcheck {
 

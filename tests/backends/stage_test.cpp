@@ -1,9 +1,9 @@
-#include "seamcheck/harness/backends/runner/stage.hpp"
+#include "harness/backends/runner/stage.hpp"
 
 #include <gmock/gmock.h>
 
-#include "seamcheck/harness/backends/runner/rank_work.hpp"
-#include "seamcheck/tests/backends/lazy_device.hpp"
+#include "harness/backends/runner/rank_work.hpp"
+#include "tests/backends/lazy_device.hpp"
 
 namespace seamcheck::backends {
 namespace {

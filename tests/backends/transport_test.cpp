@@ -3,9 +3,9 @@
 #include <array>
 #include <future>
 
-#include "seamcheck/optimized/transport/subgroup.hpp"
-#include "seamcheck/optimized/transport/thread_ranks.hpp"
-#include "seamcheck/tests/backends/lazy_device.hpp"
+#include "harness/transport/thread_ranks.hpp"
+#include "optimized/transport/subgroup.hpp"
+#include "tests/backends/lazy_device.hpp"
 
 namespace seamcheck::transport {
 namespace {

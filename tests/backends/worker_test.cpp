@@ -7,10 +7,10 @@
 #include <csignal>
 #include <thread>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/plugin.h"
-#include "seamcheck/harness/backends/backends.hpp"
-#include "seamcheck/tests/backends/unruly/expectations.hpp"
+#include "core/error.hpp"
+#include "core/plugin.h"
+#include "harness/backends/backends.hpp"
+#include "tests/backends/unruly/expectations.hpp"
 
 namespace seamcheck::unruly {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "seamcheck/bench/session.hpp"
-#include "seamcheck/harness/backends/backends.hpp"
+#include "bench/session.hpp"
+#include "harness/backends/backends.hpp"
 
 namespace seamcheck::bench {
 namespace {

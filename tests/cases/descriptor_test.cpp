@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "seamcheck/cases/fill.hpp"
-#include "seamcheck/tests/refusal.hpp"
+#include "cases/fill.hpp"
+#include "tests/refusal.hpp"
 
 namespace seamcheck {
 namespace {

@@ -1,5 +1,5 @@
 // Reads the matrix back from its cases, knowing nothing of how it was generated.
-#include "seamcheck/cases/matrix.hpp"
+#include "cases/matrix.hpp"
 
 #include <gtest/gtest.h>
 
@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "seamcheck/cases/fill.hpp"
+#include "cases/fill.hpp"
 
 namespace seamcheck {
 namespace {

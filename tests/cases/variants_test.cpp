@@ -5,7 +5,7 @@
 #include <set>
 #include <tuple>
 
-#include "seamcheck/cases/matrix.hpp"
+#include "cases/matrix.hpp"
 
 namespace seamcheck {
 namespace {

@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "seamcheck/core/files.hpp"
-#include "seamcheck/core/text.hpp"
+#include "core/files.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck {
 namespace {

@@ -4,15 +4,15 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "seamcheck/cases/matrix.hpp"
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/golden/goldens.hpp"
-#include "seamcheck/harness/backends/backends.hpp"
-#include "seamcheck/harness/judge/assess.hpp"
-#include "seamcheck/harness/judge/case_runner.hpp"
-#include "seamcheck/harness/judge/judge.hpp"
-#include "seamcheck/harness/report/report.hpp"
+#include "cases/matrix.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "golden/goldens.hpp"
+#include "harness/backends/backends.hpp"
+#include "harness/judge/assess.hpp"
+#include "harness/judge/case_runner.hpp"
+#include "harness/judge/judge.hpp"
+#include "harness/report/report.hpp"
 
 namespace seamcheck {
 namespace {

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <filesystem>
 
-#include "seamcheck/core/files.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/reference/placement.hpp"
-#include "seamcheck/tests/refusal.hpp"
+#include "core/files.hpp"
+#include "core/text.hpp"
+#include "reference/placement.hpp"
+#include "tests/refusal.hpp"
 
 namespace seamcheck {
 namespace {

@@ -10,7 +10,7 @@
 #include <random>
 #include <vector>
 
-#include "seamcheck/optimized/kernels.hpp"
+#include "optimized/kernels.hpp"
 
 namespace seamcheck::optimized {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "seamcheck/tests/cpu/arrays.hpp"
+#include "tests/cpu/arrays.hpp"
 
 namespace seamcheck::optimized {
 namespace {

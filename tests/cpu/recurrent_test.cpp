@@ -1,4 +1,4 @@
-#include "seamcheck/tests/cpu/arrays.hpp"
+#include "tests/cpu/arrays.hpp"
 
 namespace seamcheck::optimized {
 namespace {

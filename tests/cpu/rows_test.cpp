@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/problem.hpp"
-#include "seamcheck/optimized/cpu/lanes.hpp"
-#include "seamcheck/tests/cpu/arrays.hpp"
+#include "core/error.hpp"
+#include "core/problem.hpp"
+#include "optimized/cpu/lanes.hpp"
+#include "tests/cpu/arrays.hpp"
 
 namespace seamcheck::optimized {
 namespace {

@@ -2,9 +2,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/problem.hpp"
-#include "seamcheck/optimized/kernels.hpp"
+#include "core/error.hpp"
+#include "core/problem.hpp"
+#include "optimized/kernels.hpp"
 
 namespace seamcheck::optimized {
 namespace {

@@ -13,10 +13,10 @@
 #include <random>
 #include <string_view>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/tensor.hpp"
-#include "seamcheck/optimized/kernels.hpp"
-#include "seamcheck/optimized/transport/device.hpp"
+#include "core/error.hpp"
+#include "core/tensor.hpp"
+#include "harness/transport/device.hpp"
+#include "optimized/kernels.hpp"
 
 namespace seamcheck::optimized {
 namespace {

@@ -1,13 +1,13 @@
-#include "seamcheck/harness/faults/faults.hpp"
+#include "harness/faults/faults.hpp"
 
 #include <gmock/gmock.h>
 
 #include <algorithm>
 #include <set>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/harness/backends/backends.hpp"
-#include "seamcheck/harness/judge/judge.hpp"
+#include "core/error.hpp"
+#include "harness/backends/backends.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace seamcheck {
 namespace {

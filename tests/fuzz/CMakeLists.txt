@@ -1,6 +1,6 @@
 # Each target is a function of one input. Every build replays inputs/; the preset `fuzz` also links
 # each target with libFuzzer.
-seamcheck_library(fuzz_targets SOURCES targets/*.cpp PRIVATE seamcheck::golden seamcheck::perf)
+seamcheck_library(fuzz_targets SOURCES targets/*.cpp PRIVATE seamcheck::files seamcheck::perf)
 target_compile_options(seamcheck_fuzz_targets PRIVATE -O0)
 
 seamcheck_test(fuzz_inputs SOURCES replay_test.cpp LIBRARIES seamcheck::fuzz_targets seamcheck::core)

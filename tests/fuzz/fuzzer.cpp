@@ -3,10 +3,10 @@
 #include <cstring>
 #include <random>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/problem.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/tests/fuzz/targets.hpp"
+#include "core/error.hpp"
+#include "core/problem.hpp"
+#include "core/text.hpp"
+#include "tests/fuzz/targets.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, std::size_t size) {
   seamcheck::set_memory_limit(seamcheck::fuzz::kMemoryLimit);

@@ -4,10 +4,10 @@
 #include <filesystem>
 #include <map>
 
-#include "seamcheck/core/files.hpp"
-#include "seamcheck/core/problem.hpp"
-#include "seamcheck/tests/fuzz/targets.hpp"
-#include "seamcheck/tests/refusal.hpp"
+#include "core/files.hpp"
+#include "core/problem.hpp"
+#include "tests/fuzz/targets.hpp"
+#include "tests/refusal.hpp"
 
 namespace seamcheck::fuzz {
 namespace {

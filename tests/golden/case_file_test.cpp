@@ -1,21 +1,24 @@
-#include "seamcheck/golden/case_file.hpp"
+#include "harness/files/case_file.hpp"
 
 #include <gmock/gmock.h>
 
 #include <array>
 #include <thread>
 
-#include "seamcheck/cases/fill.hpp"
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/files.hpp"
-#include "seamcheck/golden/export.hpp"
-#include "seamcheck/golden/goldens.hpp"
-#include "seamcheck/golden/lzf.hpp"
-#include "seamcheck/golden/values.hpp"
-#include "seamcheck/reference/placement.hpp"
-#include "seamcheck/tests/golden/scratch.hpp"
+#include "cases/fill.hpp"
+#include "core/error.hpp"
+#include "core/files.hpp"
+#include "golden/goldens.hpp"
+#include "harness/files/export.hpp"
+#include "harness/files/lzf.hpp"
+#include "harness/files/values.hpp"
+#include "reference/placement.hpp"
+#include "tests/golden/scratch.hpp"
 
 namespace seamcheck::golden {
+
+using namespace files;
+
 namespace {
 
 using testing::ElementsAre;

@@ -1,11 +1,14 @@
 // Files that stand for those of users. Every release must read them, so they are never regenerated.
 #include <gmock/gmock.h>
 
-#include "seamcheck/golden/case_file.hpp"
-#include "seamcheck/golden/goldens.hpp"
-#include "seamcheck/reference/placement.hpp"
+#include "golden/goldens.hpp"
+#include "harness/files/case_file.hpp"
+#include "reference/placement.hpp"
 
 namespace seamcheck::golden {
+
+using namespace files;
+
 namespace {
 
 using testing::ElementsAre;

@@ -1,4 +1,4 @@
-#include "seamcheck/golden/goldens.hpp"
+#include "golden/goldens.hpp"
 
 #include <gmock/gmock.h>
 
@@ -6,15 +6,18 @@
 #include <thread>
 #include <tuple>
 
-#include "seamcheck/cases/fill.hpp"
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/files.hpp"
-#include "seamcheck/golden/export.hpp"
-#include "seamcheck/golden/manifest.hpp"
-#include "seamcheck/golden/values.hpp"
-#include "seamcheck/tests/golden/scratch.hpp"
+#include "cases/fill.hpp"
+#include "core/error.hpp"
+#include "core/files.hpp"
+#include "golden/manifest.hpp"
+#include "harness/files/export.hpp"
+#include "harness/files/values.hpp"
+#include "tests/golden/scratch.hpp"
 
 namespace seamcheck::golden {
+
+using namespace files;
+
 namespace {
 
 namespace fs = std::filesystem;

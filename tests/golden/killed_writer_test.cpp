@@ -7,8 +7,8 @@
 #include <functional>
 #include <utility>
 
-#include "seamcheck/golden/goldens.hpp"
-#include "seamcheck/tests/golden/scratch.hpp"
+#include "golden/goldens.hpp"
+#include "tests/golden/scratch.hpp"
 
 namespace {
 std::function<void()> before_rename;

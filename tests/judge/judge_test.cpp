@@ -1,14 +1,14 @@
 // Tampers with what the sound CPU backend is told or gives back, and sees what the judge says.
-#include "seamcheck/harness/judge/judge.hpp"
+#include "harness/judge/judge.hpp"
 
 #include <gmock/gmock.h>
 
 #include <cmath>
 
-#include "seamcheck/core/plugin.h"
-#include "seamcheck/harness/backends/backends.hpp"
-#include "seamcheck/harness/judge/shrink.hpp"
-#include "seamcheck/harness/report/report.hpp"
+#include "core/plugin.h"
+#include "harness/backends/backends.hpp"
+#include "harness/judge/shrink.hpp"
+#include "harness/report/report.hpp"
 
 namespace seamcheck {
 namespace {

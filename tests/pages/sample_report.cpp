@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "seamcheck/harness/report/report.hpp"
+#include "harness/report/report.hpp"
 
 namespace {
 

@@ -5,11 +5,11 @@
 #include <cstring>
 #include <numeric>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/optimized/parallel/passes.hpp"
-#include "seamcheck/optimized/transport/device.hpp"
-#include "seamcheck/reference/placement.hpp"
-#include "seamcheck/tests/parallel/world.hpp"
+#include "core/error.hpp"
+#include "harness/transport/device.hpp"
+#include "optimized/parallel/passes.hpp"
+#include "reference/placement.hpp"
+#include "tests/parallel/world.hpp"
 
 namespace seamcheck::test {
 namespace {

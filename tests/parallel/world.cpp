@@ -1,14 +1,14 @@
-#include "seamcheck/tests/parallel/world.hpp"
+#include "tests/parallel/world.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <random>
 
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/optimized/parallel/backend.hpp"
-#include "seamcheck/optimized/transport/thread_ranks.hpp"
-#include "seamcheck/reference/placement.hpp"
+#include "core/text.hpp"
+#include "harness/transport/thread_ranks.hpp"
+#include "optimized/parallel/backend.hpp"
+#include "reference/placement.hpp"
 
 namespace seamcheck::test {
 namespace {

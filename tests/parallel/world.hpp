@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/core/backend.hpp"
+#include "core/backend.hpp"
 
 namespace seamcheck::test {
 

@@ -1,4 +1,4 @@
-#include "seamcheck/bench/perf/gate.hpp"
+#include "harness/perf/gate.hpp"
 
 #include <cmath>
 #include <iostream>

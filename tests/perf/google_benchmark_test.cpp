@@ -1,6 +1,6 @@
-#include "seamcheck/bench/perf/google_benchmark.hpp"
+#include "harness/perf/google_benchmark.hpp"
 
-#include "seamcheck/core/files.hpp"
+#include "core/files.hpp"
 #include "support.hpp"
 
 namespace seamcheck::perf {

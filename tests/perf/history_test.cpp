@@ -1,11 +1,11 @@
-#include "seamcheck/bench/perf/history.hpp"
+#include "harness/perf/history.hpp"
 
 #include <thread>
 
-#include "seamcheck/bench/perf/google_benchmark.hpp"
-#include "seamcheck/bench/perf/run_file.hpp"
-#include "seamcheck/bench/perf/timeline.hpp"
-#include "seamcheck/core/files.hpp"
+#include "core/files.hpp"
+#include "harness/perf/google_benchmark.hpp"
+#include "harness/perf/run_file.hpp"
+#include "harness/perf/timeline.hpp"
 #include "support.hpp"
 
 namespace seamcheck::perf {

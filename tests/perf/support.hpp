@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/bench/perf/run.hpp"
-#include "seamcheck/core/error.hpp"
+#include "core/error.hpp"
+#include "harness/perf/run.hpp"
 
 namespace seamcheck::perf {
 

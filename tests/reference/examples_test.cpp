@@ -5,8 +5,8 @@
 #include <limits>
 #include <numbers>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/tests/reference/problems.hpp"
+#include "core/error.hpp"
+#include "tests/reference/problems.hpp"
 
 namespace seamcheck::reference {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "seamcheck/tests/reference/problems.hpp"
+#include "tests/reference/problems.hpp"
 
 namespace seamcheck::reference {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "seamcheck/tests/reference/problems.hpp"
+#include "tests/reference/problems.hpp"
 
 namespace seamcheck::reference {
 namespace {

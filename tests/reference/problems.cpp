@@ -1,4 +1,4 @@
-#include "seamcheck/tests/reference/problems.hpp"
+#include "tests/reference/problems.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -7,8 +7,8 @@
 #include <numeric>
 #include <random>
 
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/reference/placement.hpp"
+#include "core/text.hpp"
+#include "reference/placement.hpp"
 
 namespace seamcheck::reference {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "seamcheck/reference/reference.hpp"
+#include "reference/reference.hpp"
 
 namespace seamcheck::reference {
 

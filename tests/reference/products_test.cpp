@@ -1,4 +1,4 @@
-#include "seamcheck/reference/products.hpp"
+#include "reference/products.hpp"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <numeric>
 #include <vector>
 
-#include "seamcheck/reference/gdn_sweep.hpp"
+#include "reference/gdn_sweep.hpp"
 
 namespace seamcheck::reference {
 namespace {

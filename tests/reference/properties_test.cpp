@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "seamcheck/reference/placement.hpp"
-#include "seamcheck/tests/reference/problems.hpp"
+#include "reference/placement.hpp"
+#include "tests/reference/problems.hpp"
 
 namespace seamcheck::reference {
 namespace {

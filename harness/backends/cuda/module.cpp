@@ -1,9 +1,9 @@
-#include "seamcheck/harness/backends/cuda/module.hpp"
+#include "harness/backends/cuda/module.hpp"
 
 #include <cstdio>
 
-#include "seamcheck/core/plugin_bridge.hpp"
-#include "seamcheck/optimized/parallel/backend.hpp"
+#include "core/plugin_bridge.hpp"
+#include "optimized/parallel/backend.hpp"
 
 const SeamcheckBackend* seamcheck_backend() {
   using namespace seamcheck;

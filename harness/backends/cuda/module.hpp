@@ -1,8 +1,8 @@
 // What libseamcheck_cuda_backend.so exports, besides seamcheck_backend().
 #pragma once
 
-#include "seamcheck/core/plugin.h"
-#include "seamcheck/optimized/transport/device.hpp"
+#include "core/plugin.h"
+#include "harness/transport/device.hpp"
 
 // The same backend without the kernels that need a particular card.
 extern "C" __attribute__((visibility("default"))) const SeamcheckBackend*

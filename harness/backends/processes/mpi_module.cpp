@@ -3,10 +3,10 @@
 #include <cstdio>
 #include <mutex>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/harness/backends/processes/modules.hpp"
-#include "seamcheck/harness/backends/processes/team.hpp"
-#include "seamcheck/harness/backends/protocol/descriptors.hpp"
+#include "core/error.hpp"
+#include "harness/backends/process_modules.hpp"
+#include "harness/backends/processes/team.hpp"
+#include "harness/backends/protocol/descriptors.hpp"
 
 namespace seamcheck::backends {
 namespace {

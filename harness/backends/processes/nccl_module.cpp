@@ -1,5 +1,5 @@
-#include "seamcheck/harness/backends/processes/modules.hpp"
-#include "seamcheck/optimized/transport/carrier.hpp"
+#include "harness/backends/process_modules.hpp"
+#include "harness/transport/carrier.hpp"
 
 seamcheck::transport::Carrier* seamcheck_nccl_carrier(seamcheck::transport::Device& card) {
   return seamcheck::transport::make_nccl_carrier(card).release();

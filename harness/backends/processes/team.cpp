@@ -1,4 +1,4 @@
-#include "seamcheck/harness/backends/processes/team.hpp"
+#include "harness/backends/processes/team.hpp"
 
 #include <fmt/core.h>
 
@@ -6,12 +6,12 @@
 #include <cstring>
 #include <set>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/module.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/harness/backends/processes/modules.hpp"
-#include "seamcheck/optimized/transport/batch.hpp"
-#include "seamcheck/optimized/transport/ending.hpp"
+#include "core/error.hpp"
+#include "core/module.hpp"
+#include "core/text.hpp"
+#include "harness/backends/process_modules.hpp"
+#include "harness/transport/batch.hpp"
+#include "harness/transport/ending.hpp"
 
 namespace seamcheck::backends {
 namespace {

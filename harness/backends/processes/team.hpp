@@ -5,10 +5,10 @@
 #include <memory>
 #include <span>
 
-#include "seamcheck/harness/backends/backends.hpp"
-#include "seamcheck/harness/backends/runner/loader.hpp"
-#include "seamcheck/harness/backends/runner/rank_work.hpp"
-#include "seamcheck/optimized/transport/mpi/process_ranks.hpp"
+#include "harness/backends/backends.hpp"
+#include "harness/backends/runner/loader.hpp"
+#include "harness/backends/runner/rank_work.hpp"
+#include "harness/transport/mpi/process_ranks.hpp"
 
 namespace seamcheck::backends {
 

@@ -1,4 +1,4 @@
-#include "seamcheck/harness/backends/protocol/descriptors.hpp"
+#include "harness/backends/protocol/descriptors.hpp"
 
 #include <poll.h>
 #include <sys/mman.h>

@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "seamcheck/optimized/transport/clock.hpp"
+#include "harness/transport/clock.hpp"
 
 namespace seamcheck::backends {
 

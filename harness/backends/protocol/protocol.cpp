@@ -1,10 +1,10 @@
-#include "seamcheck/harness/backends/protocol/protocol.hpp"
+#include "harness/backends/protocol/protocol.hpp"
 
 #include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "seamcheck/core/text.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck::backends {
 namespace {

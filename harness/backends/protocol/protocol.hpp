@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "seamcheck/core/executor.hpp"
+#include "core/executor.hpp"
 
 namespace seamcheck::backends {
 

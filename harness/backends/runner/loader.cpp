@@ -1,12 +1,12 @@
-#include "seamcheck/harness/backends/runner/loader.hpp"
+#include "harness/backends/runner/loader.hpp"
 
 #include <fmt/core.h>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/module.hpp"
-#include "seamcheck/core/plugin_bridge.hpp"
-#include "seamcheck/harness/backends/cuda/module.hpp"
-#include "seamcheck/optimized/parallel/backend.hpp"
+#include "core/error.hpp"
+#include "core/module.hpp"
+#include "core/plugin_bridge.hpp"
+#include "harness/backends/cuda/module.hpp"
+#include "optimized/parallel/backend.hpp"
 
 namespace seamcheck::backends {
 namespace {

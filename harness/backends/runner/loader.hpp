@@ -4,10 +4,10 @@
 #include <memory>
 #include <string>
 
-#include "seamcheck/core/backend.hpp"
-#include "seamcheck/core/executor.hpp"
-#include "seamcheck/core/plugin.h"
-#include "seamcheck/optimized/transport/device.hpp"
+#include "core/backend.hpp"
+#include "core/executor.hpp"
+#include "core/plugin.h"
+#include "harness/transport/device.hpp"
 
 namespace seamcheck::backends {
 

@@ -1,4 +1,4 @@
-#include "seamcheck/harness/backends/runner/rank_work.hpp"
+#include "harness/backends/runner/rank_work.hpp"
 
 #include <omp.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #include <charconv>
 #include <csignal>
 
-#include "seamcheck/optimized/transport/ending.hpp"
+#include "harness/transport/ending.hpp"
 
 namespace seamcheck::backends {
 namespace {

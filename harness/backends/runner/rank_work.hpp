@@ -5,8 +5,8 @@
 #include <span>
 #include <string_view>
 
-#include "seamcheck/harness/backends/protocol/protocol.hpp"
-#include "seamcheck/harness/backends/runner/stage.hpp"
+#include "harness/backends/protocol/protocol.hpp"
+#include "harness/backends/runner/stage.hpp"
 
 namespace seamcheck::backends {
 

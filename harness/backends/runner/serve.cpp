@@ -1,4 +1,4 @@
-#include "seamcheck/harness/backends/runner/serve.hpp"
+#include "harness/backends/runner/serve.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -6,9 +6,9 @@
 #include <cstdio>
 #include <deque>
 
-#include "seamcheck/harness/backends/protocol/descriptors.hpp"
-#include "seamcheck/harness/backends/runner/rank_work.hpp"
-#include "seamcheck/optimized/transport/thread_ranks.hpp"
+#include "harness/backends/protocol/descriptors.hpp"
+#include "harness/backends/runner/rank_work.hpp"
+#include "harness/transport/thread_ranks.hpp"
 
 namespace seamcheck::backends {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "seamcheck/harness/backends/runner/loader.hpp"
+#include "harness/backends/runner/loader.hpp"
 
 namespace seamcheck::backends {
 

@@ -1,10 +1,10 @@
-#include "seamcheck/harness/backends/runner/stage.hpp"
+#include "harness/backends/runner/stage.hpp"
 
 #include <algorithm>
 #include <cstdlib>
 #include <stdexcept>
 
-#include "seamcheck/core/text.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck::backends {
 namespace {

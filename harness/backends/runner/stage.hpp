@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <vector>
 
-#include "seamcheck/core/backend.hpp"
-#include "seamcheck/core/executor.hpp"
-#include "seamcheck/optimized/transport/device.hpp"
+#include "core/backend.hpp"
+#include "core/executor.hpp"
+#include "harness/transport/device.hpp"
 
 namespace seamcheck::backends {
 

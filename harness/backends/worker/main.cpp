@@ -1,5 +1,5 @@
 // seamcheck_worker [BACKEND]: runs one backend for the judge.
-#include "seamcheck/harness/backends/runner/serve.hpp"
+#include "harness/backends/runner/serve.hpp"
 
 int main(int argc, char** argv) {
   using namespace seamcheck::backends;

@@ -1,8 +1,8 @@
 // Faults in finding an element: heads, strides and offsets.
 #include <algorithm>
 
-#include "seamcheck/harness/faults/family.hpp"
-#include "seamcheck/optimized/parallel/views.hpp"
+#include "harness/faults/family.hpp"
+#include "optimized/parallel/views.hpp"
 
 namespace seamcheck::faults {
 namespace {

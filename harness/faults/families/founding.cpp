@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/harness/faults/family.hpp"
+#include "core/error.hpp"
+#include "harness/faults/family.hpp"
 
 namespace seamcheck::faults {
 namespace {

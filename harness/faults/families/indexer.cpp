@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "seamcheck/harness/faults/family.hpp"
+#include "harness/faults/family.hpp"
 
 namespace seamcheck::faults {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "seamcheck/harness/faults/family.hpp"
+#include "harness/faults/family.hpp"
 
 namespace seamcheck::faults {
 namespace {

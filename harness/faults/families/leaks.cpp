@@ -4,8 +4,8 @@
 #include <cstring>
 #include <map>
 
-#include "seamcheck/harness/faults/family.hpp"
-#include "seamcheck/optimized/parallel/views.hpp"
+#include "harness/faults/family.hpp"
+#include "optimized/parallel/views.hpp"
 
 namespace seamcheck::faults {
 namespace {

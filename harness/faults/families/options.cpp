@@ -1,7 +1,7 @@
 // Faults that take an option and do something else.
 #include <algorithm>
 
-#include "seamcheck/harness/faults/family.hpp"
+#include "harness/faults/family.hpp"
 
 namespace seamcheck::faults {
 

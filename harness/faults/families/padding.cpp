@@ -1,7 +1,7 @@
 // Faults in what is not there: empty sequences, idle ranks and padding.
 #include <algorithm>
 
-#include "seamcheck/harness/faults/family.hpp"
+#include "harness/faults/family.hpp"
 
 namespace seamcheck::faults {
 namespace {

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <vector>
 
-#include "seamcheck/harness/faults/family.hpp"
+#include "harness/faults/family.hpp"
 
 namespace seamcheck::faults {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "seamcheck/harness/faults/family.hpp"
+#include "harness/faults/family.hpp"
 
 namespace seamcheck::faults {
 namespace {

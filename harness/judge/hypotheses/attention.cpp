@@ -1,6 +1,6 @@
 #include <numbers>
 
-#include "seamcheck/harness/judge/hypotheses/hypothesis.hpp"
+#include "harness/judge/hypothesis.hpp"
 
 namespace seamcheck::judge {
 

@@ -1,4 +1,4 @@
-#include "seamcheck/harness/judge/hypotheses/hypothesis.hpp"
+#include "harness/judge/hypothesis.hpp"
 
 namespace seamcheck::judge {
 namespace {

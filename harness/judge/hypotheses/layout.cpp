@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <map>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/harness/judge/hypotheses/hypothesis.hpp"
+#include "core/error.hpp"
+#include "harness/judge/hypothesis.hpp"
 
 namespace seamcheck::judge {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "seamcheck/harness/judge/hypotheses/hypothesis.hpp"
+#include "harness/judge/hypothesis.hpp"
 
 namespace seamcheck::judge {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "seamcheck/harness/judge/hypotheses/hypothesis.hpp"
+#include "harness/judge/hypothesis.hpp"
 
 namespace seamcheck::judge {
 namespace {

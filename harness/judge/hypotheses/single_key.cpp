@@ -7,7 +7,7 @@
 #include <numeric>
 #include <optional>
 
-#include "seamcheck/harness/judge/hypotheses/hypothesis.hpp"
+#include "harness/judge/hypothesis.hpp"
 
 namespace seamcheck::judge {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <set>
 
-#include "seamcheck/harness/judge/hypotheses/hypothesis.hpp"
+#include "harness/judge/hypothesis.hpp"
 
 namespace seamcheck::judge {
 namespace {

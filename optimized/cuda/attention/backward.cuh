@@ -2,9 +2,9 @@
 // side.
 #pragma once
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/context.hpp"
-#include "seamcheck/optimized/cuda/attention/rows.cuh"
+#include "optimized/arguments.hpp"
+#include "optimized/context.hpp"
+#include "optimized/cuda/attention/rows.cuh"
 
 namespace seamcheck::optimized::cuda {
 

@@ -1,7 +1,7 @@
-#include "seamcheck/optimized/cuda/attention/attention.hpp"
-#include "seamcheck/optimized/cuda/attention/backward.cuh"
-#include "seamcheck/optimized/cuda/attention/dense_walks.cuh"
-#include "seamcheck/optimized/cuda/attention/query_gradient.cuh"
+#include "optimized/cuda/attention/attention.hpp"
+#include "optimized/cuda/attention/backward.cuh"
+#include "optimized/cuda/attention/dense_iterators.cuh"
+#include "optimized/cuda/attention/query_gradient.cuh"
 
 namespace seamcheck::optimized::cuda {
 
@@ -9,7 +9,8 @@ void attention_backward(const AttentionBackward& arguments, Context& context) {
   if (arguments.queries.rows == 0 && arguments.keys.rows == 0) return;
   const Context::Scope scope(context);
   const Statistics* statistics = compute_statistics(arguments, context);
-  launch_query_gradient<DenseKeyWalks>(arguments, DensePlan::of(arguments), statistics, context);
+  launch_query_gradient<DenseKeyIterators>(arguments, DensePlan::of(arguments), statistics,
+                                           context);
   dense_key_gradients(arguments, statistics, context);
 }
 

@@ -1,6 +1,6 @@
 // Attention's forward pass: a block keeps a tile of queries, and streams keys and values past it
-// with an online softmax. Dense and sparse attention differ only in their walk, which says which
-// queries a block owns, which keys each step brings, and which of the pairs are hidden:
+// with an online softmax. Dense and sparse attention differ only in their iterator, which says
+// which queries a block owns, which keys each step brings, and which of the pairs are hidden:
 //
 //   Plan, blocks(plan)        what the host hands over, and the size of the grid
 //   idle(), steps()           whether the block has queries, and how many tiles of keys they see
@@ -12,9 +12,9 @@
 // Keys and values have one buffer each: each is loaded while the other is multiplied.
 #pragma once
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/cuda/attention/rows.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
+#include "optimized/arguments.hpp"
+#include "optimized/cuda/attention/rows.cuh"
+#include "optimized/cuda/common/launch.cuh"
 
 namespace seamcheck::optimized::cuda {
 
@@ -57,13 +57,14 @@ struct OnlineSoftmax {
 };
 
 // Normalises the warp's rows, and joins them to the earlier result if there is one.
-template <class T, int kM, int kV, class Walk>
-__device__ __forceinline__ void finish_rows(const AttentionForward& arguments, const Walk& walk,
+template <class T, int kM, int kV, class Iterator>
+__device__ __forceinline__ void finish_rows(const AttentionForward& arguments,
+                                            const Iterator& iterator,
                                             const OnlineSoftmax<kM>& softmax,
                                             const Accumulator (&sums)[kM][kV]) {
-  const Piece piece = walk.queries();
+  const Piece piece = iterator.queries();
   for_each_row<kM>(warp_index() * kM * 16, [&](int m, int slot, int row) {
-    const QueryRow query = walk.query(row);
+    const QueryRow query = iterator.query(row);
     float* lse = row_of<float>(arguments.lse, piece, query.row, query.head);
     const float earlier = arguments.merge && query.present() ? *lse * kLog2E : -kInfinity;
     const float own_total = sum_over_lanes<4>(softmax.total[m][slot]);
@@ -86,66 +87,66 @@ __device__ __forceinline__ void finish_rows(const AttentionForward& arguments, c
   });
 }
 
-template <class T, int kDim, class Walk>
+template <class T, int kDim, class Iterator>
 __global__ void __launch_bounds__(kQueryThreads, 2)
     attend(const __grid_constant__ AttentionForward arguments,
-           const __grid_constant__ typename Walk::Plan plan) {
-  constexpr int kM = Walk::kQueries / kQueryWarps / 16;
+           const __grid_constant__ typename Iterator::Plan plan) {
+  constexpr int kM = Iterator::kQueries / kQueryWarps / 16;
   SharedArena arena;
-  const auto q = arena.tile<T, kDim>(Walk::kQueries);
-  const auto k = arena.tile<T, kDim>(Walk::kKeys);
-  const auto v = arena.tile<T, kDim>(Walk::kKeys);
-  Walk walk(plan, arena);
-  if (walk.idle() || (arguments.merge && walk.steps() == 0)) return;
+  const auto q = arena.tile<T, kDim>(Iterator::kQueries);
+  const auto k = arena.tile<T, kDim>(Iterator::kKeys);
+  const auto v = arena.tile<T, kDim>(Iterator::kKeys);
+  Iterator iterator(plan, arena);
+  if (iterator.idle() || (arguments.merge && iterator.steps() == 0)) return;
 
   const int warp_row = warp_index() * kM * 16;
   const float scale_log2 = arguments.scale * kLog2E;
   OnlineSoftmax<kM> softmax;
   Accumulator sums[kM][kDim / 16];
-  auto k_loader = walk.template loader<T, kDim>(arguments.k);
-  auto v_loader = walk.template loader<T, kDim>(arguments.v);
-  if (walk.steps() > 0) {
-    load_queries_async(q, arguments.q, walk);
-    walk.prepare(0);
+  auto k_loader = iterator.template loader<T, kDim>(arguments.k);
+  auto v_loader = iterator.template loader<T, kDim>(arguments.v);
+  if (iterator.steps() > 0) {
+    load_queries_async(q, arguments.q, iterator);
+    iterator.prepare(0);
     __syncthreads();
     k_loader.load_next_async(k);
     commit_copies();
   }
 #pragma unroll 1
-  for (int step = 0; step < walk.steps(); ++step) {
+  for (int step = 0; step < iterator.steps(); ++step) {
     wait_copies<0>();
     __syncthreads();
     v_loader.load_next_async(v);
     commit_copies();
-    walk.prepare(step + 1);
-    Accumulator scores[kM][Walk::kKeys / 16];
+    iterator.prepare(step + 1);
+    Accumulator scores[kM][Iterator::kKeys / 16];
     multiply_transposed(scores, q.from_row(warp_row), k);
 
     wait_copies<0>();
     __syncthreads();
-    if (step + 1 < walk.steps()) k_loader.load_next_async(k);
+    if (step + 1 < iterator.steps()) k_loader.load_next_async(k);
     commit_copies();
     for_each_element(scores, [&](int m, int n, int i) { scores[m][n][i] *= scale_log2; });
-    walk.hide(scores, step, warp_row, -kInfinity);
+    iterator.hide(scores, step, warp_row, -kInfinity);
     softmax.absorb(scores, sums);
     multiply_result(sums, scores, v);
   }
-  finish_rows<T>(arguments, walk, softmax, sums);
+  finish_rows<T>(arguments, iterator, softmax, sums);
 }
 
-// Walks::Forward<kDim> is the walk. The kernel reads neither the tables nor the mask of
+// Iterators::Forward<kDim> is the iterator. The kernel reads neither the tables nor the mask of
 // `arguments`.
-template <class Walks, class Plan>
+template <class Iterators, class Plan>
 void launch_forward(const AttentionForward& arguments, const Plan& plan, Context& context) {
   dispatch_attention(arguments, [&](auto zero, auto size) {
     using T = decltype(zero);
     constexpr int kDim = decltype(size)::value;
-    using Walk = typename Walks::template Forward<kDim>;
+    using Iterator = typename Iterators::template Forward<kDim>;
     constexpr std::size_t kBytes =
-        Tile<T, kDim>::bytes(Walk::kQueries + 2 * Walk::kKeys) + Walk::kSharedBytes;
+        Tile<T, kDim>::bytes(Iterator::kQueries + 2 * Iterator::kKeys) + Iterator::kSharedBytes;
     static_assert(kBytes <= kMaxSharedBytes);
-    launch(attend<T, kDim, Walk>, {Walk::blocks(plan), kQueryThreads, kBytes}, context, arguments,
-           plan);
+    launch(attend<T, kDim, Iterator>, {Iterator::blocks(plan), kQueryThreads, kBytes}, context,
+           arguments, plan);
   });
 }
 

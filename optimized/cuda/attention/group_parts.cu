@@ -1,7 +1,7 @@
 // With few key heads, a block for each tile of keys leaves most of the card idle. Each group of
 // query heads is then cut into parts, whose key gradients are summed afterwards in a fixed order.
-#include "seamcheck/optimized/cuda/attention/backward.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/attention/backward.cuh"
+#include "optimized/cuda/common/launch.cuh"
 
 namespace seamcheck::optimized::cuda {
 namespace {

@@ -7,7 +7,7 @@
 //   key warp:    dP^T = V do^T   ->  dS^T = P^T * (dP^T - delta)  ->  dk += dS^T Q
 //
 // Each keeps its left operand, K or V, in registers. The key warps start the loads, which makes up
-// for the value warps' exponentials. The walk over queries has:
+// for the value warps' exponentials. The iterator over queries has:
 //
 //   Plan, blocks(plan), idle(), steps(), prepare(step), hide(...)    as in forward.cuh
 //   keys()                         the block's keys
@@ -17,17 +17,18 @@
 // The last two concern the step that was prepared last, and hide() the one before it.
 #pragma once
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/cuda/attention/backward.cuh"
-#include "seamcheck/optimized/cuda/attention/rows.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
+#include "optimized/arguments.hpp"
+#include "optimized/cuda/attention/backward.cuh"
+#include "optimized/cuda/attention/rows.cuh"
+#include "optimized/cuda/common/launch.cuh"
 
 namespace seamcheck::optimized::cuda {
 
-template <class T, int kDim, class Walk>
+template <class T, int kDim, class Iterator>
 __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
     key_gradients(const __grid_constant__ AttentionBackward arguments,
-                  const __grid_constant__ typename Walk::Plan plan, const Statistics* statistics) {
+                  const __grid_constant__ typename Iterator::Plan plan,
+                  const Statistics* statistics) {
   using Shape = KeyShape<kDim>;
   constexpr int kM = Shape::kFragments;
   constexpr int kQueries = Shape::kQueries;
@@ -38,21 +39,21 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
   static_assert(4 * kQueries >= 2 * kOwnKeys);
   float4* handed_over = arena.take<float4>(kOwnKeys * kQueries / 4);
   float* staged_statistics = arena.take<float>(4 * kQueries);
-  Walk walk(plan, arena);
-  if (walk.idle() || (arguments.add && walk.steps() == 0)) return;
+  Iterator iterator(plan, arena);
+  if (iterator.idle() || (arguments.add && iterator.steps() == 0)) return;
 
   const bool key_warp = warp_index() < Shape::kPairs;
   const int pair = warp_index() % Shape::kPairs;
   const int warp_row = pair * kM * 16;
   float4* own_weights = handed_over + pair * kM * kN * 2 * kWarpSize + lane_index();
 
-  TokenSpan source = walk.keys();
+  TokenSpan source = iterator.keys();
   source.head /= plan.key_heads / arguments.k.heads;  // The parts of a group share their keys.
   load_tile_async<kOwnKeys, Shape::kThreads>(stages, source.rows<T>(arguments.k));
   load_tile_async<kOwnKeys, Shape::kThreads>(stages.from_row(kOwnKeys),
                                              source.rows<T>(arguments.v));
   commit_copies();
-  walk.prepare(0);
+  iterator.prepare(0);
   wait_copies<0>();
   __syncthreads();
   FragmentA left[kM][kDim / 16];
@@ -65,28 +66,28 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
 
   const auto load_step_async = [&](int step) {
     const int stage_row = step % 2 * 2 * kQueries;
-    walk.load_async(stages.from_row(stage_row), arguments.q, step);
-    walk.load_async(stages.from_row(stage_row + kQueries), arguments.d_o, step);
+    iterator.load_async(stages.from_row(stage_row), arguments.q, step);
+    iterator.load_async(stages.from_row(stage_row + kQueries), arguments.d_o, step);
     if (threadIdx.x < kQueries) {
-      const QueryRow query = walk.query(step, threadIdx.x);
+      const QueryRow query = iterator.query(step, threadIdx.x);
       const Statistics* from =
-          statistics + statistics_index(walk.query_offset(), query, arguments.q.heads);
+          statistics + statistics_index(iterator.query_offset(), query, arguments.q.heads);
       float* to = staged_statistics + stage_row + threadIdx.x;
       copy_async_4(to, &from->lse_log2, query.present());
       copy_async_4(to + kQueries, &from->delta, query.present());
     }
     commit_copies();
   };
-  if (key_warp && walk.steps() > 0) load_step_async(0);
-  walk.prepare(1);
+  if (key_warp && iterator.steps() > 0) load_step_async(0);
+  iterator.prepare(1);
 
   const float scale_log2 = arguments.scale * kLog2E;
   Accumulator sums[kM][kDim / 16];
 #pragma unroll 1
-  for (int step = 0; step < walk.steps(); ++step) {
+  for (int step = 0; step < iterator.steps(); ++step) {
     wait_copies<0>();
     __syncthreads();
-    if (key_warp && step + 1 < walk.steps()) load_step_async(step + 1);
+    if (key_warp && step + 1 < iterator.steps()) load_step_async(step + 1);
     // The value warp starts with q and lse, and ends with do. The key warp does the opposite.
     const int first_row = (step % 2 * 2 + key_warp) * kQueries;
     const float* column_values = staged_statistics + first_row;
@@ -107,7 +108,7 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
         const float lse_log2 = column_values[n * 16 + Accumulator::column(i)];
         scores[m][n][i] = fast_exp2(scores[m][n][i] * scale_log2 - lse_log2);
       });
-      walk.hide(scores, step, warp_row, 0);
+      iterator.hide(scores, step, warp_row, 0);
       for_each_half(scores, [&](int index, int, float(&half)[4]) {
         own_weights[index * kWarpSize] = float4{half[0], half[1], half[2], half[3]};
       });
@@ -124,10 +125,10 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
       });
     }
     multiply_result(sums, scores, stages.from_row(first_row ^ kQueries));
-    walk.prepare(step + 2);
+    iterator.prepare(step + 2);
   }
 
-  const TokenSpan keys = walk.keys();
+  const TokenSpan keys = iterator.keys();
   const View& gradient = key_warp ? arguments.dk : arguments.dv;
   const Blend blend{key_warp ? arguments.scale : 1.0F, arguments.add ? 1.0F : 0.0F};
   for_each_row<kM>(warp_row, [&](int m, int slot, int row) {
@@ -137,7 +138,7 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
   });
 }
 
-template <template <int> class Walk, class Plan>
+template <template <int> class Iterator, class Plan>
 void launch_key_gradients(const AttentionBackward& arguments, Plan plan,
                           const Statistics* statistics, Context& context) {
   dispatch_attention(arguments, [&](auto zero, auto size) {
@@ -146,16 +147,16 @@ void launch_key_gradients(const AttentionBackward& arguments, Plan plan,
     constexpr int kQueries = KeyShape<kDim>::kQueries;
     constexpr std::size_t kBytes = Tile<T, kDim>::bytes(4 * kQueries) +
                                    (kOwnKeys + 4) * kQueries * sizeof(float) +
-                                   Walk<kDim>::kSharedBytes;
+                                   Iterator<kDim>::kSharedBytes;
     static_assert(kBytes <= kMaxSharedBytes);
-    const int32_t parts = count_group_parts(arguments, Walk<kDim>::blocks(plan));
+    const int32_t parts = count_group_parts(arguments, Iterator<kDim>::blocks(plan));
     plan.key_heads *= parts;
     plan.group_size /= parts;
     const Context::Scope scope(context);
     const AttentionBackward partial =
         parts > 1 ? with_partial_gradients(arguments, parts, context) : arguments;
-    launch(key_gradients<T, kDim, Walk<kDim>>,
-           {Walk<kDim>::blocks(plan), KeyShape<kDim>::kThreads, kBytes}, context, partial, plan,
+    launch(key_gradients<T, kDim, Iterator<kDim>>,
+           {Iterator<kDim>::blocks(plan), KeyShape<kDim>::kThreads, kBytes}, context, partial, plan,
            statistics);
     if (parts > 1) sum_partial_gradients(partial, arguments, context);
   });

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "seamcheck/optimized/cuda/common/dispatch.cuh"
-#include "seamcheck/optimized/cuda/common/tables.cuh"
-#include "seamcheck/optimized/cuda/common/tile.cuh"
+#include "optimized/cuda/common/dispatch.cuh"
+#include "optimized/cuda/common/tables.cuh"
+#include "optimized/cuda/common/tile.cuh"
 
 namespace seamcheck::optimized::cuda {
 
@@ -105,13 +105,13 @@ __device__ __forceinline__ void for_each_row(int first, Body body) {
   }
 }
 
-template <class T, int kDim, class Walk>
+template <class T, int kDim, class Iterator>
 __device__ __forceinline__ void load_queries_async(Tile<T, kDim> tile, const View& view,
-                                                   const Walk& walk) {
-  const Piece piece = walk.queries();
-  gather_tile_async<Walk::kQueries, kQueryThreads>(
+                                                   const Iterator& iterator) {
+  const Piece piece = iterator.queries();
+  gather_tile_async<Iterator::kQueries, kQueryThreads>(
       tile, view.dim, threadIdx.x, [&](int row) -> const T* {
-        const QueryRow query = walk.query(row);
+        const QueryRow query = iterator.query(row);
         return query.present() ? row_of<T>(view, piece, query.row, query.head) : nullptr;
       });
 }

@@ -1,5 +1,5 @@
-#include "seamcheck/optimized/cuda/attention/backward.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/attention/backward.cuh"
+#include "optimized/cuda/common/launch.cuh"
 
 namespace seamcheck::optimized::cuda {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <type_traits>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/optimized/cuda/common/numbers.cuh"
+#include "core/error.hpp"
+#include "optimized/cuda/common/numbers.cuh"
 
 namespace seamcheck::optimized::cuda {
 

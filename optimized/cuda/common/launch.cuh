@@ -7,7 +7,7 @@
 #include <limits>
 #include <stdexcept>
 
-#include "seamcheck/optimized/cuda/common/runtime.hpp"
+#include "optimized/cuda/common/runtime.hpp"
 
 namespace seamcheck::optimized::cuda {
 

@@ -7,8 +7,8 @@
 #include <limits>
 #include <type_traits>
 
-#include "seamcheck/optimized/cuda/common/ptx.cuh"
-#include "seamcheck/optimized/view.hpp"
+#include "optimized/cuda/common/ptx.cuh"
+#include "optimized/view.hpp"
 
 namespace seamcheck::optimized::cuda {
 

@@ -4,7 +4,7 @@
 
 #include <cuda_runtime.h>
 
-#include "seamcheck/optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/common/launch.cuh"
 
 namespace seamcheck::optimized::cuda {
 

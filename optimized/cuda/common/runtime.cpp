@@ -1,4 +1,4 @@
-#include "seamcheck/optimized/cuda/common/runtime.hpp"
+#include "optimized/cuda/common/runtime.hpp"
 
 #include <stdexcept>
 #include <string>

@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-#include "seamcheck/optimized/context.hpp"
+#include "optimized/context.hpp"
 
 namespace seamcheck::optimized::cuda {
 

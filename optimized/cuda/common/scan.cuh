@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "seamcheck/optimized/cuda/common/numbers.cuh"
+#include "optimized/cuda/common/numbers.cuh"
 
 namespace seamcheck::optimized::cuda {
 

@@ -6,8 +6,8 @@
 
 #include <cstdint>
 
-#include "seamcheck/optimized/cuda/common/numbers.cuh"
-#include "seamcheck/optimized/piece.hpp"
+#include "optimized/cuda/common/numbers.cuh"
+#include "optimized/piece.hpp"
 
 namespace seamcheck::optimized::cuda {
 

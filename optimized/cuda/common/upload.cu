@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "seamcheck/optimized/cuda/common/overlap.cuh"
+#include "optimized/cuda/common/overlap.cuh"
 
 namespace seamcheck::optimized::cuda {
 namespace {
@@ -11,17 +11,17 @@ namespace {
 constexpr int kThreads = 256;
 
 template <int kBytes>
-struct Parcel {
+struct InlineArguments {
   char* to;
   int size;
   char bytes[kBytes];
 };
 
 template <int kBytes>
-__global__ void unpack_parcel(const __grid_constant__ Parcel<kBytes> parcel) {
+__global__ void copy_inline_bytes(const __grid_constant__ InlineArguments<kBytes> inlined) {
   let_next_kernel_start();
   const int i = blockIdx.x * kThreads + threadIdx.x;
-  if (i < parcel.size) parcel.to[i] = parcel.bytes[i];
+  if (i < inlined.size) inlined.to[i] = inlined.bytes[i];
   outlast_previous_kernel();
 }
 
@@ -29,10 +29,10 @@ template <int kBytes>
 void send(char* to, const char* from, std::size_t bytes, Context& context) {
   for (std::size_t done = 0; done < bytes; done += kBytes) {
     const auto size = static_cast<int>(std::min<std::size_t>(kBytes, bytes - done));
-    Parcel<kBytes> parcel{to + done, size, {}};
-    std::memcpy(parcel.bytes, from + done, size);
-    launch_in_series(unpack_parcel<kBytes>, {(size + kThreads - 1) / kThreads, kThreads}, done == 0,
-                     context, parcel);
+    InlineArguments<kBytes> inlined{to + done, size, {}};
+    std::memcpy(inlined.bytes, from + done, size);
+    launch_in_series(copy_inline_bytes<kBytes>, {(size + kThreads - 1) / kThreads, kThreads},
+                     done == 0, context, inlined);
   }
 }
 

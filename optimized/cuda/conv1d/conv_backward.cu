@@ -5,10 +5,10 @@
 //
 // So a walk goes W - 1 rows past its segment. Each strip leaves its own sums for the weights, and a
 // second kernel adds them in order.
-#include "seamcheck/optimized/cuda/common/dispatch.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/conv1d/conv1d.hpp"
-#include "seamcheck/optimized/cuda/conv1d/window.cuh"
+#include "optimized/cuda/common/dispatch.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/conv1d/conv1d.hpp"
+#include "optimized/cuda/conv1d/window.cuh"
 
 namespace seamcheck::optimized::cuda {
 namespace conv {
@@ -40,8 +40,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   const int32_t channel = strips.column() * kVector;
   if (channel >= forward.x.dim) return;
   const Filter<kWidth> filter(forward, channel);
-  const Ring<T> x_ring(0);
-  const Ring<T> dy_ring(1);
+  const RingBuffer<T> x_ring(0);
+  const RingBuffer<T> dy_ring(1);
   float sums[kWidth + 1][kVector] = {};
 
   for_each_segment(forward.pieces, strips, [&](const Segment& segment) {
@@ -172,8 +172,8 @@ void differentiate(const ConvBackward& arguments, Context& context) {
   // Taken on both paths, since a call that only sizes cannot tell how the data will be aligned.
   [[maybe_unused]] const StripLines dz_rings = take_lines(strips, width, channels, context);
   if constexpr (kWidth > 0) {
-    launch(differentiate_fast<T, kWidth>, {strips.blocks(), kThreads, 2 * Ring<T>::kBytes}, context,
-           arguments, strips, sums);
+    launch(differentiate_fast<T, kWidth>, {strips.blocks(), kThreads, 2 * RingBuffer<T>::kBytes},
+           context, arguments, strips, sums);
   } else {
     launch(differentiate_plain<T>, {strips.blocks(), kThreads}, context, arguments, strips, sums,
            dz_rings);

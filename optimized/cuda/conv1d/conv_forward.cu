@@ -1,8 +1,8 @@
 // y = act(bias + weight . window of x), summed in fp32 and rounded once.
-#include "seamcheck/optimized/cuda/common/dispatch.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/conv1d/conv1d.hpp"
-#include "seamcheck/optimized/cuda/conv1d/window.cuh"
+#include "optimized/cuda/common/dispatch.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/conv1d/conv1d.hpp"
+#include "optimized/cuda/conv1d/window.cuh"
 
 namespace seamcheck::optimized::cuda {
 namespace conv {
@@ -16,7 +16,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   const int32_t channel = strips.column() * kVector;
   if (channel >= arguments.x.dim) return;
   const Filter<kWidth> filter(arguments, channel);
-  const Ring<T> ring(0);
+  const RingBuffer<T> ring(0);
 
   for_each_segment(arguments.pieces, strips, [&](const Segment& segment) {
     const View none;
@@ -63,7 +63,7 @@ template <class T, int kWidth>
 void convolve(const ConvForward& arguments, Context& context) {
   if constexpr (kWidth > 0) {
     const Strips strips(arguments, kStripRows, kVector);
-    launch(convolve_fast<T, kWidth>, {strips.blocks(), kThreads, Ring<T>::kBytes}, context,
+    launch(convolve_fast<T, kWidth>, {strips.blocks(), kThreads, RingBuffer<T>::kBytes}, context,
            arguments, strips);
   } else {
     const Strips strips(arguments, kStripRows, 1);

@@ -9,8 +9,8 @@
 #include <initializer_list>
 #include <type_traits>
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/cuda/common/tables.cuh"
+#include "optimized/arguments.hpp"
+#include "optimized/cuda/common/tables.cuh"
 
 namespace seamcheck::optimized::cuda::conv {
 
@@ -107,12 +107,12 @@ class Column {
 
 // A thread's rows in flight.
 template <class T>
-class Ring {
+class RingBuffer {
  public:
   static constexpr int kBytes = kRingRows * kThreads * kVector * sizeof(T);
 
   // A block may have several rings, numbered from 0.
-  __device__ explicit Ring(int number)
+  __device__ explicit RingBuffer(int number)
       : first_(reinterpret_cast<T*>(shared_memory() + number * kBytes) + threadIdx.x * kVector) {}
 
   __device__ __forceinline__ void start_copy(int32_t row, const T* from) const {
@@ -142,7 +142,7 @@ __device__ __forceinline__ void stream_rows(RowRange rows, RowRange inner_rows, 
     commit_copies();
   };
   // Unrolled by its width, a window slides by renaming registers.
-  const auto turn = [&](int32_t first, auto inner) {
+  const auto unrolled_step = [&](int32_t first, auto inner) {
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
       prefetch(first + i + kAhead, inner);
@@ -154,10 +154,10 @@ __device__ __forceinline__ void stream_rows(RowRange rows, RowRange inner_rows, 
   };
 #pragma unroll 1
   for (int i = 0; i < kAhead; ++i) prefetch(rows.begin + i, std::false_type{});
-  for (int32_t row = rows.begin; turn(row, std::false_type{});) {
+  for (int32_t row = rows.begin; unrolled_step(row, std::false_type{});) {
     for (row += kWidth; row >= inner_rows.begin && row + kWidth + kAhead <= inner_rows.end;
          row += kWidth) {
-      turn(row, std::true_type{});
+      unrolled_step(row, std::true_type{});
     }
   }
 }

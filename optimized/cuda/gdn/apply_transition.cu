@@ -1,7 +1,7 @@
 // out = M s + b in plain fp32: a state that crosses ranks must not be rounded on the way.
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/common/numbers.cuh"
-#include "seamcheck/optimized/cuda/gdn/gdn.hpp"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/common/numbers.cuh"
+#include "optimized/cuda/gdn/gdn.hpp"
 
 namespace seamcheck::optimized::cuda {
 namespace {

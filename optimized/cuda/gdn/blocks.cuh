@@ -3,8 +3,8 @@
 // reading a block in any role meets no bank conflict.
 #pragma once
 
-#include "seamcheck/optimized/cuda/common/tile.cuh"
-#include "seamcheck/optimized/cuda/gdn/ptx.cuh"
+#include "optimized/cuda/common/tile.cuh"
+#include "optimized/cuda/gdn/ptx.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 

@@ -1,7 +1,7 @@
 // Passes the state through a piece's segments, by S -> M S + B in fp32. Nothing is dropped, however
 // far it has decayed. A block takes a few columns, and its threads share the rows and the depth.
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/gdn/job.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/gdn/job.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 namespace {

@@ -1,8 +1,8 @@
 // States are fp32, and their gradients are often far below fp16's normal numbers. So in fp16 each
 // scan works on values times a power of two, chosen for each chunk and head from the sizes of what
 // has entered the state and not yet decayed. bf16 has fp32's range, and needs none of this.
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/gdn/job.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/gdn/job.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 namespace {

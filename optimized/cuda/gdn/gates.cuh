@@ -1,7 +1,7 @@
 // From a chunk's g and beta to its Gates.
 #pragma once
 
-#include "seamcheck/optimized/cuda/gdn/job.cuh"
+#include "optimized/cuda/gdn/job.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 

@@ -1,10 +1,10 @@
 // Takes the scratch of the gated delta rule and queues its stages. job.cuh has the algorithm.
 #include <algorithm>
 
-#include "seamcheck/optimized/cuda/common/dispatch.cuh"
-#include "seamcheck/optimized/cuda/gdn/gdn.hpp"
-#include "seamcheck/optimized/cuda/gdn/hopper/fused.cuh"
-#include "seamcheck/optimized/cuda/gdn/job.cuh"
+#include "optimized/cuda/common/dispatch.cuh"
+#include "optimized/cuda/gdn/fused.cuh"
+#include "optimized/cuda/gdn/gdn.hpp"
+#include "optimized/cuda/gdn/job.cuh"
 
 namespace seamcheck::optimized::cuda {
 namespace gdn {

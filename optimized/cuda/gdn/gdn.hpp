@@ -1,7 +1,7 @@
 #pragma once
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/context.hpp"
+#include "optimized/arguments.hpp"
+#include "optimized/context.hpp"
 
 namespace seamcheck::optimized::cuda {
 

@@ -14,10 +14,10 @@
 // Only S and dS are serial, and their columns are independent. docs/gdn-kernels.md has the rest.
 #pragma once
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/context.hpp"
-#include "seamcheck/optimized/cuda/common/tables.cuh"
-#include "seamcheck/optimized/cuda/gdn/blocks.cuh"
+#include "optimized/arguments.hpp"
+#include "optimized/context.hpp"
+#include "optimized/cuda/common/tables.cuh"
+#include "optimized/cuda/gdn/blocks.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 

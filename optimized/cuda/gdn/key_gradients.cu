@@ -7,8 +7,8 @@
 //
 // dg is summed from the paths that cross each gate. The usual q . dq - k . dk holds every token's
 // path to itself twice, and under fast decay those cancel to leave only their rounding.
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/gdn/token_slices.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/gdn/token_slices.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 namespace {

@@ -1,6 +1,6 @@
 // The l2 norm of q and k, before the other stages, and its gradient after them.
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/gdn/job.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/gdn/job.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 namespace {

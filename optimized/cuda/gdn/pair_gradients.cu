@@ -4,8 +4,8 @@
 //     d(K K^T)_ij = -beta_i beta_j D_ij (w_i . r_j), j < i        dbeta_i = w_i . r_i
 //
 // A block takes a chunk and a key head, and each warp one 16 x 16 block of the triangle.
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/gdn/token_slices.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/gdn/token_slices.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 namespace {

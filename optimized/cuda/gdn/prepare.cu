@@ -7,8 +7,8 @@
 // below it block by block, with operands of 16 significant bits:
 //
 //     N_IJ = (I - N beta)_II  sum over J <= M < I of  L_IM (I - beta N)_MJ
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/gdn/gates.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/gdn/gates.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 namespace {

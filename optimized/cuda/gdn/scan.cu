@@ -1,7 +1,7 @@
 // What each direction does with a chunk, and the kernels that run them.
-#include "seamcheck/optimized/cuda/common/dispatch.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/gdn/scan.cuh"
+#include "optimized/cuda/common/dispatch.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/gdn/scan.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 namespace {

@@ -5,8 +5,8 @@
 // next product without leaving registers, and the warps share only their inputs.
 #pragma once
 
-#include "seamcheck/optimized/cuda/common/runtime.hpp"
-#include "seamcheck/optimized/cuda/gdn/scan_task.cuh"
+#include "optimized/cuda/common/runtime.hpp"
+#include "optimized/cuda/gdn/scan_task.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 

@@ -1,7 +1,7 @@
 // What a block of a scan has to do, and where its state comes from and goes.
 #pragma once
 
-#include "seamcheck/optimized/cuda/gdn/job.cuh"
+#include "optimized/cuda/gdn/job.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 

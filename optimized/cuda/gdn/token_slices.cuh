@@ -1,7 +1,7 @@
 // What both gradient kernels read of one chunk and value head, a slice of columns at a time.
 #pragma once
 
-#include "seamcheck/optimized/cuda/gdn/job.cuh"
+#include "optimized/cuda/gdn/job.cuh"
 
 namespace seamcheck::optimized::cuda::gdn {
 

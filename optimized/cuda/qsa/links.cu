@@ -3,10 +3,10 @@
 // it.
 #include <algorithm>
 
-#include "seamcheck/optimized/cuda/attention/rows.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/common/scan.cuh"
-#include "seamcheck/optimized/cuda/qsa/links.cuh"
+#include "optimized/cuda/attention/rows.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/common/scan.cuh"
+#include "optimized/cuda/qsa/links.cuh"
 
 namespace seamcheck::optimized::cuda {
 namespace {

@@ -8,8 +8,8 @@
 
 #include <cstdint>
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/context.hpp"
+#include "optimized/arguments.hpp"
+#include "optimized/context.hpp"
 
 namespace seamcheck::optimized::cuda {
 

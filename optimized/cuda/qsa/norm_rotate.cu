@@ -2,10 +2,10 @@
 // million positions, fp32 would be off by a twentieth of a radian.
 #include <cmath>
 
-#include "seamcheck/optimized/cuda/common/dispatch.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/common/tables.cuh"
-#include "seamcheck/optimized/cuda/qsa/qsa.hpp"
+#include "optimized/cuda/common/dispatch.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/common/tables.cuh"
+#include "optimized/cuda/qsa/qsa.hpp"
 
 namespace seamcheck::optimized::cuda {
 namespace {

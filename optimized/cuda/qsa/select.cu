@@ -5,10 +5,10 @@
 // and is left out.
 #include <algorithm>
 
-#include "seamcheck/optimized/cuda/attention/rows.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/common/scan.cuh"
-#include "seamcheck/optimized/cuda/qsa/qsa.hpp"
+#include "optimized/cuda/attention/rows.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/common/scan.cuh"
+#include "optimized/cuda/qsa/qsa.hpp"
 
 namespace seamcheck::optimized::cuda {
 namespace {

@@ -1,8 +1,8 @@
-#include "seamcheck/optimized/cuda/attention/backward.cuh"
-#include "seamcheck/optimized/cuda/attention/key_gradients.cuh"
-#include "seamcheck/optimized/cuda/attention/query_gradient.cuh"
-#include "seamcheck/optimized/cuda/qsa/qsa.hpp"
-#include "seamcheck/optimized/cuda/qsa/sparse_walks.cuh"
+#include "optimized/cuda/attention/backward.cuh"
+#include "optimized/cuda/attention/key_gradients.cuh"
+#include "optimized/cuda/attention/query_gradient.cuh"
+#include "optimized/cuda/qsa/qsa.hpp"
+#include "optimized/cuda/qsa/sparse_iterators.cuh"
 
 namespace seamcheck::optimized::cuda {
 
@@ -18,11 +18,11 @@ void sparse_attention_backward(const SparseAttentionBackward& arguments, Context
   const Statistics* statistics = compute_statistics(tensors, context);
   {
     const Context::Scope query_scope(context);
-    launch_query_gradient<SparseKeyWalks>(
+    launch_query_gradient<SparseKeyIterators>(
         tensors, link_queries_to_blocks(forward, kSparseQueryRows, context), statistics, context);
   }
-  launch_key_gradients<SparseQueryWalk>(tensors, link_blocks_to_queries(forward, context),
-                                        statistics, context);
+  launch_key_gradients<SparseQueryIterator>(tensors, link_blocks_to_queries(forward, context),
+                                            statistics, context);
 }
 
 }  // namespace seamcheck::optimized::cuda

@@ -1,6 +1,6 @@
-#include "seamcheck/optimized/cuda/attention/forward.cuh"
-#include "seamcheck/optimized/cuda/qsa/qsa.hpp"
-#include "seamcheck/optimized/cuda/qsa/sparse_walks.cuh"
+#include "optimized/cuda/attention/forward.cuh"
+#include "optimized/cuda/qsa/qsa.hpp"
+#include "optimized/cuda/qsa/sparse_iterators.cuh"
 
 namespace seamcheck::optimized::cuda {
 
@@ -9,7 +9,7 @@ void sparse_attention_forward(const SparseAttentionForward& arguments, Context& 
   const Context::Scope scope(context);
   AttentionForward tensors{arguments.q, arguments.k, arguments.v, arguments.o, arguments.lse};
   tensors.scale = arguments.scale;
-  launch_forward<SparseKeyWalks>(
+  launch_forward<SparseKeyIterators>(
       tensors, link_queries_to_blocks(arguments, kSparseQueryRows, context), context);
 }
 

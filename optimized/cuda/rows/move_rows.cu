@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "seamcheck/optimized/cuda/common/dispatch.cuh"
-#include "seamcheck/optimized/cuda/common/overlap.cuh"
-#include "seamcheck/optimized/cuda/common/tables.cuh"
-#include "seamcheck/optimized/cuda/rows/rows.hpp"
+#include "optimized/cuda/common/dispatch.cuh"
+#include "optimized/cuda/common/overlap.cuh"
+#include "optimized/cuda/common/tables.cuh"
+#include "optimized/cuda/rows/rows.hpp"
 
 namespace seamcheck::optimized::cuda {
 namespace {
@@ -44,7 +44,7 @@ constexpr int kFewRuns = 24;
 constexpr int kManyRuns = kLargestArguments / sizeof(RowRun);
 
 template <int kRuns>
-struct Parcel {
+struct InlineArguments {
   Move move;
   RowRun runs[kRuns];  // Unless `move.runs.device` has them.
 };
@@ -113,13 +113,13 @@ __device__ __forceinline__ TablePlace find_row_together(const Table<RowRun>& run
 
 template <class Operation, int kRuns>
 __global__ void __launch_bounds__(kThreads)
-    move_units(const __grid_constant__ Parcel<kRuns> parcel) {
+    move_units(const __grid_constant__ InlineArguments<kRuns> inlined) {
   using From = typename Operation::From;
   using To = typename Operation::To;
   auto* rows = reinterpret_cast<RowAddresses*>(shared_memory());
-  const Move& move = parcel.move;
+  const Move& move = inlined.move;
   Table<RowRun> runs = move.runs;
-  if (runs.device == nullptr) runs.device = parcel.runs;
+  if (runs.device == nullptr) runs.device = inlined.runs;
   let_next_kernel_start();
 
   const int64_t first_unit = int64_t{blockIdx.x} * kUnitsPerBlock;
@@ -199,20 +199,20 @@ void queue(const Move& whole, Context& context) {
   const Table<RowRun>& runs = whole.runs;
   const bool carries = runs.device == nullptr;
   const std::size_t rows_per_block = kUnitsPerBlock / whole.units_per_row + 2;
-  Parcel<kRuns> parcel{whole};
-  Move& move = parcel.move;
+  InlineArguments<kRuns> inlined{whole};
+  Move& move = inlined.move;
   for (int32_t done = 0; done < runs.count; done += move.runs.count) {
     if (carries) {
       move.runs.count = std::min(kRuns, runs.count - done);
-      const RowRun* end = std::copy_n(runs.host + done, move.runs.count, parcel.runs);
-      move.origin = parcel.runs[0].offset;
+      const RowRun* end = std::copy_n(runs.host + done, move.runs.count, inlined.runs);
+      move.origin = inlined.runs[0].offset;
       move.runs.rows = end[-1].offset + end[-1].rows - move.origin;
     }
     move.units = int64_t{move.units_per_row} * move.runs.rows;
     launch_in_series(
         move_units<Operation, kRuns>,
         {ceil_div(move.units, kUnitsPerBlock), kThreads, rows_per_block * sizeof(RowAddresses)},
-        move.origin == 0, context, parcel);
+        move.origin == 0, context, inlined);
   }
 }
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/common/numbers.cuh"
-#include "seamcheck/optimized/cuda/rows/rows.hpp"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/common/numbers.cuh"
+#include "optimized/cuda/rows/rows.hpp"
 
 namespace seamcheck::optimized::cuda {
 namespace {

@@ -2,8 +2,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "seamcheck/harness/backends/backends.hpp"
-#include "seamcheck/tests/backends/unruly/expectations.hpp"
+#include "harness/backends/backends.hpp"
+#include "tests/backends/unruly/expectations.hpp"
 
 namespace seamcheck::unruly {
 namespace {

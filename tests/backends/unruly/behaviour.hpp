@@ -5,8 +5,8 @@
 #include <cstring>
 #include <string>
 
-#include "seamcheck/core/executor.hpp"
-#include "seamcheck/core/module.hpp"
+#include "core/executor.hpp"
+#include "core/module.hpp"
 
 namespace seamcheck::unruly {
 

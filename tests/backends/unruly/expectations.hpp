@@ -4,7 +4,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "seamcheck/tests/backends/unruly/behaviour.hpp"
+#include "tests/backends/unruly/behaviour.hpp"
 
 namespace seamcheck::unruly {
 

@@ -5,9 +5,9 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/plugin_bridge.hpp"
-#include "seamcheck/tests/backends/unruly/behaviour.hpp"
+#include "core/error.hpp"
+#include "core/plugin_bridge.hpp"
+#include "tests/backends/unruly/behaviour.hpp"
 
 namespace seamcheck::unruly {
 namespace {

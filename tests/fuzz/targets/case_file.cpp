@@ -4,15 +4,15 @@
 //   op=roll                      a string attribute
 //   @cp int64 - 2                a numeric attribute: type, shape (- for a scalar) and values
 //   inputs/x fp32 4x2 1 2 3      a dataset, whose values repeat until it is full
-#include "seamcheck/golden/case_file.hpp"
+#include "harness/files/case_file.hpp"
 
 #include <algorithm>
 
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/reference/placement.hpp"
-#include "seamcheck/reference/reference.hpp"
-#include "seamcheck/tests/fuzz/targets.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "reference/placement.hpp"
+#include "reference/reference.hpp"
+#include "tests/fuzz/targets.hpp"
 
 namespace seamcheck::fuzz {
 namespace {
@@ -34,12 +34,12 @@ Tensor tensor_from(const std::vector<std::string>& words) {
   return tensor;
 }
 
-golden::Archive archive_from(std::string_view input) {
-  golden::Archive archive;
+files::Archive archive_from(std::string_view input) {
+  files::Archive archive;
   for (const std::string& line : split(input, "\n")) {
     const std::vector<std::string> words = split(line, " ");
     if (const std::size_t equals = line.find('='); equals != std::string::npos) {
-      archive.attributes[line.substr(0, equals)] = golden::text_attribute(line.substr(equals + 1));
+      archive.attributes[line.substr(0, equals)] = files::text_attribute(line.substr(equals + 1));
     } else if (words.size() >= 3 && words[0][0] == '@') {
       archive.attributes[words[0].substr(1)] = {.numbers = tensor_from(words)};
     } else if (words.size() >= 3) {
@@ -52,7 +52,7 @@ golden::Archive archive_from(std::string_view input) {
 }  // namespace
 
 void case_file(std::string_view input) {
-  const Observation read = golden::read_call(archive_from(input)).observation;
+  const Observation read = files::read_call(archive_from(input)).observation;
   const Problem& problem = read.problem;
   for (const TensorSpec* spec : problem.inputs()) {
     const Tensor& tensor = read.inputs.at(spec->name);

@@ -1,10 +1,10 @@
 #include <cstdlib>
 
-#include "seamcheck/cases/fill.hpp"
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/core/text.hpp"
-#include "seamcheck/reference/reference.hpp"
-#include "seamcheck/tests/fuzz/targets.hpp"
+#include "cases/fill.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "reference/reference.hpp"
+#include "tests/fuzz/targets.hpp"
 
 namespace seamcheck::fuzz {
 namespace {

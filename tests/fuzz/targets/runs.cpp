@@ -1,9 +1,9 @@
 // Google Benchmark's JSON, and the runs of a history.
-#include "seamcheck/bench/perf/google_benchmark.hpp"
-#include "seamcheck/bench/perf/run_file.hpp"
-#include "seamcheck/bench/perf/timeline.hpp"
-#include "seamcheck/core/error.hpp"
-#include "seamcheck/tests/fuzz/targets.hpp"
+#include "core/error.hpp"
+#include "harness/perf/google_benchmark.hpp"
+#include "harness/perf/run_file.hpp"
+#include "harness/perf/timeline.hpp"
+#include "tests/fuzz/targets.hpp"
 
 namespace seamcheck::fuzz {
 namespace {

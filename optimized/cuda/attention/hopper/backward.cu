@@ -11,8 +11,8 @@
 //
 // Up to a head size of 128, each warpgroup has 64 keys. At 256 it has room for one gradient only,
 // so both have the same 64 keys, and each takes one line of the above.
-#include "seamcheck/optimized/cuda/attention/hopper/backward_worker.cuh"
-#include "seamcheck/optimized/cuda/attention/hopper/hopper.hpp"
+#include "optimized/cuda/attention/hopper/backward_worker.cuh"
+#include "optimized/cuda/attention/hopper/hopper.hpp"
 
 namespace seamcheck::optimized::cuda::hopper {
 namespace {
@@ -23,10 +23,10 @@ template <int kDim>
 __device__ __forceinline__ void load_jobs(const BackwardWork& work, BackwardMemory<kDim>& memory) {
   using Memory = BackwardMemory<kDim>;
   using Statistics = TileStatistics<Memory::kQueries>;
-  Turn<Memory::kStages> turn;
-  for (Turn<1> job_turn;; job_turn.advance()) {
+  PipelineState<Memory::kStages> pipe_state;
+  for (PipelineState<1> job_pipe_state;; job_pipe_state.advance()) {
     const Job job = work.schedule.take();
-    Barrier& posted = memory.desk.post(job_turn, job, 2 * sizeof memory.k);
+    Barrier& posted = memory.queue.post(job_pipe_state, job, 2 * sizeof memory.k);
     if (job.steps == Job::kNone) return;
     if (job.steps == 0) continue;
     memory.k.load(work.k, job.own, posted);
@@ -36,12 +36,12 @@ __device__ __forceinline__ void load_jobs(const BackwardWork& work, BackwardMemo
                                    int64_t{corner.head} * work.dq.tiles + job.other_tile;
 #pragma unroll 1
     for (int32_t left = job.steps; left > 0; --left) {
-      Barrier& full = memory.ring.fill(turn, 2 * sizeof memory.q[0] + sizeof(Statistics));
-      memory.q[turn.stage].load(work.q, corner, full);
-      memory.d_o[turn.stage].load(work.d_o, corner, full);
-      copy_bytes(&memory.statistics[turn.stage], statistics++, sizeof(Statistics), full);
+      Barrier& full = memory.pipeline.fill(pipe_state, 2 * sizeof memory.q[0] + sizeof(Statistics));
+      memory.q[pipe_state.stage].load(work.q, corner, full);
+      memory.d_o[pipe_state.stage].load(work.d_o, corner, full);
+      copy_bytes(&memory.statistics[pipe_state.stage], statistics++, sizeof(Statistics), full);
       corner.row -= Memory::kQueries;
-      turn.advance();
+      pipe_state.advance();
     }
   }
 }
@@ -52,9 +52,9 @@ __global__ void __launch_bounds__(kThreads, 1)
   using Memory = BackwardMemory<kDim>;
   auto& memory = shared_as<Memory>();
   if (threadIdx.x == 0) {
-    memory.desk.ring.initialize(kGroups);
-    memory.ring.initialize(kGroups);
-    memory.score_ring.initialize(Memory::kKeys / kGroupRows);
+    memory.queue.pipeline.initialize(kGroups);
+    memory.pipeline.initialize(kGroups);
+    memory.score_pipeline.initialize(Memory::kKeys / kGroupRows);
   }
   split_roles<kGroups>([&] { load_jobs(work, memory); },
                        [&](int group) { BackwardWorker<T, kDim>(work, memory, group).run(); });

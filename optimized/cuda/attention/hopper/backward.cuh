@@ -1,28 +1,28 @@
 // What the backward kernel is given, and its shared memory.
 #pragma once
 
-#include "seamcheck/optimized/cuda/attention/hopper/schedule.cuh"
-#include "seamcheck/optimized/cuda/attention/hopper/sums.cuh"
+#include "optimized/cuda/attention/hopper/schedule.cuh"
+#include "optimized/cuda/attention/hopper/sums.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 
 constexpr int kGroups = 2;
 
-// The barriers of a ring of buffers that one or both warpgroups store, and both then read.
+// The barriers of a pipeline of buffers that one or both warpgroups store, and both then read.
 template <int kStages>
-struct Relay : Ring<kStages, Arrival::every_thread> {
+struct Relay : Pipeline<kStages, Arrival::every_thread> {
   __device__ __forceinline__ void initialize(int storing_groups) {
     for (int stage = 0; stage < kStages; ++stage) {
       this->full[stage].initialize(storing_groups * kGroupThreads);
       this->empty[stage].initialize(kGroups * kGroupThreads);
     }
   }
-  __device__ __forceinline__ void wait_for_room(Turn<kStages> turn) {
-    this->empty[turn.stage].wait(turn.parity ^ 1);
+  __device__ __forceinline__ void wait_for_room(PipelineState<kStages> pipe_state) {
+    this->empty[pipe_state.stage].wait(pipe_state.parity ^ 1);
   }
-  __device__ __forceinline__ void publish(Turn<kStages> turn) {
-    publish_shared();
-    this->full[turn.stage].arrive();
+  __device__ __forceinline__ void publish(PipelineState<kStages> pipe_state) {
+    fence_async_proxy();
+    this->full[pipe_state.stage].arrive();
   }
 };
 
@@ -39,9 +39,9 @@ struct BackwardMemory {
   // With shared keys, P^T on its way to the other warpgroup.
   float4 passing[kSharesKeys ? Sums::kBlockQuads : 1];
   TileStatistics<kQueries> statistics[kStages];
-  Desk desk;
-  Ring<kStages, Arrival::every_thread> ring;
-  Relay<kStages> score_ring;
+  WorkTileQueue queue;
+  Pipeline<kStages, Arrival::every_thread> pipeline;
+  Relay<kStages> score_pipeline;
 };
 
 struct KeyGradient {

@@ -1,7 +1,7 @@
 // A computing warpgroup of the backward kernel, and how far it has come. See backward.cu.
 #pragma once
 
-#include "seamcheck/optimized/cuda/attention/hopper/backward.cuh"
+#include "optimized/cuda/attention/hopper/backward.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 
@@ -57,7 +57,7 @@ class BackwardWorker {
   }
 
   __device__ __forceinline__ void find_one_gradient() {
-    if (group_ == 1) pass_by(kWeightsRead, kThreads);
+    if (group_ == 1) named_barrier_arrive(kWeightsRead, kThreads);
     while (next_job()) {
       Gradient sums = {};
       if (group_ == 0) {
@@ -67,16 +67,18 @@ class BackwardWorker {
       }
       store(group_ == 0 ? work_.dv : work_.dk, sums);
     }
-    if (group_ == 0) meet_at(kWeightsRead, kThreads);  // Leaves no barrier half full.
+    if (group_ == 0) named_barrier_sync(kWeightsRead, kThreads);  // Leaves no barrier half full.
   }
 
   __device__ __forceinline__ int key_row() const {
     return Memory::kSharesKeys ? 0 : group_ * kGroupRows;
   }
-  __device__ __forceinline__ const Job& job() const { return memory_.desk.jobs[job_turn_.parity]; }
+  __device__ __forceinline__ const Job& job() const {
+    return memory_.queue.jobs[job_pipe_state_.parity];
+  }
   __device__ __forceinline__ bool next_job() {
-    job_turn_.advance();
-    steps_ = __shfl_sync(kAllLanes, memory_.desk.wait(job_turn_).steps, 0);
+    job_pipe_state_.advance();
+    steps_ = __shfl_sync(kAllLanes, memory_.queue.wait(job_pipe_state_).steps, 0);
     return steps_ != Job::kNone;
   }
 
@@ -84,21 +86,21 @@ class BackwardWorker {
   __device__ __forceinline__ void for_each_step(Body body) {
 #pragma unroll 1
     for (step_ = 0; step_ < steps_; ++step_) {
-      memory_.ring.wait(turn_);
+      memory_.pipeline.wait(pipe_state_);
       body();
-      turn_.advance();
+      pipe_state_.advance();
     }
     if (steps_ > 0) {
       QueryHalf dq;
       start_query_half(dq);
       finish_query_half<0>(dq);
     }
-    memory_.desk.ring.release(job_turn_);
+    memory_.queue.pipeline.release(job_pipe_state_);
   }
 
   __device__ __forceinline__ void step_both(Gradient& dk, Gradient& dv) {
-    const auto& q = memory_.q[turn_.stage];
-    const auto& d_o = memory_.d_o[turn_.stage];
+    const auto& q = memory_.q[pipe_state_.stage];
+    const auto& d_o = memory_.d_o[pipe_state_.stage];
     Scores scores, d_scores;
     Fragments weights, d_fragments;
     start_row_products<T>(scores, memory_.k, key_row(), q);
@@ -109,11 +111,11 @@ class BackwardWorker {
     constexpr bool kWaitsEarly = kQueries == 64;
     if constexpr (kWaitsEarly) {
       pin(scores);
-      memory_.score_ring.wait_for_room(turn_);
+      memory_.score_pipeline.wait_for_room(pipe_state_);
     }
     wait_for_products<0>(d_scores);
     differentiate(d_fragments, d_scores, scores);
-    if constexpr (!kWaitsEarly) memory_.score_ring.wait_for_room(turn_);
+    if constexpr (!kWaitsEarly) memory_.score_pipeline.wait_for_room(pipe_state_);
     share(d_fragments);
     round_to_fragments<T>(weights, scores);
     const auto start_sums = [&] {
@@ -126,22 +128,22 @@ class BackwardWorker {
   __device__ __forceinline__ void step_values(Gradient& dv) {
     Scores scores;
     Fragments weights;
-    start_row_products<T>(scores, memory_.k, 0, memory_.q[turn_.stage]);
+    start_row_products<T>(scores, memory_.k, 0, memory_.q[pipe_state_.stage]);
     exponentiate<0>(scores);
-    meet_at(kWeightsRead, kThreads);
+    named_barrier_sync(kWeightsRead, kThreads);
 #pragma unroll
     for (int quad = 0; quad < Sums::kThreadQuads; ++quad) passing(quad) = quad_of(scores, quad);
-    pass_by(kWeightsStored, kThreads);
+    named_barrier_arrive(kWeightsStored, kThreads);
     round_to_fragments<T>(weights, scores);
-    end_step([&] { start_weighted_sum<T>(dv, weights, memory_.d_o[turn_.stage]); }, dv);
+    end_step([&] { start_weighted_sum<T>(dv, weights, memory_.d_o[pipe_state_.stage]); }, dv);
   }
 
   __device__ __forceinline__ void step_keys(Gradient& dk) {
     Scores scores, d_scores;
     Fragments d_fragments;
-    start_row_products<T>(d_scores, memory_.v, 0, memory_.d_o[turn_.stage]);
+    start_row_products<T>(d_scores, memory_.v, 0, memory_.d_o[pipe_state_.stage]);
     wait_for_products<0>(d_scores);
-    meet_at(kWeightsStored, kThreads);
+    named_barrier_sync(kWeightsStored, kThreads);
 #pragma unroll
     for (int quad = 0; quad < Sums::kThreadQuads; ++quad) {
       const float4 four = passing(quad);
@@ -149,10 +151,10 @@ class BackwardWorker {
     }
     differentiate(d_fragments, d_scores, scores);
     pin(d_fragments);
-    pass_by(kWeightsRead, kThreads);
-    memory_.score_ring.wait_for_room(turn_);
+    named_barrier_arrive(kWeightsRead, kThreads);
+    memory_.score_pipeline.wait_for_room(pipe_state_);
     share(d_fragments);
-    end_step([&] { start_weighted_sum<T>(dk, d_fragments, memory_.q[turn_.stage]); }, dk);
+    end_step([&] { start_weighted_sum<T>(dk, d_fragments, memory_.q[pipe_state_.stage]); }, dk);
   }
 
   // Runs the step's last products, one for each result, beside the dq of the step before.
@@ -162,19 +164,19 @@ class BackwardWorker {
     if (step_ == 0) {
       start_sums();
       wait_for_products<0>(results...);
-      memory_.ring.release(turn_);
+      memory_.pipeline.release(pipe_state_);
     } else if (Memory::kSharesKeys) {  // Loads take long here, so the stage is released first.
       start_sums();
       start_query_half(dq);
       wait_for_products<1>(results...);
-      memory_.ring.release(turn_);
+      memory_.pipeline.release(pipe_state_);
       finish_query_half<0>(dq);
     } else {
       start_query_half(dq);
       start_sums();
       finish_query_half<sizeof...(Results)>(dq);
       wait_for_products<0>(results...);
-      memory_.ring.release(turn_);
+      memory_.pipeline.release(pipe_state_);
     }
   }
 
@@ -184,9 +186,9 @@ class BackwardWorker {
   __device__ __forceinline__ int half_column() const { return group_ * kHalfColumns % kDim; }
 
   __device__ __forceinline__ void start_query_half(QueryHalf& dq) const {
-    memory_.score_ring.wait(turn_.previous());
-    start_column_products<T>(dq, memory_.d_scores[turn_.previous().stage], half_row(), memory_.k,
-                             half_column());
+    memory_.score_pipeline.wait(pipe_state_.previous());
+    start_column_products<T>(dq, memory_.d_scores[pipe_state_.previous().stage], half_row(),
+                             memory_.k, half_column());
   }
 
   template <int kPending>
@@ -194,7 +196,7 @@ class BackwardWorker {
     float4* to =
         work_.dq.at(job().other.head, job().other_tile + step_ - 1, half_row(), half_column());
     wait_for_products<kPending>(dq);
-    memory_.score_ring.release(turn_.previous());
+    memory_.score_pipeline.release(pipe_state_.previous());
     add_from_registers(to, dq);
   }
 
@@ -213,22 +215,22 @@ class BackwardWorker {
           work_.schedule.ranges + int64_t{job().tile} * Memory::kKeys + key_row();
       hide(scores, {ranges[row_in_group(0)], ranges[row_in_group(1)]}, first_query);
     }
-    for_each_column(memory_.statistics[turn_.stage].lse_log2, [&](int i, float lse_log2) {
+    for_each_column(memory_.statistics[pipe_state_.stage].lse_log2, [&](int i, float lse_log2) {
       scores[i] = fast_exp2(fmaf(scores[i], work_.scale_log2, -lse_log2));
     });
   }
 
   __device__ __forceinline__ void differentiate(Fragments& result, Scores& d_weights,
                                                 const Scores& weights) const {
-    for_each_column(memory_.statistics[turn_.stage].delta, [&](int i, float delta) {
+    for_each_column(memory_.statistics[pipe_state_.stage].delta, [&](int i, float delta) {
       d_weights[i] = weights[i] * (d_weights[i] - delta);
     });
     round_to_fragments<T>(result, d_weights);
   }
 
   __device__ __forceinline__ void share(const Fragments& d_scores) const {
-    memory_.d_scores[turn_.stage].store(key_row(), d_scores);
-    memory_.score_ring.publish(turn_);
+    memory_.d_scores[pipe_state_.stage].store(key_row(), d_scores);
+    memory_.score_pipeline.publish(pipe_state_);
   }
 
   __device__ __forceinline__ void store(const KeyGradient& gradient, const Gradient& sums) const {
@@ -249,8 +251,8 @@ class BackwardWorker {
   const BackwardWork& work_;
   Memory& memory_;
   const int group_;
-  Turn<1> job_turn_{0, 1};  // The one before the first.
-  Turn<Memory::kStages> turn_;
+  PipelineState<1> job_pipe_state_{0, 1};  // The one before the first.
+  PipelineState<Memory::kStages> pipe_state_;
   int32_t steps_ = 0;
   int32_t step_ = 0;
 };

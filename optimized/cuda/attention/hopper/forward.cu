@@ -1,9 +1,9 @@
 // The forward pass. Each computing warpgroup has 64 of a job's queries. It starts one step's scores
 // together with the last step's weighted sum, and the warpgroups take turns at that, so the tensor
 // cores work for one while the others take exponentials.
-#include "seamcheck/optimized/cuda/attention/hopper/hopper.hpp"
-#include "seamcheck/optimized/cuda/attention/hopper/lazy_softmax.cuh"
-#include "seamcheck/optimized/cuda/attention/hopper/schedule.cuh"
+#include "optimized/cuda/attention/hopper/hopper.hpp"
+#include "optimized/cuda/attention/hopper/lazy_softmax.cuh"
+#include "optimized/cuda/attention/hopper/schedule.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 namespace {
@@ -18,8 +18,8 @@ struct ForwardMemory {
 
   Panels<kQueries, kDim> q;
   Panels<kKeys, kDim> k[kStages], v[kStages];
-  Desk desk;
-  Ring<kStages> k_ring, v_ring;
+  WorkTileQueue queue;
+  Pipeline<kStages> k_pipeline, v_pipeline;
 };
 
 struct ForwardWork {
@@ -33,26 +33,26 @@ struct ForwardWork {
 template <int kDim>
 __device__ __forceinline__ void load_jobs(const ForwardWork& work, ForwardMemory<kDim>& memory) {
   using Memory = ForwardMemory<kDim>;
-  Turn<Memory::kStages> k_turn, v_turn;
-  const auto load_next = [](auto& tiles, auto& ring, auto& turn, const CUtensorMap& map,
+  PipelineState<Memory::kStages> k_pipe_state, v_pipe_state;
+  const auto load_next = [](auto& tiles, auto& pipeline, auto& pipe_state, const CUtensorMap& map,
                             Corner corner) {
-    tiles[turn.stage].load(map, corner, ring.fill(turn, sizeof tiles[0]));
-    turn.advance();
+    tiles[pipe_state.stage].load(map, corner, pipeline.fill(pipe_state, sizeof tiles[0]));
+    pipe_state.advance();
   };
-  for (Turn<1> job_turn;; job_turn.advance()) {
+  for (PipelineState<1> job_pipe_state;; job_pipe_state.advance()) {
     const Job job = work.schedule.take();
-    Barrier& posted = memory.desk.post(job_turn, job, sizeof memory.q);
+    Barrier& posted = memory.queue.post(job_pipe_state, job, sizeof memory.q);
     if (job.steps == Job::kNone) return;
     if (job.steps == 0) continue;
     memory.q.load(work.q, job.own, posted);
     Corner values = job.other;
-    load_next(memory.k, memory.k_ring, k_turn, work.k, values);
+    load_next(memory.k, memory.k_pipeline, k_pipe_state, work.k, values);
 #pragma unroll 1
     for (int32_t left = job.steps; left > 0; --left) {
       Corner keys = values;
       keys.row -= Memory::kKeys;
-      if (left > 1) load_next(memory.k, memory.k_ring, k_turn, work.k, keys);
-      load_next(memory.v, memory.v_ring, v_turn, work.v, values);
+      if (left > 1) load_next(memory.k, memory.k_pipeline, k_pipe_state, work.k, keys);
+      load_next(memory.v, memory.v_pipeline, v_pipe_state, work.v, values);
       values = keys;
     }
   }
@@ -103,13 +103,15 @@ __device__ __forceinline__ void compute_jobs(const ForwardWork& work, ForwardMem
   using Memory = ForwardMemory<kDim>;
   constexpr int kKeys = Memory::kKeys;
   const int group_row = group * kGroupRows;
-  const auto wait_for_turn = [&] { meet_at(1 + group, 2 * kGroupThreads); };
-  const auto pass_turn = [&] { pass_by(1 + (group + 1) % Memory::kGroups, 2 * kGroupThreads); };
-  if (group == Memory::kGroups - 1) pass_turn();
+  const auto warp_scheduler_sync = [&] { named_barrier_sync(1 + group, 2 * kGroupThreads); };
+  const auto warp_scheduler_arrive = [&] {
+    named_barrier_arrive(1 + (group + 1) % Memory::kGroups, 2 * kGroupThreads);
+  };
+  if (group == Memory::kGroups - 1) warp_scheduler_arrive();
 
-  Turn<Memory::kStages> k_turn, v_turn;
-  for (Turn<1> job_turn;; job_turn.advance()) {
-    const Job& job = memory.desk.wait(job_turn);
+  PipelineState<Memory::kStages> k_pipe_state, v_pipe_state;
+  for (PipelineState<1> job_pipe_state;; job_pipe_state.advance()) {
+    const Job& job = memory.queue.wait(job_pipe_state);
     const int32_t steps = __shfl_sync(kAllLanes, job.steps, 0);
     if (steps == Job::kNone) break;
     const auto corner = [&] {
@@ -127,48 +129,48 @@ __device__ __forceinline__ void compute_jobs(const ForwardWork& work, ForwardMem
       float scores[kKeys / 2];
       uint32_t weights[kKeys / 16][4];
       const auto start_scores = [&] {
-        start_row_products<T>(scores, memory.q, group_row, memory.k[k_turn.stage]);
+        start_row_products<T>(scores, memory.q, group_row, memory.k[k_pipe_state.stage]);
       };
       const auto finish_scores = [&](bool last) {
-        memory.k_ring.release(k_turn);
-        k_turn.advance();
-        if (last) memory.desk.ring.release(job_turn);
+        memory.k_pipeline.release(k_pipe_state);
+        k_pipe_state.advance();
+        if (last) memory.queue.pipeline.release(job_pipe_state);
         if (needs_mask(open, first_key, kKeys)) hide(scores, seen, first_key);
         first_key -= kKeys;
       };
       const auto start_sum = [&] {
-        memory.v_ring.wait(v_turn);
-        start_weighted_sum<T>(sums, weights, memory.v[v_turn.stage]);
+        memory.v_pipeline.wait(v_pipe_state);
+        start_weighted_sum<T>(sums, weights, memory.v[v_pipe_state.stage]);
       };
       const auto finish_sum = [&] {
         wait_for_products<0>(sums);
-        memory.v_ring.release(v_turn);
-        v_turn.advance();
+        memory.v_pipeline.release(v_pipe_state);
+        v_pipe_state.advance();
       };
 
-      memory.k_ring.wait(k_turn);
+      memory.k_pipeline.wait(k_pipe_state);
       start_scores();
       for (int slot = 0; slot < 2; ++slot) earlier[slot] = earlier_lse<kDim>(work, corner(), slot);
       wait_for_products<0>(scores);
       finish_scores(steps == 1);
       softmax.weigh<T>(weights, scores, work.scale_log2, sums);
-      if (steps > 1) memory.k_ring.wait(k_turn);
+      if (steps > 1) memory.k_pipeline.wait(k_pipe_state);
 #pragma unroll 1
       for (int32_t left = steps - 1; left > 0; --left) {
-        wait_for_turn();
+        warp_scheduler_sync();
         start_scores();
         start_sum();
-        pass_turn();
+        warp_scheduler_arrive();
         wait_for_products<1>(scores);
         finish_scores(left == 1);
-        if (left > 1) memory.k_ring.wait(k_turn);
+        if (left > 1) memory.k_pipeline.wait(k_pipe_state);
         finish_sum();
         softmax.weigh<T>(weights, scores, work.scale_log2, sums);
       }
       start_sum();
       finish_sum();
     } else {
-      memory.desk.ring.release(job_turn);
+      memory.queue.pipeline.release(job_pipe_state);
     }
     if (steps == 0 && work.merge) continue;
 #pragma unroll
@@ -176,7 +178,7 @@ __device__ __forceinline__ void compute_jobs(const ForwardWork& work, ForwardMem
       store_result<T>(work, corner(), slot, earlier[slot], softmax, sums);
     }
   }
-  if (group == 0) wait_for_turn();  // Leaves no barrier half full.
+  if (group == 0) warp_scheduler_sync();  // Leaves no barrier half full.
 }
 
 template <class T, int kDim>
@@ -185,9 +187,9 @@ __global__ void __launch_bounds__(ForwardMemory<kDim>::kThreads, 1)
   using Memory = ForwardMemory<kDim>;
   auto& memory = shared_as<Memory>();
   if (threadIdx.x == 0) {
-    memory.desk.ring.initialize(Memory::kGroups);
-    memory.k_ring.initialize(Memory::kGroups);
-    memory.v_ring.initialize(Memory::kGroups);
+    memory.queue.pipeline.initialize(Memory::kGroups);
+    memory.k_pipeline.initialize(Memory::kGroups);
+    memory.v_pipeline.initialize(Memory::kGroups);
   }
   split_roles<Memory::kGroups>([&] { load_jobs(work, memory); },
                                [&](int group) { compute_jobs<T>(work, memory, group); });

@@ -2,7 +2,7 @@
 // as they stay in range, so a step tries the old one, and is redone only if its weights grow large.
 #pragma once
 
-#include "seamcheck/optimized/cuda/attention/hopper/scores.cuh"
+#include "optimized/cuda/attention/hopper/scores.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 

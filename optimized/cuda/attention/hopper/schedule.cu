@@ -1,4 +1,4 @@
-#include "seamcheck/optimized/cuda/attention/hopper/schedule.cuh"
+#include "optimized/cuda/attention/hopper/schedule.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 namespace {

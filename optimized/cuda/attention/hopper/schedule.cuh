@@ -5,10 +5,10 @@
 // Tiles and steps are both counted from the end of a piece: see map_panels().
 #pragma once
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/cuda/attention/hopper/scores.cuh"
-#include "seamcheck/optimized/cuda/common/hopper/ring.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
+#include "optimized/arguments.hpp"
+#include "optimized/cuda/attention/hopper/scores.cuh"
+#include "optimized/cuda/common/hopper/pipeline.cuh"
+#include "optimized/cuda/common/launch.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 
@@ -81,19 +81,20 @@ Schedule make_schedule(const Tiling& tiling, Context& context);
 
 // Hands over a job with the tile that it keeps. The tile is released before the results are stored,
 // so that the next one loads meanwhile; the job stays readable until the next is released.
-struct Desk {
+struct WorkTileQueue {
   Job jobs[2];
-  Ring<1, Arrival::every_thread> ring;
+  Pipeline<1, Arrival::every_thread> pipeline;
 
-  __device__ __forceinline__ Barrier& post(Turn<1> turn, const Job& job, uint32_t bytes) {
-    ring.empty[0].wait(turn.parity ^ 1);
-    jobs[turn.parity] = job;
-    ring.full[0].arrive_expecting(job.steps > 0 ? bytes : 0);
-    return ring.full[0];
+  __device__ __forceinline__ Barrier& post(PipelineState<1> pipe_state, const Job& job,
+                                           uint32_t bytes) {
+    pipeline.empty[0].wait(pipe_state.parity ^ 1);
+    jobs[pipe_state.parity] = job;
+    pipeline.full[0].arrive_expecting(job.steps > 0 ? bytes : 0);
+    return pipeline.full[0];
   }
-  __device__ __forceinline__ const Job& wait(Turn<1> turn) {
-    ring.wait(turn);
-    return jobs[turn.parity];
+  __device__ __forceinline__ const Job& wait(PipelineState<1> pipe_state) {
+    pipeline.wait(pipe_state);
+    return jobs[pipe_state.parity];
   }
 };
 

@@ -1,8 +1,8 @@
 // What a thread does with its two rows of scores, and the way out for their sums.
 #pragma once
 
-#include "seamcheck/optimized/cuda/attention/rows.cuh"
-#include "seamcheck/optimized/cuda/common/hopper/tiles.cuh"
+#include "optimized/cuda/attention/rows.cuh"
+#include "optimized/cuda/common/hopper/tiles.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 

@@ -1,5 +1,5 @@
-#include "seamcheck/optimized/cuda/attention/hopper/hopper.hpp"
-#include "seamcheck/optimized/cuda/common/hopper/card.hpp"
+#include "optimized/cuda/attention/hopper/hopper.hpp"
+#include "optimized/cuda/common/hopper/card.hpp"
 
 namespace seamcheck::optimized::cuda::hopper {
 namespace {

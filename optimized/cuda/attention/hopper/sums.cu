@@ -1,7 +1,7 @@
-#include "seamcheck/optimized/cuda/attention/backward.cuh"
-#include "seamcheck/optimized/cuda/attention/hopper/scores.cuh"
-#include "seamcheck/optimized/cuda/attention/hopper/sums.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/attention/backward.cuh"
+#include "optimized/cuda/attention/hopper/scores.cuh"
+#include "optimized/cuda/attention/hopper/sums.cuh"
+#include "optimized/cuda/common/launch.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 namespace {

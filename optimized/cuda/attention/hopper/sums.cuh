@@ -1,8 +1,8 @@
 // The backward pass's scratch, which is laid out by head and tile so that it moves in whole lines.
 #pragma once
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/cuda/common/hopper/tiles.cuh"
+#include "optimized/arguments.hpp"
+#include "optimized/cuda/common/hopper/tiles.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 

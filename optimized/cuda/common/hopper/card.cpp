@@ -1,11 +1,11 @@
-#include "seamcheck/optimized/cuda/common/hopper/card.hpp"
+#include "optimized/cuda/common/hopper/card.hpp"
 
 #include <algorithm>
 #include <array>
 #include <stdexcept>
 #include <string>
 
-#include "seamcheck/optimized/cuda/common/runtime.hpp"
+#include "optimized/cuda/common/runtime.hpp"
 
 namespace seamcheck::optimized::cuda::hopper {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include "seamcheck/optimized/view.hpp"
+#include "optimized/view.hpp"
 
 namespace seamcheck::optimized::cuda::hopper {
 

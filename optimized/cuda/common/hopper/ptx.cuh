@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "seamcheck/optimized/cuda/common/ptx.cuh"
+#include "optimized/cuda/common/ptx.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 
@@ -46,15 +46,15 @@ class Barrier {
 };
 
 // The hardware's numbered barriers, for `threads` threads. __syncthreads() has number 0.
-__device__ __forceinline__ void meet_at(int number, int threads) {
+__device__ __forceinline__ void named_barrier_sync(int number, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
-__device__ __forceinline__ void pass_by(int number, int threads) {
+__device__ __forceinline__ void named_barrier_arrive(int number, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
 // Lets the tensor cores and the copy engine see this thread's stores to shared memory.
-__device__ __forceinline__ void publish_shared() {
+__device__ __forceinline__ void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 

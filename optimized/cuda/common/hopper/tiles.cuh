@@ -4,9 +4,9 @@
 // with slot i / 2 % 2, and in column i / 4 * 8 + lane % 4 * 2 + i % 2.
 #pragma once
 
-#include "seamcheck/optimized/cuda/common/hopper/card.hpp"
-#include "seamcheck/optimized/cuda/common/hopper/ptx.cuh"
-#include "seamcheck/optimized/cuda/common/hopper/wgmma.cuh"
+#include "optimized/cuda/common/hopper/card.hpp"
+#include "optimized/cuda/common/hopper/ptx.cuh"
+#include "optimized/cuda/common/hopper/wgmma.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "seamcheck/optimized/cuda/common/numbers.cuh"
+#include "optimized/cuda/common/numbers.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 

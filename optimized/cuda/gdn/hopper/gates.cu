@@ -1,7 +1,7 @@
 // The Gates of every chunk and value head, which the other stages copy whole. A warp takes each.
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/gdn/gates.cuh"
-#include "seamcheck/optimized/cuda/gdn/hopper/tiles.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/gdn/gates.cuh"
+#include "optimized/cuda/gdn/hopper/tiles.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
 namespace {

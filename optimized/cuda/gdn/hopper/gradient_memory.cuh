@@ -1,7 +1,7 @@
 // What the warpgroups of gradients.cu share, and how dg comes from their sums.
 #pragma once
 
-#include "seamcheck/optimized/cuda/gdn/hopper/tiles.cuh"
+#include "optimized/cuda/gdn/hopper/tiles.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
 
@@ -20,7 +20,7 @@ struct alignas(8) Paths {
   float d_beta[kChunk];
 };
 
-// A block's work for one turn. A chunk without rows ends it.
+// A block's work for one iteration. A chunk without rows ends it.
 struct Assignment {
   Chunk chunk;
   int32_t key_head;
@@ -49,7 +49,7 @@ struct GradientMemory {
 };
 
 // Then the head's Paths are whole.
-__device__ __forceinline__ void meet_after_head() { meet_at(2, kWorkThreads); }
+__device__ __forceinline__ void sync_after_head() { named_barrier_sync(2, kWorkThreads); }
 
 template <class T>
 __device__ __forceinline__ float undo_gain(const Gates& gates, Direction direction) {

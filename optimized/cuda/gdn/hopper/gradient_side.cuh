@@ -5,7 +5,7 @@
 // columns of dq and dk. A thread holds two tokens of every result.
 #pragma once
 
-#include "seamcheck/optimized/cuda/gdn/hopper/gradient_memory.cuh"
+#include "optimized/cuda/gdn/hopper/gradient_memory.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
 
@@ -15,8 +15,8 @@ class GradientSide {
   __device__ __forceinline__ GradientSide(const Job<T>& job, GradientMemory& memory, int side)
       : job_(job), memory_(memory), side_(side) {}
 
-  // `turn` counts the block's assignments.
-  __device__ __forceinline__ void run(uint32_t turn) {
+  // `iteration` counts the block's assignments.
+  __device__ __forceinline__ void run(uint32_t iteration) {
     Sums overlaps;
     start_row_products<T>(overlaps, memory_.keys[side_], 0, k());
     wait_for_products<0>(overlaps);
@@ -24,12 +24,12 @@ class GradientSide {
     pin(overlaps_);
 #pragma unroll 1
     for (int32_t i = 0; i < job_.group; ++i) {
-      add_head(memory_.assignment.key_head * job_.group + i, turn * job_.group + i);
+      add_head(memory_.assignment.key_head * job_.group + i, iteration * job_.group + i);
     }
     add_pairs();
-    if (job_.l2norm) project(memory_.paths[((turn + 1) * job_.group - 1) % 2]);
+    if (job_.l2norm) project(memory_.paths[((iteration + 1) * job_.group - 1) % 2]);
     const Assignment assignment = memory_.assignment;
-    memory_.keys_ready.release(turn);
+    memory_.keys_ready.release(iteration);
     store(job_.dq, assignment, dq_);
     store(job_.dk, assignment, dk_);
   }
@@ -43,7 +43,9 @@ class GradientSide {
     float ending[2] = {}, to_end[2] = {};
   };
 
-  __device__ __forceinline__ static void meet() { meet_at(1, kSides * kGroupThreads); }
+  __device__ __forceinline__ static void sync_sides() {
+    named_barrier_sync(1, kSides * kGroupThreads);
+  }
   __device__ __forceinline__ const KeyTile& q() const { return memory_.keys[0]; }
   __device__ __forceinline__ const KeyTile& k() const { return memory_.keys[1]; }
   __device__ __forceinline__ Operand<kOverRows> own_columns(const KeyTile& tile) const {
@@ -53,13 +55,13 @@ class GradientSide {
     return tile.operand<kOverColumns>(0, 0);
   }
 
-  __device__ __forceinline__ void add_head(int32_t head, uint32_t turn) {
-    Paths& paths = memory_.paths[turn % 2];
+  __device__ __forceinline__ void add_head(int32_t head, uint32_t iteration) {
+    Paths& paths = memory_.paths[iteration % 2];
     PathSums sums;
     Sums agreements;  // dO r^T or w r^T.
 #pragma unroll
     for (int slice = 0; slice < kSlices; ++slice) {
-      const uint32_t step = turn * kSlices + slice;
+      const uint32_t step = iteration * kSlices + slice;
       const Values& values = memory_.values[step % GradientMemory::kStages];
       const Gates& gates = memory_.gates[step % GradientMemory::kStages];
       memory_.values_ready.wait_until_full(step);
@@ -77,7 +79,7 @@ class GradientSide {
       paths.ending[side_][row_in_group(slot)] = ending;
       paths.to_end[side_][row_in_group(slot)] = to_end;
     }
-    meet_after_head();
+    sync_after_head();
     if (side_ == 0 && warp_ == 0) store_gate_gradients(job_, memory_.assignment.chunk, head, paths);
   }
 
@@ -190,7 +192,7 @@ class GradientSide {
     for (const float gradient : d_pairs_) peak = fmaxf(peak, fabsf(gradient));
     peak = max_over_lanes(peak);
     if (lane_index() == 0) memory_.peaks[side_ * kGroupWarps + warp_] = peak;
-    meet();
+    sync_sides();
     return gain_for(max_over_lanes<kSideWarps>(memory_.peaks[lane_index() % kSideWarps]),
                     kPeakExponent);
   }
@@ -203,8 +205,8 @@ class GradientSide {
     Fragments rounded;
     round_to_fragments<T>(rounded, d_pairs_);
     memory_.pairs[side_].store(0, rounded);
-    publish_shared();
-    meet();
+    fence_async_proxy();
+    sync_sides();
     const SliceTile& a = memory_.pairs[0];
     const SliceTile& b = memory_.pairs[1];
     Sums to_q, to_k;
@@ -238,7 +240,7 @@ class GradientSide {
         if (lane_index() % 4 == 0) spent.starting[side_][x][row_in_group(slot)] = dot;
       }
     }
-    meet();
+    sync_sides();
 #pragma unroll
     for (int x = 0; x < 2; ++x) {
       const auto along = [&](int slot) {

@@ -1,8 +1,8 @@
 // All the tokens' gradients, in one pass over what the scans left. A block stays on its
 // multiprocessor and takes one chunk and key head after another, so its copies never pause.
 // In its first warpgroup, one thread loads and three warps help. The other two are the sides.
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/gdn/hopper/gradient_side.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/gdn/hopper/gradient_side.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
 namespace {
@@ -40,11 +40,11 @@ template <class T>
 __device__ __forceinline__ void load(const GradientWork<T>& work, GradientMemory& memory) {
   const Job<T>& job = work.job;
   const int32_t steps = job.group * kSlices;
-  uint32_t turn = 0;
+  uint32_t iteration = 0;
   const auto assign = [&](const Assignment& assignment, uint32_t bytes) -> Barrier& {
-    memory.keys_ready.wait_for_room(turn);
+    memory.keys_ready.wait_for_room(iteration);
     memory.assignment = assignment;
-    return memory.keys_ready.fill(turn, bytes);
+    return memory.keys_ready.fill(iteration, bytes);
   };
 #pragma unroll 1
   for (int32_t number = blockIdx.x; number < job.chunks * job.key_heads; number += gridDim.x) {
@@ -54,14 +54,14 @@ __device__ __forceinline__ void load(const GradientWork<T>& work, GradientMemory
 #pragma unroll 1
     for (int32_t i = 0; i < steps; ++i) {
       load_values(work, memory, chunk, key_head * job.group + i / kSlices, i % kSlices,
-                  turn * steps + i);
+                  iteration * steps + i);
       // The keys' buffer is the last to come free.
       if (i + 1 != min(steps, GradientMemory::kStages)) continue;
       Barrier& done = assign({chunk, key_head}, sizeof memory.keys);
       memory.keys[0].load(work.q, corner_of(chunk, key_head), done);
       memory.keys[1].load(work.k, corner_of(chunk, key_head), done);
     }
-    ++turn;
+    ++iteration;
   }
   assign({}, 0);
 }
@@ -101,16 +101,17 @@ __device__ __forceinline__ void store_dv(T* first_row, int64_t stride, int skipp
 
 // The work that needs no product.
 template <class T>
-__device__ __forceinline__ void help(const Job<T>& job, GradientMemory& memory, uint32_t turn) {
+__device__ __forceinline__ void help(const Job<T>& job, GradientMemory& memory,
+                                     uint32_t iteration) {
   const int helper = threadIdx.x - kWarpSize;
   const Chunk& chunk = memory.assignment.chunk;
 #pragma unroll 1
   for (int32_t i = 0; i < job.group; ++i) {
-    const uint32_t head_turn = turn * job.group + i;
+    const uint32_t head_iteration = iteration * job.group + i;
     float through = 0;
 #pragma unroll 1
     for (int slice = 0; slice < kSlices; ++slice) {
-      const uint32_t step = head_turn * kSlices + slice;
+      const uint32_t step = head_iteration * kSlices + slice;
       const auto& values = memory.values[step % GradientMemory::kStages];
       const Gates& gates = memory.gates[step % GradientMemory::kStages];
       memory.values_ready.wait_until_full(step);
@@ -123,10 +124,10 @@ __device__ __forceinline__ void help(const Job<T>& job, GradientMemory& memory, 
       memory.values_ready.release(step);
     }
     through = sum_over_lanes(through);
-    if (lane_index() == 0) memory.paths[head_turn % 2].through[helper / kWarpSize] = through;
-    meet_after_head();
+    if (lane_index() == 0) memory.paths[head_iteration % 2].through[helper / kWarpSize] = through;
+    sync_after_head();
   }
-  memory.keys_ready.release(turn);
+  memory.keys_ready.release(iteration);
 }
 
 template <class T>
@@ -137,24 +138,25 @@ __global__ void __launch_bounds__(kThreads, 1)
     memory.values_ready.initialize(1, kWorkThreads);
     memory.keys_ready.initialize(1, kWorkThreads);
   }
-  publish_shared();
+  fence_async_proxy();
   __syncthreads();
-  const auto for_each_turn = [&](auto body) {
+  const auto for_each_work_tile = [&](auto body) {
 #pragma unroll 1
-    for (uint32_t turn = 0;; ++turn) {
-      memory.keys_ready.wait_until_full(turn);
+    for (uint32_t iteration = 0;; ++iteration) {
+      memory.keys_ready.wait_until_full(iteration);
       if (__shfl_sync(kAllLanes, memory.assignment.chunk.rows(), 0) == 0) break;
-      body(turn);
+      body(iteration);
     }
   };
   const int side = group_index() - 1;
   if (side >= 0) {
     grow_registers<kSideRegisters>();
-    for_each_turn([&](uint32_t turn) { GradientSide<T>(work.job, memory, side).run(turn); });
+    for_each_work_tile(
+        [&](uint32_t iteration) { GradientSide<T>(work.job, memory, side).run(iteration); });
   } else {
     shrink_registers<kLoaderRegisters>();
     if (group_warp() > 0) {
-      for_each_turn([&](uint32_t turn) { help(work.job, memory, turn); });
+      for_each_work_tile([&](uint32_t iteration) { help(work.job, memory, iteration); });
     } else if (threadIdx.x == 0) {
       load(work, memory);
     }

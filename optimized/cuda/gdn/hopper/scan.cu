@@ -2,30 +2,30 @@
 //
 //     a copier, whose warps drive the copy engine;
 //     one or two solvers, which find P and the inverse a chunk or two ahead (solver.cuh);
-//     two or one carriers, which hold a slice of the state each (carrier.cuh).
+//     two or one recurrences, which hold a slice of the state each (recurrence.cuh).
 //
-// A block with two carriers does the least work for a head. If such blocks would leave the card
+// A block with two recurrences does the least work for a head. If such blocks would leave the card
 // idle, each slice gets a block of its own, whose two solvers take turns. The results are the same.
 #include <algorithm>
 #include <vector>
 
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/gdn/hopper/carrier.cuh"
-#include "seamcheck/optimized/cuda/gdn/hopper/solver.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/gdn/hopper/recurrence.cuh"
+#include "optimized/cuda/gdn/hopper/solver.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
 namespace {
 
-constexpr int kWorkers = 3;  // Solvers and carriers.
+constexpr int kWorkers = 3;  // Solvers and recurrences.
 constexpr int kThreads = (1 + kWorkers) * kGroupThreads;
 constexpr int kCopierRegisters = 24;
 constexpr int kSolverRegisters = 104;
-constexpr int kCarrierRegisters = 192;
+constexpr int kRecurrenceRegisters = 192;
 
 // Cuts make fewer than kBusyBlocks more segments than there are pieces.
 constexpr int kMostSegments = kPiecesPerBatch + kBusyBlocks;
 
-struct Walk {
+struct ScanPass {
   Direction direction;
   Role role;
 };
@@ -35,9 +35,9 @@ struct ScanWork {
   CUtensorMap q, k, o;
   CUtensorMap sources[2];  // By Direction.
   Job<T> job;
-  int32_t carriers;
-  int32_t walk_count;
-  Walk walks[3];                     // Each runs over every segment and head.
+  int32_t recurrences;
+  int32_t pass_count;
+  ScanPass passes[3];                // Each runs over every segment and head.
   uint16_t segments[kMostSegments];  // The longest first.
 };
 
@@ -75,10 +75,11 @@ __device__ __forceinline__ void copy_sources(const ScanWork<T>& work, ScanMemory
     Corner corner = corner_of(task.chunk_at(work.job, direction, step), task.head);
     if (is_zero) corner = {-kChunk, 0, 0, 0};
 #pragma unroll 1
-    for (int carrier = 0; carrier < work.carriers; ++carrier) {
-      Barrier& done = memory.barriers[carrier].sources.fill(step, sizeof(SliceTile));
-      copy_panel(shared_address(&memory.carriers[carrier].sources[step % CarrierMemory::kStages]),
-                 work.sources[direction], (task.slice + carrier) * kSlice, corner, done);
+    for (int recurrence = 0; recurrence < work.recurrences; ++recurrence) {
+      Barrier& done = memory.barriers[recurrence].sources.fill(step, sizeof(SliceTile));
+      copy_panel(
+          shared_address(&memory.recurrences[recurrence].sources[step % RecurrenceMemory::kStages]),
+          work.sources[direction], (task.slice + recurrence) * kSlice, corner, done);
     }
   }
 }
@@ -86,11 +87,11 @@ __device__ __forceinline__ void copy_sources(const ScanWork<T>& work, ScanMemory
 // A whole warp calls, since it stores a short chunk's rows itself.
 template <class T>
 __device__ __forceinline__ void copy_outputs(const ScanWork<T>& work, ScanMemory<true>& memory,
-                                             int carrier) {
+                                             int recurrence) {
   const ScanTask& task = memory.task;
-  const SliceTile& tile = memory.carriers[carrier].result;
-  Handover<1>& result = memory.barriers[carrier].result;
-  const int column = (task.slice + carrier) * kSlice;
+  const SliceTile& tile = memory.recurrences[recurrence].result;
+  Handover<1>& result = memory.barriers[recurrence].result;
+  const int column = (task.slice + recurrence) * kSlice;
 #pragma unroll 1
   for (int32_t step = 0; step < task.chunks; ++step) {
     const Chunk chunk = task.chunk_at(work.job, kForward, step);
@@ -117,10 +118,10 @@ __device__ __forceinline__ void copy_outputs(const ScanWork<T>& work, ScanMemory
 
 template <class T>
 __device__ __forceinline__ void copy_states(const Job<T>& job, ScanMemory<false>& memory,
-                                            Direction direction, int carrier) {
+                                            Direction direction, int recurrence) {
   const ScanTask& task = memory.task;
   const ScanScratch<T>& scratch = job.scans[direction];
-  CarrierBarriers& barriers = memory.barriers[carrier];
+  RecurrenceBarriers& barriers = memory.barriers[recurrence];
   const auto send = [](Handover<1>& handover, int32_t step, Square<T>& to, const auto& tile) {
     handover.wait_until_full(step);
     store_bytes(&to, tile);
@@ -130,10 +131,10 @@ __device__ __forceinline__ void copy_states(const Job<T>& job, ScanMemory<false>
 #pragma unroll 1
   for (int32_t step = 0; step < task.chunks; ++step) {
     const int32_t number = task.chunk_at(job, direction, step).number;
-    send(barriers.state, step, scratch.states(number, task.head, carrier * kSlices),
-         memory.leaving_state(carrier));
-    send(barriers.result, step, scratch.solved(number, task.head, carrier),
-         memory.carriers[carrier].result);
+    send(barriers.state, step, scratch.states(number, task.head, recurrence * kSlices),
+         memory.leaving_state(recurrence));
+    send(barriers.result, step, scratch.solved(number, task.head, recurrence),
+         memory.recurrences[recurrence].result);
   }
 }
 
@@ -141,7 +142,7 @@ template <class T, bool kOutputs>
 __device__ __forceinline__ void copy(const ScanWork<T>& work, ScanMemory<kOutputs>& memory,
                                      Direction direction, bool keeps) {
   const int warp = group_warp();
-  if (warp >= work.carriers) {
+  if (warp >= work.recurrences) {
     if (warp == kSlices && lane_index() == 0) copy_inputs(work, memory, direction);
     if (warp == kSlices + 1 && lane_index() == 0) copy_sources(work, memory, direction);
   } else if constexpr (kOutputs) {
@@ -152,21 +153,23 @@ __device__ __forceinline__ void copy(const ScanWork<T>& work, ScanMemory<kOutput
 }
 
 template <class T, bool kOutputs>
-__global__ void __launch_bounds__(kThreads, 1) walk(const __grid_constant__ ScanWork<T> work) {
+__global__ void __launch_bounds__(kThreads, 1)
+    scan_segments(const __grid_constant__ ScanWork<T> work) {
   auto& memory = shared_as<ScanMemory<kOutputs>>();
   const Job<T>& job = work.job;
-  const int carriers = kOutputs ? work.carriers : kSlices;
-  const uint32_t blocks_per_head = kSlices / carriers;
-  const uint32_t blocks_per_walk = blocks_per_head * job.value_heads;
-  const uint32_t place = blockIdx.x / blocks_per_walk;
-  const Walk own = kOutputs ? Walk{kForward, Role::whole} : work.walks[place % work.walk_count];
+  const int recurrences = kOutputs ? work.recurrences : kSlices;
+  const uint32_t blocks_per_head = kSlices / recurrences;
+  const uint32_t blocks_per_pass = blocks_per_head * job.value_heads;
+  const uint32_t place = blockIdx.x / blocks_per_pass;
+  const ScanPass own =
+      kOutputs ? ScanPass{kForward, Role::whole} : work.passes[place % work.pass_count];
   if (threadIdx.x == 0) {
-    const uint32_t first = work.segments[place / work.walk_count] * job.value_heads * kSlices;
+    const uint32_t first = work.segments[place / work.pass_count] * job.value_heads * kSlices;
     memory.task =
-        ScanTask(job, own.direction, own.role, first + blockIdx.x % blocks_per_walk * carriers);
-    memory.inputs.initialize(1, (carriers + 1) * kGroupThreads);
+        ScanTask(job, own.direction, own.role, first + blockIdx.x % blocks_per_pass * recurrences);
+    memory.inputs.initialize(1, (recurrences + 1) * kGroupThreads);
     memory.solutions.initialize(kGroupThreads, 1);
-    for (CarrierBarriers& barriers : memory.barriers) {
+    for (RecurrenceBarriers& barriers : memory.barriers) {
       barriers.sources.initialize(1, kGroupThreads);
       barriers.result.initialize(kGroupThreads, 1);
       barriers.state.initialize(kGroupThreads, 1);
@@ -176,7 +179,7 @@ __global__ void __launch_bounds__(kThreads, 1) walk(const __grid_constant__ Scan
   for (uint32_t i = threadIdx.x; i < sizeof memory.solved / sizeof(uint4); i += kThreads) {
     reinterpret_cast<uint4*>(memory.solved)[i] = {};
   }
-  publish_shared();
+  fence_async_proxy();
   __syncthreads();
   if (memory.task.is_idle) return;
 
@@ -192,17 +195,17 @@ __global__ void __launch_bounds__(kThreads, 1) walk(const __grid_constant__ Scan
   if (worker < 0) {
     shrink_registers<kCopierRegisters>();
     copy(work, memory, own.direction, keeps);
-  } else if (worker < carriers) {
-    grow_registers<kCarrierRegisters>();
+  } else if (worker < recurrences) {
+    grow_registers<kRecurrenceRegisters>();
     in_direction([&](auto way) {
-      Carrier<T, decltype(way)::value, kOutputs>(job, memory, worker, keeps).run(steps);
+      Recurrence<T, decltype(way)::value, kOutputs>(job, memory, worker, keeps).run(steps);
     });
   } else {
     shrink_registers<kSolverRegisters>();
     in_direction([&](auto way) {
-      Solver<T, decltype(way)::value, kOutputs> solver(memory, worker - carriers);
+      Solver<T, decltype(way)::value, kOutputs> solver(memory, worker - recurrences);
 #pragma unroll 1
-      for (uint32_t step = worker - carriers; step < steps; step += kWorkers - carriers) {
+      for (uint32_t step = worker - recurrences; step < steps; step += kWorkers - recurrences) {
         solver.solve(step);
       }
     });
@@ -229,13 +232,13 @@ std::vector<Segment> longest_first(const Job<T>& job) {
   return segments;
 }
 
-// Two carriers, unless the card would then wait for the longest segment.
-int32_t carriers_for_outputs(const std::vector<Segment>& segments, int32_t heads) {
-  constexpr double kStepOfOneCarrier = 0.6;  // In steps of two.
+// Two recurrences, unless the card would then wait for the longest segment.
+int32_t recurrences_for_outputs(const std::vector<Segment>& segments, int32_t heads) {
+  constexpr double kStepOfOneRecurrence = 0.6;  // In steps of two.
   int64_t chunks = 0;
   for (const Segment& segment : segments) chunks += segment.chunks;
   const double even_share = static_cast<double>(chunks * heads) / multiprocessor_count();
-  return segments.front().chunks > kStepOfOneCarrier * kSlices * even_share ? 1 : kSlices;
+  return segments.front().chunks > kStepOfOneRecurrence * kSlices * even_share ? 1 : kSlices;
 }
 
 }  // namespace
@@ -253,15 +256,16 @@ void scan(const Job<T>& job, Goal goal, Context& context) {
 
   const Role role = goal == Goal::summaries ? Role::offset : Role::whole;
   for (const Direction direction : {kBackward, kForward}) {
-    if (job.scans[direction].runs) work.walks[work.walk_count++] = Walk{direction, role};
+    if (job.scans[direction].runs) work.passes[work.pass_count++] = ScanPass{direction, role};
   }
-  if (goal == Goal::summaries) work.walks[work.walk_count++] = {kForward, Role::factor};
-  work.carriers = goal == Goal::outputs ? carriers_for_outputs(segments, job.value_heads) : kSlices;
+  if (goal == Goal::summaries) work.passes[work.pass_count++] = {kForward, Role::factor};
+  work.recurrences =
+      goal == Goal::outputs ? recurrences_for_outputs(segments, job.value_heads) : kSlices;
 
-  const int64_t blocks = static_cast<int64_t>(segments.size()) * work.walk_count * job.value_heads *
-                         (kSlices / work.carriers);
+  const int64_t blocks = static_cast<int64_t>(segments.size()) * work.pass_count * job.value_heads *
+                         (kSlices / work.recurrences);
   static_assert(sizeof(ScanMemory<true>) <= kSharedBytes);
-  launch(goal == Goal::outputs ? walk<T, true> : walk<T, false>,
+  launch(goal == Goal::outputs ? scan_segments<T, true> : scan_segments<T, false>,
          {blocks, kThreads, sizeof(ScanMemory<true>)}, context, work);
 }
 

@@ -1,8 +1,8 @@
 // What the warpgroups of a scan's block hand to each other. scan.cu describes their roles.
 #pragma once
 
-#include "seamcheck/optimized/cuda/gdn/hopper/tiles.cuh"
-#include "seamcheck/optimized/cuda/gdn/scan_task.cuh"
+#include "optimized/cuda/gdn/hopper/tiles.cuh"
+#include "optimized/cuda/gdn/scan_task.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
 
@@ -16,14 +16,14 @@ struct alignas(16) SolverMemory {
   float onward[kBlocks][kChunk];     // The decay from a block's last token to each later one.
 };
 
-struct CarrierMemory {
+struct RecurrenceMemory {
   static constexpr int kStages = 2;
   SliceTile sources[kStages];  // v or dO.
   SliceTile result;            // o, r or w.
 };
 
-struct CarrierBarriers {
-  Handover<CarrierMemory::kStages> sources;
+struct RecurrenceBarriers {
+  Handover<RecurrenceMemory::kStages> sources;
   Handover<1> result, state;
 };
 
@@ -42,7 +42,7 @@ struct ScanMemory {
 
   Keys keys[4];
   Solved solved[kSolvedStages];
-  CarrierMemory carriers[kSlices];
+  RecurrenceMemory recurrences[kSlices];
   SolverMemory first_solver;
   Gates gates[kStages];
   // With `solved`: how much of r or w a token adds to the state.
@@ -51,15 +51,15 @@ struct ScanMemory {
 
   Handover<kStages> inputs;  // `keys` and `gates`. Releasing them releases `solved` too.
   Handover<kSolvedStages> solutions;
-  CarrierBarriers barriers[kSlices];
+  RecurrenceBarriers barriers[kSlices];
 
-  __device__ KeyTile& leaving_state(int carrier) {
-    return reinterpret_cast<KeyTile*>(&keys[kStages])[carrier];
+  __device__ KeyTile& leaving_state(int recurrence) {
+    return reinterpret_cast<KeyTile*>(&keys[kStages])[recurrence];
   }
-  // A block with a second solver has no second carrier.
+  // A block with a second solver has no second recurrence.
   __device__ SolverMemory& solver(int index) {
-    static_assert(sizeof(SolverMemory) <= sizeof(CarrierMemory));
-    return index == 0 ? first_solver : reinterpret_cast<SolverMemory&>(carriers[1]);
+    static_assert(sizeof(SolverMemory) <= sizeof(RecurrenceMemory));
+    return index == 0 ? first_solver : reinterpret_cast<SolverMemory&>(recurrences[1]);
   }
 };
 

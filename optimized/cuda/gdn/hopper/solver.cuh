@@ -9,8 +9,8 @@
 //     X_IJ = (sum over J < M <= I of  X_IM N_MJ)  X_JJ
 #pragma once
 
-#include "seamcheck/optimized/cuda/gdn/hopper/scan_memory.cuh"
-#include "seamcheck/optimized/cuda/gdn/hopper/tf32.cuh"
+#include "optimized/cuda/gdn/hopper/scan_memory.cuh"
+#include "optimized/cuda/gdn/hopper/tf32.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
 
@@ -36,13 +36,13 @@ class Solver {
     }
     end_product();
     const Weights weights = find_weights(gates);
-    meet_at(barrier_, kGroupThreads);  // The last chunk's blocks have been read.
+    named_barrier_sync(barrier_, kGroupThreads);  // The last chunk's blocks have been read.
     wait_for_products<0>(products);
 
     Fragments scores;
     as_warp([&](auto warp) { weigh<decltype(warp)::value>(products, weights, gates, scores); });
     invert_diagonal();
-    meet_at(barrier_, kGroupThreads);
+    named_barrier_sync(barrier_, kGroupThreads);
     as_warp([&](auto warp) {
       constexpr int kWarp = decltype(warp)::value;
       Fragments inverse;

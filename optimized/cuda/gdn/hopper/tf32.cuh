@@ -1,7 +1,7 @@
 // A warp's products in TF32, whose operands and results all lie as accumulators do.
 #pragma once
 
-#include "seamcheck/optimized/cuda/common/tile.cuh"
+#include "optimized/cuda/common/tile.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
 

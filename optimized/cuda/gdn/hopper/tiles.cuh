@@ -1,8 +1,8 @@
 // A chunk's tiles in shared memory: their copies, their hand-over, and the products over them.
 #pragma once
 
-#include "seamcheck/optimized/cuda/common/hopper/ring.cuh"
-#include "seamcheck/optimized/cuda/gdn/hopper/fused.cuh"
+#include "optimized/cuda/common/hopper/pipeline.cuh"
+#include "optimized/cuda/gdn/fused.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
 
@@ -63,7 +63,7 @@ class Handover {
 
   // For a writer of ordinary stores.
   __device__ __forceinline__ void publish(uint32_t step) {
-    publish_shared();
+    fence_async_proxy();
     full(step).arrive();
   }
   // For the one thread that starts a step's copies.

@@ -1,14 +1,14 @@
 // A block keeps 32 queries, each with a shortlist and a bar. Its warpgroups score candidates at
-// their own pace, and list those that reach the bar. When a list is full they meet, cut all lists
-// down and raise the bars.
+// their own pace, and list those that reach the bar. When a list is full they synchronise, cut all
+// lists down and raise the bars.
 //
 // A list always holds every candidate so far that reaches its bar. So the bar may be a guess: if K
 // reach it in the end, the best K are among them. If not, the block starts again without guessing.
-#include "seamcheck/optimized/cuda/common/dispatch.cuh"
-#include "seamcheck/optimized/cuda/common/hopper/ring.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/qsa/hopper/select.hpp"
-#include "seamcheck/optimized/cuda/qsa/hopper/select_offers.cuh"
+#include "optimized/cuda/common/dispatch.cuh"
+#include "optimized/cuda/common/hopper/pipeline.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/qsa/hopper/select.hpp"
+#include "optimized/cuda/qsa/hopper/select_offers.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 namespace {
@@ -22,7 +22,7 @@ struct GroupVote {
 
   __device__ __forceinline__ bool any(bool yes, uint32_t round, int group) {
     if (lane_index() == 0) ayes[round % 2][warp_index() % kGroupWarps] = yes;
-    meet_at(1 + group, kGroupThreads);
+    named_barrier_sync(1 + group, kGroupThreads);
     return __any_sync(kAllLanes, ayes[round % 2][lane_index() % kGroupWarps]);
   }
 };
@@ -31,7 +31,7 @@ struct GroupVote {
 //
 // One barrier would do, but racecheck at times overlooks a single one among the groups' barriers.
 // The warp's vote tells the compiler that its lanes agree.
-__device__ __forceinline__ bool meet_in_block(bool yes = false) {
+__device__ __forceinline__ bool sync_block_or(bool yes = false) {
   __syncthreads();
   return __any_sync(kAllLanes, __syncthreads_or(yes));
 }
@@ -114,7 +114,7 @@ __device__ __forceinline__ bool choose(const Job& job, Comb comb, KeyPair<T> key
   load_keys();
   Board& board = memory.board;
   if (threadIdx.x < kSelectQueries) board.bars[threadIdx.x] = board.counts[threadIdx.x] = 0;
-  meet_in_block();
+  sync_block_or();
 
   Offers offers{};
   uint32_t round = 0;
@@ -139,8 +139,8 @@ __device__ __forceinline__ bool choose(const Job& job, Comb comb, KeyPair<T> key
       waiting = must_wait();
     }
     if (group_thread() == 0) memory.steps_taken[group] = taken;
-    const bool finished = !meet_in_block(waiting);
-    const bool failed = meet_in_block(cut_lists(job, comb.steps(), guess, finished, memory));
+    const bool finished = !sync_block_or(waiting);
+    const bool failed = sync_block_or(cut_lists(job, comb.steps(), guess, finished, memory));
     if (finished) return !failed;
   }
 }

@@ -1,8 +1,8 @@
 // Selection for compute capability 9.0, whose scores never leave the chip.
 #pragma once
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/context.hpp"
+#include "optimized/arguments.hpp"
+#include "optimized/context.hpp"
 
 namespace seamcheck::optimized::cuda::hopper {
 

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "seamcheck/optimized/cuda/common/numbers.cuh"
+#include "optimized/cuda/common/numbers.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
-#include "seamcheck/optimized/cuda/qsa/hopper/select_list.cuh"
-#include "seamcheck/optimized/cuda/qsa/hopper/select_scores.cuh"
+#include "optimized/cuda/qsa/hopper/select_list.cuh"
+#include "optimized/cuda/qsa/hopper/select_scores.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 

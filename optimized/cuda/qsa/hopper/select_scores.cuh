@@ -4,9 +4,9 @@
 // memory to the shortlists, and lets any 64 keys make a step.
 #pragma once
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/cuda/common/hopper/tiles.cuh"
-#include "seamcheck/optimized/cuda/common/tables.cuh"
+#include "optimized/arguments.hpp"
+#include "optimized/cuda/common/hopper/tiles.cuh"
+#include "optimized/cuda/common/tables.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 
@@ -99,7 +99,7 @@ __device__ __forceinline__ void load_queries(QueryPanels& panels, const View& q,
     const uint32_t place = panels.offset(head * kSelectQueries + query, (chunk ^ query % 8) * 8);
     *reinterpret_cast<uint4*>(panels.bytes + place) = {words[0], words[1], words[2], words[3]};
   }
-  publish_shared();
+  fence_async_proxy();
 }
 
 // A thread's quarter of two keys. Neighbouring keys load their parts in swapped pairs, so that they

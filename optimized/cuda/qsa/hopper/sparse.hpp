@@ -1,8 +1,8 @@
 // Sparse attention for compute capability 9.0. Call a kernel only with arguments that it serves.
 #pragma once
 
-#include "seamcheck/optimized/arguments.hpp"
-#include "seamcheck/optimized/context.hpp"
+#include "optimized/arguments.hpp"
+#include "optimized/context.hpp"
 
 namespace seamcheck::optimized::cuda::hopper {
 

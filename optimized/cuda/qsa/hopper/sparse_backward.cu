@@ -7,11 +7,11 @@
 // dq stays in registers. A step's dk and dv are already summed over the tile's queries and heads,
 // and are added atomically, 64 columns at a time. The next keys and values load meanwhile, so one
 // buffer for each is enough.
-#include "seamcheck/optimized/cuda/attention/backward.cuh"
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/qsa/hopper/sparse_gather.cuh"
-#include "seamcheck/optimized/cuda/qsa/hopper/sparse_sums.cuh"
-#include "seamcheck/optimized/cuda/qsa/hopper/sparse_weights.cuh"
+#include "optimized/cuda/attention/backward.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/qsa/hopper/sparse_gather.cuh"
+#include "optimized/cuda/qsa/hopper/sparse_sums.cuh"
+#include "optimized/cuda/qsa/hopper/sparse_weights.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 namespace sparse {
@@ -19,7 +19,7 @@ namespace {
 
 constexpr int kLoadRegisters = 24;
 
-// Stages of the ring, in the order of their release.
+// Stages of the pipeline, in the order of their release.
 constexpr uint32_t kValues = 0;
 constexpr uint32_t kKeys = 1;
 
@@ -33,7 +33,7 @@ using OperandPanels = Panels<kSparseTileRows, kStepKeys>;
 struct BackwardMemory {
   QueryPanels q, d_o;
   OperandPanels weights, d_scores;
-  KeyRing<2> ring;
+  KeyPipeline<2> pipeline;
 };
 static_assert(sizeof(BackwardMemory) <= kSharedBytes);
 
@@ -45,21 +45,22 @@ struct BackwardWork {
   float scale, scale_log2;
 };
 
-__device__ __forceinline__ void load(const BackwardWork& work, const Tile& tile, KeyRing<2>& ring) {
+__device__ __forceinline__ void load(const BackwardWork& work, const Tile& tile,
+                                     KeyPipeline<2>& pipeline) {
   const Piece piece = work.links.keys.device[tile.entry];
   const KeySource keys(work.k, piece, tile.key_head);
   const KeySource values(work.v, piece, tile.key_head);
   LinkStream stream = tile.stream(work.links, copier_index());
-  Turn<2> turn, landed;
+  PipelineState<2> pipe_state, landed;
   int32_t later = stream.take().item;
 #pragma unroll 1
   for (int32_t left = tile.steps(work.links); left > 0; --left) {
     const int32_t item = later;
     later = stream.take().item;
-    ring.fill(turn, values, item);
-    ring.fill(turn, keys, item);
-    ring.hand_over<1>(landed);
-    ring.hand_over<0>(landed);
+    pipeline.fill(pipe_state, values, item);
+    pipeline.fill(pipe_state, keys, item);
+    pipeline.hand_over<1>(landed);
+    pipeline.hand_over<0>(landed);
   }
 }
 
@@ -72,10 +73,10 @@ __device__ __forceinline__ Integer afresh(Integer value) {
 
 // A computing warpgroup on its way through a tile's steps.
 template <class T>
-class Walker {
+class BackwardMainloop {
  public:
-  __device__ __forceinline__ Walker(const BackwardWork& work, const Tile& tile,
-                                    BackwardMemory& memory, int group)
+  __device__ __forceinline__ BackwardMainloop(const BackwardWork& work, const Tile& tile,
+                                              BackwardMemory& memory, int group)
       : memory_(memory),
         group_(group),
         scale_log2_(work.scale_log2),
@@ -98,11 +99,11 @@ class Walker {
     }
   }
 
-  __device__ __forceinline__ void walk(int32_t steps, RowSums& dq) {
+  __device__ __forceinline__ void run(int32_t steps, RowSums& dq) {
     link_ = stream_.take();
     wait_for_queries(kQueriesLanded);
     start_scores();
-    pass_by(kOperandsRead + group_, kComputeThreads);
+    named_barrier_arrive(kOperandsRead + group_, kComputeThreads);
     differentiate(sight_.choices(link_));
 #pragma unroll 1
     for (int32_t left = steps - 1; left > 0; --left) {
@@ -110,7 +111,7 @@ class Walker {
       parity_ ^= 1;
       start_scores();
       wait_for_products<1>(second_);
-      pass_by(kOperandsRead + group_, kComputeThreads);
+      named_barrier_arrive(kOperandsRead + group_, kComputeThreads);
       const Choices choices = sight_.choices(link_);
       add_columns(sums, 3, second_);
       differentiate(choices);
@@ -122,49 +123,51 @@ class Walker {
 
  private:
   __device__ __forceinline__ int first_row() const { return afresh(group_) * kGroupRows; }
-  __device__ __forceinline__ Turn<2> turn(uint32_t stage) const { return {stage, parity_}; }
+  __device__ __forceinline__ PipelineState<2> pipe_state(uint32_t stage) const {
+    return {stage, parity_};
+  }
 
   __device__ __forceinline__ void start_scores() {
-    memory_.ring.wait(turn(kKeys));
-    start_row_products<T>(first_, memory_.q, first_row(), memory_.ring.panels[kKeys]);
+    memory_.pipeline.wait(pipe_state(kKeys));
+    start_row_products<T>(first_, memory_.q, first_row(), memory_.pipeline.panels[kKeys]);
   }
 
   // From the started scores to P and dS in shared memory, and dS in `d_fragments_` too.
   __device__ __forceinline__ void differentiate(const Choices& choices) {
     Scores& weights = first_;
     Scores& d_scores = second_;
-    memory_.ring.wait(turn(kValues));
-    start_row_products<T>(d_scores, memory_.d_o, first_row(), memory_.ring.panels[kValues]);
+    memory_.pipeline.wait(pipe_state(kValues));
+    start_row_products<T>(d_scores, memory_.d_o, first_row(), memory_.pipeline.panels[kValues]);
     wait_for_products<1>(weights);
     sight_.hide_future(weights, link_);
     exponentiate(weights, choices, scale_log2_, {statistics_[0].lse_log2, statistics_[1].lse_log2});
     Fragments rounded;
     round_to_fragments<T>(rounded, weights);
-    meet_at(kOperandsRead + 1 - group_, kComputeThreads);
+    named_barrier_sync(kOperandsRead + 1 - group_, kComputeThreads);
     memory_.weights.store(first_row(), rounded);
 
     wait_for_products<0>(d_scores);
-    memory_.ring.release(turn(kValues));
+    memory_.pipeline.release(pipe_state(kValues));
 #pragma unroll
     for (int i = 0; i < kStepKeys / 2; ++i) {
       d_scores[i] = weights[i] * (d_scores[i] - statistics_[slot_of(i)].delta);
     }
     round_to_fragments<T>(d_fragments_, d_scores);
     memory_.d_scores.store(first_row(), d_fragments_);
-    publish_shared();
+    fence_async_proxy();
   }
 
   // Leaves the last 64 columns under way in `second_`, and returns where they belong.
   __device__ __forceinline__ float4* find_gradients(RowSums& dq) {
-    start_weighted_sum<T>(dq, d_fragments_, memory_.ring.panels[kKeys]);
+    start_weighted_sum<T>(dq, d_fragments_, memory_.pipeline.panels[kKeys]);
     const int32_t item =
         __shfl_sync(kAllLanes, link_.item, warp_in_group() * kWarpLinks + lane_index() / 8);
     float4* sums = key_sums_ + int64_t{item} * KeySums::kBlockQuads;
     link_ = stream_.take();
-    meet_at(kOperandsStored, kComputeThreads);
+    named_barrier_sync(kOperandsStored, kComputeThreads);
     start_columns(first_, 0);
     wait_for_products<1>(dq);
-    memory_.ring.release(turn(kKeys));
+    memory_.pipeline.release(pipe_state(kKeys));
     start_columns(second_, 1);
     wait_for_products<1>(first_);
     add_columns(sums, 0, first_);
@@ -212,7 +215,7 @@ __device__ __forceinline__ void compute(const BackwardWork& work, const Tile& ti
                                         BackwardMemory& memory, int group) {
   RowSums dq = {};
   const int32_t steps = tile.steps(work.links);
-  if (steps > 0) Walker<T>(work, tile, memory, group).walk(steps, dq);
+  if (steps > 0) BackwardMainloop<T>(work, tile, memory, group).run(steps, dq);
   const Tile again(work.links);  // Cheaper than keeping it in registers.
 #pragma unroll
   for (int slot = 0; slot < 2; ++slot) {
@@ -229,7 +232,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (tile.members <= 0) return;
   auto& memory = shared_as<BackwardMemory>();
   load_or_compute<kLoadRegisters>(
-      memory.ring, [&] { load(work, tile, memory.ring); },
+      memory.pipeline, [&] { load(work, tile, memory.pipeline); },
       [&](int group) { compute<T>(work, tile, memory, group); });
 }
 

@@ -1,9 +1,9 @@
 // The forward pass. As in the dense kernel, a warpgroup starts one step's scores together with the
-// last step's weighted sum, and the two take turns at that. Keys and values share one ring, in the
-// order of their use: K0, K1, V0, K2, V1 and so on.
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/qsa/hopper/sparse_gather.cuh"
-#include "seamcheck/optimized/cuda/qsa/hopper/sparse_weights.cuh"
+// last step's weighted sum, and the two take turns at that. Keys and values share one pipeline, in
+// the order of their use: K0, K1, V0, K2, V1 and so on.
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/qsa/hopper/sparse_gather.cuh"
+#include "optimized/cuda/qsa/hopper/sparse_weights.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 namespace sparse {
@@ -14,11 +14,11 @@ constexpr int kLoadRegisters = 40;
 
 // Numbered barriers.
 constexpr int kQueriesLanded = 1;
-constexpr int kFirstTurn = 2;
+constexpr int kFirstSchedulerBarrier = 2;
 
 struct ForwardMemory {
   QueryPanels q;
-  KeyRing<kStages> ring;
+  KeyPipeline<kStages> pipeline;
 };
 static_assert(sizeof(ForwardMemory) <= kSharedBytes);
 
@@ -29,94 +29,98 @@ struct ForwardWork {
 };
 
 __device__ __forceinline__ void load(const ForwardWork& work, const Tile& tile,
-                                     KeyRing<kStages>& ring) {
+                                     KeyPipeline<kStages>& pipeline) {
   const Piece piece = work.links.keys.device[tile.entry];
   const KeySource keys(work.k, piece, tile.key_head);
   const KeySource values(work.v, piece, tile.key_head);
   const int32_t steps = tile.steps(work.links);
   LinkStream stream = tile.stream(work.links, copier_index());
-  Turn<kStages> turn, landed;  // The hand-over is two buffers behind.
+  PipelineState<kStages> pipe_state, landed;  // The hand-over is two buffers behind.
   int32_t earlier = 0;
   int32_t item = stream.take().item;
 #pragma unroll 1
   for (int32_t step = 0; step <= steps; ++step) {
     const int32_t later = stream.take().item;
     if (step < steps) {
-      ring.fill(turn, keys, item);
-      if (step > 1) ring.hand_over<2>(landed);
+      pipeline.fill(pipe_state, keys, item);
+      if (step > 1) pipeline.hand_over<2>(landed);
     }
     if (step > 0) {
-      ring.fill(turn, values, earlier);
-      if (steps > 1) ring.hand_over<2>(landed);
+      pipeline.fill(pipe_state, values, earlier);
+      if (steps > 1) pipeline.hand_over<2>(landed);
     }
     earlier = item;
     item = later;
   }
   if (steps == 0) return;
-  ring.hand_over<1>(landed);
-  ring.hand_over<0>(landed);
+  pipeline.hand_over<1>(landed);
+  pipeline.hand_over<0>(landed);
 }
 
 template <class T>
-__device__ __forceinline__ void walk(const ForwardWork& work, const Tile& tile, int32_t steps,
-                                     ForwardMemory& memory, int group, SparseSoftmax& softmax,
-                                     RowSums& sums) {
+__device__ __forceinline__ void run(const ForwardWork& work, const Tile& tile, int32_t steps,
+                                    ForwardMemory& memory, int group, SparseSoftmax& softmax,
+                                    RowSums& sums) {
   gather_queries(memory.q, work.q, tile, group);
   const Sight sight(tile, group);
   LinkStream stream = tile.stream(work.links, Sight::place());
   Link link = stream.take();
-  KeyRing<kStages>& ring = memory.ring;
-  Turn<kStages> turn;
+  KeyPipeline<kStages>& pipeline = memory.pipeline;
+  PipelineState<kStages> pipe_state;
   Scores scores;
   Fragments weights;
-  const auto next_turn = [&] {
-    const Turn<kStages> taken = turn;
-    turn.advance();
+  const auto next_pipe_state = [&] {
+    const PipelineState<kStages> taken = pipe_state;
+    pipe_state.advance();
     return taken;
   };
-  const auto start_scores = [&](Turn<kStages> keys) {
-    start_row_products<T>(scores, memory.q, group * kGroupRows, ring.panels[keys.stage]);
+  const auto start_scores = [&](PipelineState<kStages> keys) {
+    start_row_products<T>(scores, memory.q, group * kGroupRows, pipeline.panels[keys.stage]);
   };
-  const auto absorb_scores = [&](Turn<kStages> keys, const Choices& choices) {
-    ring.release(keys);
+  const auto absorb_scores = [&](PipelineState<kStages> keys, const Choices& choices) {
+    pipeline.release(keys);
     sight.hide_future(scores, link);
     link = stream.take();
     softmax.absorb(scores, choices, work.scale_log2);
     pin(scores);
     // Waiting here keeps the assembler from moving the wait for the sums ahead of the softmax.
-    ring.wait(turn);
+    pipeline.wait(pipe_state);
   };
-  const auto wait_for_turn = [&] { meet_at(kFirstTurn + group, kComputeThreads); };
-  const auto pass_turn = [&] { pass_by(kFirstTurn + 1 - group, kComputeThreads); };
+  const auto warp_scheduler_sync = [&] {
+    named_barrier_sync(kFirstSchedulerBarrier + group, kComputeThreads);
+  };
+  const auto warp_scheduler_arrive = [&] {
+    named_barrier_arrive(kFirstSchedulerBarrier + 1 - group, kComputeThreads);
+  };
 
   wait_for_queries(kQueriesLanded);
-  if (group == 1) pass_turn();
-  const Turn<kStages> first = next_turn();
-  ring.wait(first);
+  if (group == 1) warp_scheduler_arrive();
+  const PipelineState<kStages> first = next_pipe_state();
+  pipeline.wait(first);
   start_scores(first);
   wait_for_products<0>(scores);
   absorb_scores(first, sight.choices(link));
   round_to_fragments<T>(weights, scores);
 #pragma unroll 1
   for (int32_t left = steps - 1; left > 0; --left) {
-    const Turn<kStages> keys = next_turn();
-    const Turn<kStages> values = next_turn();
+    const PipelineState<kStages> keys = next_pipe_state();
+    const PipelineState<kStages> values = next_pipe_state();
     const Choices choices = sight.choices(link);
-    ring.wait(values);
-    wait_for_turn();
+    pipeline.wait(values);
+    warp_scheduler_sync();
     start_scores(keys);
-    start_weighted_sum<T>(sums, weights, ring.panels[values.stage]);
-    pass_turn();
+    start_weighted_sum<T>(sums, weights, pipeline.panels[values.stage]);
+    warp_scheduler_arrive();
     wait_for_products<1>(scores);
     absorb_scores(keys, choices);
     wait_for_products<0>(sums);
-    ring.release(values);
+    pipeline.release(values);
     round_to_fragments<T>(weights, scores);
     softmax.rescale(sums);
   }
-  start_weighted_sum<T>(sums, weights, ring.panels[turn.stage]);
+  start_weighted_sum<T>(sums, weights, pipeline.panels[pipe_state.stage]);
   wait_for_products<0>(sums);
-  if (group == 0) wait_for_turn();  // Leaves no barrier half full.
+  if (group == 0) warp_scheduler_sync();  // Leaves no barrier half full.
 }
 
 template <class T>
@@ -125,7 +129,7 @@ __device__ __forceinline__ void compute(const ForwardWork& work, const Tile& til
   SparseSoftmax softmax;
   RowSums sums = {};
   const int32_t steps = tile.steps(work.links);
-  if (steps > 0) walk<T>(work, tile, steps, memory, group, softmax, sums);
+  if (steps > 0) iterator<T>(work, tile, steps, memory, group, softmax, sums);
 #pragma unroll
   for (int slot = 0; slot < 2; ++slot) {
     const QueryRow query = tile.own_query(group, slot);
@@ -146,7 +150,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (tile.members <= 0) return;
   auto& memory = shared_as<ForwardMemory>();
   load_or_compute<kLoadRegisters>(
-      memory.ring, [&] { load(work, tile, memory.ring); },
+      memory.pipeline, [&] { load(work, tile, memory.pipeline); },
       [&](int group) { compute<T>(work, tile, memory, group); });
 }
 

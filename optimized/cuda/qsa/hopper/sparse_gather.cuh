@@ -5,8 +5,8 @@
 // is never read.
 #pragma once
 
-#include "seamcheck/optimized/cuda/common/hopper/ring.cuh"
-#include "seamcheck/optimized/cuda/qsa/hopper/sparse_tile.cuh"
+#include "optimized/cuda/common/hopper/pipeline.cuh"
+#include "optimized/cuda/qsa/hopper/sparse_tile.cuh"
 
 namespace seamcheck::optimized::cuda::hopper::sparse {
 
@@ -60,8 +60,8 @@ __device__ __forceinline__ void gather_queries(QueryPanels& to, const View& view
 __device__ __forceinline__ void wait_for_queries(int barrier) {
   commit_copies();
   wait_copies<0>();
-  publish_shared();
-  meet_at(barrier, kComputeThreads);
+  fence_async_proxy();
+  named_barrier_sync(barrier, kComputeThreads);
 }
 
 // One head of a sequence's keys or values.
@@ -92,7 +92,7 @@ class KeySource {
 
 // Buffers that the loading warpgroup fills with keys or values, for all computing warps.
 template <int kStages>
-struct KeyRing {
+struct KeyPipeline {
   KeyPanels panels[kStages];
   Barrier full[kStages];
   Barrier empty[kStages];
@@ -103,32 +103,35 @@ struct KeyRing {
       empty[stage].initialize(kGroups * kGroupWarps);
     }
   }
-  __device__ __forceinline__ void fill(Turn<kStages>& turn, const KeySource& source, int32_t item) {
-    empty[turn.stage].wait(turn.parity ^ 1);
-    source.gather(panels[turn.stage], item);
+  __device__ __forceinline__ void fill(PipelineState<kStages>& pipe_state, const KeySource& source,
+                                       int32_t item) {
+    empty[pipe_state.stage].wait(pipe_state.parity ^ 1);
+    source.gather(panels[pipe_state.stage], item);
     commit_copies();
-    turn.advance();
+    pipe_state.advance();
   }
   // Hands over the oldest buffer, while the `kPending` after it are still being filled.
   template <int kPending>
-  __device__ __forceinline__ void hand_over(Turn<kStages>& turn) {
+  __device__ __forceinline__ void hand_over(PipelineState<kStages>& pipe_state) {
     wait_copies<kPending>();
-    publish_shared();
-    full[turn.stage].arrive();
-    turn.advance();
+    fence_async_proxy();
+    full[pipe_state.stage].arrive();
+    pipe_state.advance();
   }
-  __device__ __forceinline__ void wait(Turn<kStages> turn) { full[turn.stage].wait(turn.parity); }
-  __device__ __forceinline__ void release(Turn<kStages> turn) {
-    if (lane_index() == 0) empty[turn.stage].arrive();
+  __device__ __forceinline__ void wait(PipelineState<kStages> pipe_state) {
+    full[pipe_state.stage].wait(pipe_state.parity);
+  }
+  __device__ __forceinline__ void release(PipelineState<kStages> pipe_state) {
+    if (lane_index() == 0) empty[pipe_state.stage].arrive();
   }
 };
 
 // The first warpgroup loads with `kLoadRegisters` a thread, and the others share the rest.
 template <int kLoadRegisters, int kStages, class Load, class Compute>
-__device__ __forceinline__ void load_or_compute(KeyRing<kStages>& ring, Load load,
+__device__ __forceinline__ void load_or_compute(KeyPipeline<kStages>& pipeline, Load load,
                                                 Compute compute) {
   constexpr int kRegisters = 504;  // For one thread of each warpgroup.
-  if (threadIdx.x == 0) ring.initialize();
+  if (threadIdx.x == 0) pipeline.initialize();
   __syncthreads();
   const int group = group_index();
   if (group == 0) {

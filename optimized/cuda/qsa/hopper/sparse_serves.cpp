@@ -1,7 +1,7 @@
 #include <limits>
 
-#include "seamcheck/optimized/cuda/common/hopper/card.hpp"
-#include "seamcheck/optimized/cuda/qsa/hopper/sparse.hpp"
+#include "optimized/cuda/common/hopper/card.hpp"
+#include "optimized/cuda/qsa/hopper/sparse.hpp"
 
 namespace seamcheck::optimized::cuda::hopper {
 namespace {

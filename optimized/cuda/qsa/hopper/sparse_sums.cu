@@ -1,5 +1,5 @@
-#include "seamcheck/optimized/cuda/common/launch.cuh"
-#include "seamcheck/optimized/cuda/qsa/hopper/sparse_sums.cuh"
+#include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/qsa/hopper/sparse_sums.cuh"
 
 namespace seamcheck::optimized::cuda::hopper::sparse {
 namespace {

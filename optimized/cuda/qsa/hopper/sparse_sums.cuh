@@ -1,7 +1,7 @@
 // The fp32 sums of dk and dv, laid out by block of keys as a warpgroup's registers hold them.
 #pragma once
 
-#include "seamcheck/optimized/cuda/qsa/hopper/sparse_tile.cuh"
+#include "optimized/cuda/qsa/hopper/sparse_tile.cuh"
 
 namespace seamcheck::optimized::cuda::hopper::sparse {
 

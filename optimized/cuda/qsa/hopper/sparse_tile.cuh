@@ -6,9 +6,9 @@
 // of tiles.cuh, a thread's columns of those 16, or its two rows, then lie in one block.
 #pragma once
 
-#include "seamcheck/optimized/cuda/attention/hopper/scores.cuh"
-#include "seamcheck/optimized/cuda/qsa/hopper/sparse.hpp"
-#include "seamcheck/optimized/cuda/qsa/links.cuh"
+#include "optimized/cuda/attention/hopper/scores.cuh"
+#include "optimized/cuda/qsa/hopper/sparse.hpp"
+#include "optimized/cuda/qsa/links.cuh"
 
 namespace seamcheck::optimized::cuda::hopper::sparse {
 

@@ -2,7 +2,7 @@
 // so a block that a row did not choose is hidden by one choice of the exponent's offset.
 #pragma once
 
-#include "seamcheck/optimized/cuda/qsa/hopper/sparse_tile.cuh"
+#include "optimized/cuda/qsa/hopper/sparse_tile.cuh"
 
 namespace seamcheck::optimized::cuda::hopper::sparse {
 

@@ -1,0 +1,145 @@
+// A comparison in words: for a terminal, and as Markdown for a pull request.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "harness/perf/gate.hpp"
+
+namespace seamcheck::perf {
+namespace {
+
+// GitHub refuses a comment of more than 65,536 characters.
+constexpr std::size_t max_markdown_table_bytes = 28000;
+
+// In the order of Outcome.
+constexpr std::array outcome_words = {"slower",  "broken", "inconclusive", "vanished",
+                                      "errored", "faster", "new",          "within threshold"};
+
+// Control characters could end a line or steer a terminal.
+std::string printable(std::string text) {
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
+  return text;
+}
+
+// Inside code, user text makes no markup, link or mention.
+std::string markdown_code(const std::string& raw) {
+  const std::string text = printable(raw);
+  if (text.empty()) return "";
+  if (text.find_first_of("`|\\<>&") == std::string::npos) return "`" + text + "`";
+  std::string escaped;
+  for (const char c : text) {
+    escaped += std::ispunct(static_cast<unsigned char>(c)) && c != '/' && c != ','
+                   ? fmt::format("&#{};", static_cast<int>(c))
+                   : std::string(1, c);
+  }
+  return "<code>" + escaped + "</code>";
+}
+
+std::string time_text(const std::optional<Spread>& spread) {
+  if (!spread) return "-";
+  constexpr std::array units = {"ns", "us", "ms", "s"};
+  double time = spread->median;
+  std::size_t unit = 0;
+  for (; time >= 1000 && unit + 1 < units.size(); ++unit) time /= 1000;
+  std::string text = fmt::format("{:.4g} {}", time, units[unit]);
+  if (spread->repetitions > 1) {
+    text += fmt::format(" \u00b1{:.1f}%", 50 * (spread->high - spread->low) / spread->median);
+  }
+  return text;
+}
+
+std::string change_text(const Change& change) {
+  return change.before && change.after ? fmt::format("{:+.1f}%", 100 * (change.ratio - 1)) : "-";
+}
+
+std::string outcome_text(const Change& change) {
+  return std::string(change.peer ? "peer " : "") + outcome_words[static_cast<int>(change.outcome)];
+}
+
+std::string verdict(const Comparison& comparison) {
+  if (comparison.fails()) return "regression";
+  const bool in_doubt =
+      std::any_of(comparison.changes.begin(), comparison.changes.end(), [](const Change& change) {
+        return !change.peer && change.outcome == Outcome::inconclusive && change.ratio > 1;
+      });
+  return in_doubt ? "inconclusive" : "no regression";
+}
+
+std::string summary(const Comparison& comparison) {
+  std::string text;
+  for (std::size_t i = 0; i < outcome_words.size(); ++i) {
+    if (const int count = comparison.count(static_cast<Outcome>(i)); count > 0) {
+      text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, outcome_words[i]);
+    }
+  }
+  text = fmt::format("{} (threshold {:g}%).", text.empty() ? "Peers only" : text,
+                     100 * comparison.options.threshold);
+  if (comparison.count(Outcome::inconclusive) > 0) {
+    text += fmt::format(
+        " More repetitions would settle it: at least {} are needed, and 20 are advised "
+        "(--benchmark_repetitions).",
+        min_repetitions);
+  }
+  return text;
+}
+
+std::string markdown_table(const std::vector<const Change*>& changes) {
+  std::string table = "| Benchmark | Old | New | Change | Outcome |\n|---|--:|--:|--:|---|\n";
+  for (std::size_t i = 0; i < changes.size(); ++i) {
+    const Change& change = *changes[i];
+    const std::string row =
+        fmt::format("| {} | {} | {} | {} | {}{} |\n", markdown_code(change.name.substr(0, 500)),
+                    time_text(change.before), time_text(change.after), change_text(change),
+                    change.fails() ? "**" + outcome_text(change) + "**" : outcome_text(change),
+                    change.error.empty() ? "" : ": " + markdown_code(change.error.substr(0, 500)));
+    if (table.size() + row.size() > max_markdown_table_bytes) {
+      return table + fmt::format("\n{} more are not shown.\n", changes.size() - i);
+    }
+    table += row;
+  }
+  return table;
+}
+
+}  // namespace
+
+std::string render_text(const Comparison& comparison) {
+  std::string text = fmt::format("hardware  {}\n", printable(comparison.hardware));
+  if (!comparison.old_label.empty()) text += "old       " + printable(comparison.old_label) + "\n";
+  if (!comparison.new_label.empty()) text += "new       " + printable(comparison.new_label) + "\n";
+  for (const std::string& note : comparison.notes) text += "note      " + printable(note) + "\n";
+  constexpr std::string_view row = "{:<21} {:>16} {:>16} {:>8}  {}\n";
+  text += "\n" + fmt::format(row, "outcome", "old", "new", "change", "benchmark");
+  for (const Change& change : comparison.changes) {
+    text += fmt::format(row, outcome_text(change), time_text(change.before),
+                        time_text(change.after), change_text(change),
+                        printable(change.name + (change.error.empty() ? "" : ": " + change.error)));
+  }
+  return text + fmt::format("\n{}: {}\n", verdict(comparison), summary(comparison));
+}
+
+std::string render_markdown(const Comparison& comparison) {
+  std::string text =
+      fmt::format("### Performance: {}\n\n{}\n\n- Hardware: {}\n", verdict(comparison),
+                  summary(comparison), markdown_code(comparison.hardware));
+  if (!comparison.old_label.empty()) text += "- Old: " + markdown_code(comparison.old_label) + "\n";
+  if (!comparison.new_label.empty()) text += "- New: " + markdown_code(comparison.new_label) + "\n";
+  for (const std::string& note : comparison.notes) text += "- Note: " + markdown_code(note) + "\n";
+
+  std::vector<const Change*> notable;
+  std::vector<const Change*> others;
+  for (const Change& change : comparison.changes) {
+    const bool is_notable = !change.peer && change.outcome <= Outcome::faster;
+    (is_notable ? notable : others).push_back(&change);
+  }
+  if (!notable.empty()) text += "\n" + markdown_table(notable);
+  if (!others.empty()) {
+    text += fmt::format("\n<details><summary>Other benchmarks ({})</summary>\n\n{}\n</details>\n",
+                        others.size(), markdown_table(others));
+  }
+  return text + "\nTimes are medians, \u00b1 half the range between the quartiles.\n";
+}
+
+}  // namespace seamcheck::perf

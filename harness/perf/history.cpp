@@ -1,0 +1,141 @@
+#include "harness/perf/history.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.hpp"
+#include "core/files.hpp"
+#include "core/text.hpp"
+#include "harness/perf/run_file.hpp"
+
+namespace seamcheck::perf {
+namespace {
+
+namespace fs = std::filesystem;
+
+// FNV-1a, as 16 digits. It names files, so it must never change.
+std::string hash_of(std::string_view text) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+  return fmt::format("{:016x}", hash);
+}
+
+std::string folder_name(const std::string& hardware) {
+  std::string name;
+  for (const char c : normalized(hardware).substr(0, 48)) {
+    if ((c >= 'a' && c <= 'z') || (c >= '0' && c <= '9')) {
+      name += c;
+    } else if (!name.empty() && name.back() != '-') {
+      name += '-';
+    }
+  }
+  if (!name.empty() && name.back() != '-') name += '-';
+  return name + hash_of(hardware).substr(0, 8);
+}
+
+// In order of name, without hidden entries such as .git; nothing if there is no such folder.
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  if (!fs::is_directory(folder, error)) return entries;
+  for (fs::directory_iterator next(folder, error), end; !error && next != end;
+       next.increment(error)) {
+    if (!next->path().filename().string().starts_with('.')) entries.push_back(next->path());
+  }
+  if (error) throw InvalidInput(fmt::format("{}: {}", folder.string(), error.message()));
+  std::sort(entries.begin(), entries.end());
+  return entries;
+}
+
+// DATE-ORDER-HASH
+std::vector<std::string> name_parts(const fs::path& file) {
+  return split(file.stem().string(), "-");
+}
+
+std::vector<fs::path> runs_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::set<std::string> seen;  // two writers may have stored one run under two orders
+  for (const fs::path& file : entries_of(folder)) {
+    const std::vector<std::string> parts = name_parts(file);
+    if (file.extension() != ".json" || parts.size() != 3 || !parts[0].ends_with('Z')) continue;
+    if (seen.insert(parts[0] + parts[2]).second) files.push_back(file);
+  }
+  return files;
+}
+
+}  // namespace
+
+StoredRun add_run(const fs::path& history, Run run) {
+  std::optional<Conformance> conformance = std::move(run.conformance);
+  run.conformance.reset();
+  const std::string hash = hash_of(serialize_run(run));
+  run.conformance = std::move(conformance);
+  if (run.date.empty()) run.date = current_date();
+  std::string stamp = run.date;
+  std::erase_if(stamp, [](char c) { return (c < '0' || c > '9') && c != 'T' && c != 'Z'; });
+
+  const fs::path folder = history / folder_name(run.hardware);
+  int order = 0;  // keeps the runs of one second in the order in which they were added
+  for (const fs::path& file : runs_in(folder)) {
+    const std::vector<std::string> parts = name_parts(file);
+    order += parts[0] == stamp;
+    if (parts[2] != hash) continue;
+    try {
+      const Run stored = read_run_file(file);
+      if (!run.conformance) return {file, true};
+      run.date = stored.date;
+    } catch (const InvalidInput&) {
+      // The copy is damaged, and writing it again mends it.
+    }
+    write_file_atomically(file, serialize_run(run));
+    return {file, true};
+  }
+  const fs::path file = folder / fmt::format("{}-{:04}-{}.json", stamp, order, hash);
+  write_file_atomically(file, serialize_run(run));
+  return {file, false};
+}
+
+std::vector<fs::path> run_files(const fs::path& history) {
+  std::error_code error;
+  if (!fs::is_directory(history, error)) {
+    throw InvalidInput(fmt::format("{}: no such history folder. `seamcheck perf add` makes one",
+                                   history.string()));
+  }
+  std::vector<fs::path> files;
+  for (const fs::path& folder : entries_of(history)) {
+    const std::vector<fs::path> runs = runs_in(folder);
+    files.insert(files.end(), runs.begin(), runs.end());
+  }
+  return files;
+}
+
+Run find_baseline(const fs::path& history, const Run& run, const std::string& commit) {
+  std::set<std::string_view> names;
+  for (const Benchmark& benchmark : run.benchmarks) names.insert(benchmark.name);
+  const auto is_shared = [&](const Benchmark& other) { return names.contains(other.name); };
+
+  std::vector<fs::path> files = runs_in(history / folder_name(run.hardware));
+  std::reverse(files.begin(), files.end());
+  if (files.empty()) {
+    throw InvalidInput(fmt::format(
+        "{} holds no run on this hardware ({}), and different hardware is never compared",
+        history.string(), run.hardware));
+  }
+  bool holds_run = false;
+  for (const fs::path& file : files) {
+    Run stored = read_run_file(file);
+    if (!stored.commit.starts_with(commit)) continue;
+    if (is_same_measurement(stored, run)) {
+      holds_run = true;
+    } else if (std::any_of(stored.benchmarks.begin(), stored.benchmarks.end(), is_shared)) {
+      return stored;
+    }
+  }
+  if (holds_run) return run;
+  throw InvalidInput(fmt::format("{} holds no run{} on this hardware with these benchmarks",
+                                 history.string(), commit.empty() ? "" : " of commit " + commit));
+}
+
+}  // namespace seamcheck::perf

@@ -1,0 +1,53 @@
+#include <cstring>
+#include <fstream>
+#include <new>
+
+#include "harness/transport/device.hpp"
+
+namespace seamcheck::transport {
+namespace {
+
+class HostDevice final : public Device {
+ public:
+  std::string name() const override {
+    std::ifstream file("/proc/cpuinfo");
+    for (std::string line; std::getline(file, line);) {
+      const std::size_t colon = line.find(": ");
+      if (line.starts_with("model name") && colon != std::string::npos) {
+        return line.substr(colon + 2);
+      }
+    }
+    return "the host processor";
+  }
+  bool is_host() const override { return true; }
+  void bind_thread() override {}
+
+  Handle allocate(std::size_t bytes) override {
+    static constexpr std::align_val_t kAlignment{256};
+    return {::operator new(bytes, kAlignment),
+            [](void* memory) { ::operator delete(memory, kAlignment); }};
+  }
+  Handle make_stream() override { return {}; }
+  Handle make_event() override { return {}; }
+
+  void copy(void* to, const void* from, std::size_t bytes, void* /*stream*/) override {
+    if (bytes > 0) std::memmove(to, from, bytes);
+  }
+  void fill(void* to, uint8_t value, std::size_t bytes, void* /*stream*/) override {
+    if (bytes > 0) std::memset(to, value, bytes);
+  }
+
+  void record(void* /*event*/, void* /*stream*/) override {}
+  void wait(void* /*event*/, void* /*stream*/) override {}
+  void synchronize(void* /*stream*/) override {}
+  bool drain() noexcept override { return true; }
+};
+
+}  // namespace
+
+Device& host_device() {
+  static HostDevice device;
+  return device;
+}
+
+}  // namespace seamcheck::transport

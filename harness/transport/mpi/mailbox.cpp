@@ -1,0 +1,194 @@
+#include "harness/transport/mpi/mailbox.hpp"
+
+#include <mpi.h>
+
+#include <deque>
+#include <list>
+#include <thread>
+#include <utility>
+
+#include "core/error.hpp"
+
+namespace seamcheck::transport {
+namespace {
+
+using namespace std::chrono_literals;
+
+// MPI counts in ints, so a long letter goes in parts. The last one's tag is the letter's kind.
+constexpr std::size_t kPartBytes = std::size_t{64} << 20;
+constexpr int kMoreFollows = 100;
+
+struct Part {
+  int tag = 0;
+  std::string bytes;
+  MPI_Request request = MPI_REQUEST_NULL;
+
+  bool is_done() {
+    int done = 0;
+    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    return done != 0;
+  }
+};
+
+struct Inbox {
+  std::list<Part> arriving;
+  std::string unfinished;
+  std::deque<Letter> letters;
+
+  // In order, since a short part can overtake a long one.
+  bool collect() {
+    bool collected = false;
+    for (; !arriving.empty() && arriving.front().is_done(); arriving.pop_front()) {
+      collected = true;
+      Part& part = arriving.front();
+      unfinished = unfinished.empty() ? std::move(part.bytes) : std::move(unfinished) + part.bytes;
+      if (part.tag == kMoreFollows) continue;
+      letters.push_back({static_cast<Letter::Kind>(part.tag), std::exchange(unfinished, {})});
+    }
+    return collected;
+  }
+};
+
+}  // namespace
+
+struct Mailbox::State {
+  bool owns_mpi = false;
+  MPI_Comm world = MPI_COMM_NULL;  // Any error on it ends the job.
+  int rank = 0, size = 0, local_rank = 0, local_size = 0;
+  std::list<Part> outgoing;
+  std::vector<Inbox> inboxes;
+  Clock::time_point last_activity = Clock::now();
+  std::optional<std::string> given_up;
+
+  void post(int peer, int tag, std::string bytes) {
+    Part& part = outgoing.emplace_back(Part{tag, std::move(bytes)});
+    MPI_Isend(part.bytes.data(), static_cast<int>(part.bytes.size()), MPI_BYTE, peer, tag, world,
+              &part.request);
+  }  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker): progress() tests the request.
+
+  bool accept() {
+    int found = 0;
+    MPI_Message message = MPI_MESSAGE_NULL;
+    MPI_Status status;
+    MPI_Improbe(MPI_ANY_SOURCE, MPI_ANY_TAG, world, &found, &message, &status);
+    if (found == 0) return false;
+    int count = 0;
+    MPI_Get_count(&status, MPI_BYTE, &count);
+    Part& part = inboxes[status.MPI_SOURCE].arriving.emplace_back(
+        Part{status.MPI_TAG, std::string(count, '\0')});
+    MPI_Imrecv(part.bytes.data(), count, MPI_BYTE, &message, &part.request);
+    return true;
+  }
+};
+
+Mailbox::Mailbox() : state_(std::make_unique<State>()) {
+  State& state = *state_;
+  int started = 0;
+  int ended = 0;
+  MPI_Initialized(&started);
+  MPI_Finalized(&ended);
+  if (ended != 0) throw InvalidInput("MPI can be started only once in a process");
+  state.owns_mpi = started == 0;
+  int level = 0;
+  if (state.owns_mpi) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
+  MPI_Query_thread(&level);
+  if (level < MPI_THREAD_SERIALIZED) throw InvalidInput("MPI must offer MPI_THREAD_SERIALIZED");
+
+  MPI_Comm_dup(MPI_COMM_WORLD, &state.world);
+  MPI_Comm_set_errhandler(state.world, MPI_ERRORS_ARE_FATAL);
+  MPI_Comm_rank(state.world, &state.rank);
+  MPI_Comm_size(state.world, &state.size);
+  MPI_Comm machine = MPI_COMM_NULL;
+  MPI_Comm_split_type(state.world, MPI_COMM_TYPE_SHARED, state.rank, MPI_INFO_NULL, &machine);
+  MPI_Comm_rank(machine, &state.local_rank);
+  MPI_Comm_size(machine, &state.local_size);
+  MPI_Comm_free(&machine);
+  state.inboxes.resize(state.size);
+}
+
+// Ending MPI waits for every process. Without it, the launcher ends the job when this one exits.
+Mailbox::~Mailbox() {
+  if (state_->given_up) {
+    [[maybe_unused]] static const State* still_in_flight = nullptr;  // MPI may yet touch it.
+    still_in_flight = state_.release();
+    return;
+  }
+  while (!has_sent_all()) std::this_thread::sleep_for(progress());
+  MPI_Comm_free(&state_->world);
+  if (state_->owns_mpi) MPI_Finalize();
+}
+
+int Mailbox::rank() const { return state_->rank; }
+int Mailbox::size() const { return state_->size; }
+int Mailbox::local_rank() const { return state_->local_rank; }
+int Mailbox::local_size() const { return state_->local_size; }
+
+bool Mailbox::has_sent_all() const { return state_->outgoing.empty(); }
+
+void Mailbox::give_up(const std::string& reason) { state_->given_up = reason; }
+const std::optional<std::string>& Mailbox::given_up() const { return state_->given_up; }
+
+void Mailbox::send(int peer, Letter letter) {
+  state_->last_activity = Clock::now();
+  if (peer == rank()) {
+    state_->inboxes[peer].letters.push_back(std::move(letter));
+    return;
+  }
+  std::size_t sent = 0;
+  for (; letter.body.size() - sent > kPartBytes; sent += kPartBytes) {
+    state_->post(peer, kMoreFollows, letter.body.substr(sent, kPartBytes));
+  }
+  state_->post(peer, static_cast<int>(letter.kind),
+               sent == 0 ? std::move(letter.body) : letter.body.substr(sent));
+}
+
+std::optional<Letter> Mailbox::take(int peer) {
+  std::deque<Letter>& letters = state_->inboxes[peer].letters;
+  if (letters.empty()) return std::nullopt;
+  Letter letter = std::move(letters.front());
+  letters.pop_front();
+  return letter;
+}
+
+Clock::duration Mailbox::progress() {
+  State& state = *state_;
+  bool moved = false;
+  // A probe that finds nothing still pulls messages in, so only two misses in a row are sure.
+  for (int misses = 0; misses < 2;) {
+    misses = state.accept() ? 0 : misses + 1;
+    moved |= misses == 0;
+  }
+  state.outgoing.remove_if([](Part& part) { return part.is_done(); });
+  bool in_flight = !state.outgoing.empty();
+  for (Inbox& inbox : state.inboxes) {
+    moved |= inbox.collect();
+    in_flight |= !inbox.arriving.empty();
+  }
+  if (moved) {
+    state.last_activity = Clock::now();
+    return {};
+  }
+  // A sleep of a fraction of the wait so far delays a letter by only that fraction.
+  const Clock::duration longest = in_flight ? 200us : 2000us;
+  return std::clamp<Clock::duration>((Clock::now() - state.last_activity) / 8, 20us, longest);
+}
+
+std::optional<std::string> Mailbox::await(int peer, Clock::time_point deadline) {
+  while (true) {
+    const Clock::duration pause = progress();
+    while (std::optional<Letter> letter = take(peer)) {
+      if (letter->kind == Letter::Kind::plain) return std::move(letter->body);
+    }
+    if (Clock::now() > deadline) return std::nullopt;
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+std::vector<std::string> Mailbox::all_gather(const std::string& own) {
+  for (int peer = 0; peer < size(); ++peer) send(peer, {.body = own});
+  std::vector<std::string> all(size());
+  for (int peer = 0; peer < size(); ++peer) all[peer] = await(peer).value_or("");
+  return all;
+}
+
+}  // namespace seamcheck::transport

@@ -3,7 +3,7 @@
 
 Exports cases, runs a peer on each, judges the dumps with `seamcheck check`, and prints the worst
 error over limit by peer, type and output. Exits with 1 if any case fails or cannot run. It needs
-PyTorch and h5py, and fla-core for the peer `fla`. See docs/limits.md.
+PyTorch and h5py, and fla-core for the peer `fla`. See docs/reference/limits.md.
 """
 
 from __future__ import annotations

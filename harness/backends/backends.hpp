@@ -30,7 +30,7 @@ struct BackendOptions {
 // alone, whose executors take turns; the others serve it and then exit.
 ExecutorFactory open_backend(const BackendOptions& options);
 
-// The same for any program that speaks the worker protocol of docs/backends.md.
+// The same for any program that speaks the worker protocol of docs/reference/worker-protocol.md.
 ExecutorFactory open_worker(std::vector<std::string> argv, double timeout_seconds);
 
 }  // namespace seamcheck

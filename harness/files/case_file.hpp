@@ -1,5 +1,5 @@
 // Case files: goldens, exported cases and users' dumps are one kind of HDF5 file, described in
-// docs/case-files.md. Any thread may call these functions; they take turns inside HDF5.
+// docs/reference/case-files.md. Any thread may call these functions; they take turns inside HDF5.
 #pragma once
 
 #include <filesystem>

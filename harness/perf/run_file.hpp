@@ -1,4 +1,4 @@
-// The file that holds one run of a history (format 1), described in docs/performance.md.
+// The file that holds one run of a history (format 1), described in docs/how-to/performance.md.
 #pragma once
 
 #include <filesystem>

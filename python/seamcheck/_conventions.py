@@ -16,7 +16,7 @@ from ._signature import Signature, TensorSpec
 
 @dataclass(frozen=True, kw_only=True)
 class Conventions:
-    """How an implementation's tensors differ from ours. docs/python.md has the details."""
+    """How an implementation's tensors differ from ours. docs/how-to/python.md has the details."""
 
     heads_first: bool = False
     """Tensors with heads are [B, H, S, D], or [H, T, D] under thd."""

@@ -122,7 +122,7 @@ def implements(
     """Declares that a function implements `op`, and which cases it supports.
 
     `parameters` restricts sizes and options, as in `d=[64, 128]` or `causal=True`. `where` may
-    return False, or a reason as text, to decline a case. docs/python.md lists the rest.
+    return False, or a reason as text, to decline a case. docs/how-to/python.md lists the rest.
     """
     signature = signature_of(op)
     declared: dict[str, Sequence[Any]] = {}

@@ -1,4 +1,4 @@
-"""The worker's side of the protocol in docs/backends.md."""
+"""The worker's side of the protocol in docs/reference/worker-protocol.md."""
 
 import json
 import mmap

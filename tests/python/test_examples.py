@@ -1,4 +1,4 @@
-"""The examples that run on a CPU give the verdicts in docs/peers.md."""
+"""The examples that run on a CPU give the verdicts in docs/reference/peers.md."""
 
 import subprocess
 from pathlib import Path

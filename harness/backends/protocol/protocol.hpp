@@ -1,4 +1,4 @@
-// The messages between the judge and a worker, as docs/backends.md describes them.
+// The messages between the judge and a worker, as docs/reference/worker-protocol.md describes them.
 #pragma once
 
 #include <cstddef>

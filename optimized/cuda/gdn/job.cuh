@@ -11,7 +11,7 @@
 //     w           = (I + beta L)^-T (scale P^T dO + exit K dS)
 //     previous dS = entry_last dS + scale Q^T entry dO - K^T entry beta w
 //
-// Only S and dS are serial, and their columns are independent. docs/gdn-kernels.md has the rest.
+// Only S and dS are serial, and their columns are independent. See docs/internals/kernels.md.
 #pragma once
 
 #include "optimized/arguments.hpp"

@@ -58,9 +58,9 @@ __device__ __forceinline__ void load(const ForwardWork& work, const Tile& tile,
 }
 
 template <class T>
-__device__ __forceinline__ void run(const ForwardWork& work, const Tile& tile, int32_t steps,
-                                    ForwardMemory& memory, int group, SparseSoftmax& softmax,
-                                    RowSums& sums) {
+__device__ __forceinline__ void mainloop(const ForwardWork& work, const Tile& tile, int32_t steps,
+                                         ForwardMemory& memory, int group, SparseSoftmax& softmax,
+                                         RowSums& sums) {
   gather_queries(memory.q, work.q, tile, group);
   const Sight sight(tile, group);
   LinkStream stream = tile.stream(work.links, Sight::place());
@@ -129,7 +129,7 @@ __device__ __forceinline__ void compute(const ForwardWork& work, const Tile& til
   SparseSoftmax softmax;
   RowSums sums = {};
   const int32_t steps = tile.steps(work.links);
-  if (steps > 0) iterator<T>(work, tile, steps, memory, group, softmax, sums);
+  if (steps > 0) mainloop<T>(work, tile, steps, memory, group, softmax, sums);
 #pragma unroll
   for (int slot = 0; slot < 2; ++slot) {
     const QueryRow query = tile.own_query(group, slot);

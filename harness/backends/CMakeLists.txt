@@ -38,7 +38,7 @@ if(TARGET seamcheck_cuda)
 endif()
 if(TARGET seamcheck_mpi)
   seamcheck_module(mpi_transport
-    SOURCES processes/mpi_module.cpp processes/team.cpp
+    SOURCES processes/mpi_module.cpp processes/process_group.cpp
     LIBRARIES seamcheck::runner seamcheck::mpi)
 endif()
 if(TARGET seamcheck_nccl)

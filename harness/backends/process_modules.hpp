@@ -5,7 +5,7 @@
 #include "harness/backends/backends.hpp"
 
 namespace seamcheck::transport {
-class Carrier;
+class GpuTransport;
 class Device;
 }  // namespace seamcheck::transport
 
@@ -16,6 +16,6 @@ __attribute__((visibility("default"))) void seamcheck_open_processes(
     const seamcheck::BackendOptions& options, seamcheck::ExecutorFactory& factory);
 
 // In libseamcheck_nccl_transport.so. The caller owns the result.
-__attribute__((visibility("default"))) seamcheck::transport::Carrier* seamcheck_nccl_carrier(
+__attribute__((visibility("default"))) seamcheck::transport::GpuTransport* seamcheck_nccl_transport(
     seamcheck::transport::Device& card);
 }

@@ -34,7 +34,7 @@ WorkerExecutor::WorkerExecutor(Settings settings) : settings_(std::move(settings
 }
 
 WorkerExecutor::~WorkerExecutor() {
-  if (worker_) worker_->dismiss();
+  if (worker_) worker_->shut_down();
 }
 
 BackendInfo WorkerExecutor::start_worker() {

@@ -166,7 +166,7 @@ std::string WorkerProcess::describe_end() {
                      signal == SIGKILL ? ", perhaps for lack of memory" : "");
 }
 
-void WorkerProcess::dismiss() {
+void WorkerProcess::shut_down() {
   socket_.stop_sending();
   await_end(kExitSeconds);
 }

@@ -30,7 +30,7 @@ class WorkerProcess {
   std::string describe_end();
 
   // Gives a sound worker a moment to flush its output and exit.
-  void dismiss();
+  void shut_down();
 
  private:
   bool has_ended();

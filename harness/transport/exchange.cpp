@@ -6,11 +6,11 @@
 
 namespace seamcheck::transport {
 
-Exchange::Exchange(Device& device, int ranks) : device_(device), parties_(ranks) {}
+Exchange::Exchange(Device& device, int ranks) : device_(device), ranks_(ranks) {}
 
 void Exchange::complete(int rank, const Batch& batch, const RankStreams& streams, void* stream) {
   std::unique_lock lock(mutex_);
-  Party& self = parties_[rank];
+  RankState& self = ranks_[rank];
   self.streams = &streams;
   self.stream = stream;
   std::vector<Copy> copies;
@@ -28,7 +28,7 @@ void Exchange::complete(int rank, const Batch& batch, const RankStreams& streams
     lock.lock();
   }
   for (const Copy& copy : copies) {
-    Party& peer = parties_[copy.peer];
+    RankState& peer = ranks_[copy.peer];
     if (--peer.copying == 0 && (peer.unmatched == 0 || !failure_.empty())) {
       peer.changed.notify_one();
     }
@@ -46,8 +46,8 @@ void Exchange::post(int rank, const Transfer& transfer, bool is_send, std::vecto
   const auto found = unmatched_.lower_bound(wanted);
   if (found == unmatched_.end() || found->first != wanted) {
     unmatched_.emplace(Key{rank, peer, is_send}, transfer);
-    ++parties_[rank].unmatched;
-    if (parties_[peer].left) fail_locked(early_return(peer, rank));
+    ++ranks_[rank].unmatched;
+    if (ranks_[peer].left) fail_locked(early_return(peer, rank));
     return;
   }
   const Transfer& send = is_send ? transfer : found->second;
@@ -58,8 +58,8 @@ void Exchange::post(int rank, const Transfer& transfer, bool is_send, std::vecto
   }
   copies.push_back({.peer = peer, .to = receive.data, .from = send.data, .bytes = send.bytes});
   unmatched_.erase(found);
-  --parties_[peer].unmatched;
-  ++parties_[peer].copying;
+  --ranks_[peer].unmatched;
+  ++ranks_[peer].copying;
 }
 
 // The peers are held inside complete() meanwhile, so their streams and events stand still.
@@ -69,19 +69,19 @@ void Exchange::queue_copies(int rank, const std::vector<Copy>& copies) {
     if (copy.bytes > 0) involved.insert({rank, copy.peer});
   }
   if (involved.empty()) return;
-  const RankStreams& own = *parties_[rank].streams;
+  const RankStreams& own = *ranks_[rank].streams;
   void* const stream = own.copies.get();
-  for (const int party : involved) device_.wait(parties_[party].streams->started.get(), stream);
+  for (const int member : involved) device_.wait(ranks_[member].streams->started.get(), stream);
   for (const Copy& copy : copies) device_.copy(copy.to, copy.from, copy.bytes, stream);
   device_.record(own.copied.get(), stream);
-  for (const int party : involved) device_.wait(own.copied.get(), parties_[party].stream);
+  for (const int member : involved) device_.wait(own.copied.get(), ranks_[member].stream);
 }
 
 // If every rank that is still here has an unmatched transfer, none can ever be matched.
 void Exchange::check_progress() {
   if (unmatched_.empty() || !failure_.empty()) return;
-  for (const Party& party : parties_) {
-    if (!party.left && party.unmatched == 0) return;
+  for (const RankState& member : ranks_) {
+    if (!member.left && member.unmatched == 0) return;
   }
   const auto [owner, peer, is_send] = unmatched_.begin()->first;
   fail_locked(deadlock(owner, peer, is_send));
@@ -89,7 +89,7 @@ void Exchange::check_progress() {
 
 void Exchange::leave(int rank) {
   const std::lock_guard lock(mutex_);
-  parties_[rank].left = true;
+  ranks_[rank].left = true;
   if (!failure_.empty()) return;
   for (const auto& [key, transfer] : unmatched_) {
     if (transfer.peer == rank) fail_locked(early_return(rank, std::get<0>(key)));
@@ -105,7 +105,7 @@ void Exchange::fail(const std::string& message) {
 void Exchange::fail_locked(const std::string& message) {
   if (!failure_.empty()) return;
   failure_ = message;
-  for (Party& party : parties_) party.changed.notify_one();
+  for (RankState& member : ranks_) member.changed.notify_one();
 }
 
 std::string Exchange::failure() const {
@@ -116,9 +116,9 @@ std::string Exchange::failure() const {
 std::vector<int> Exchange::busy_ranks() const {
   const std::lock_guard lock(mutex_);
   std::vector<int> busy;
-  for (std::size_t rank = 0; rank < parties_.size(); ++rank) {
-    const Party& party = parties_[rank];
-    if (!party.left && party.unmatched == 0) busy.push_back(static_cast<int>(rank));
+  for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
+    const RankState& member = ranks_[rank];
+    if (!member.left && member.unmatched == 0) busy.push_back(static_cast<int>(rank));
   }
   return busy;
 }

@@ -31,7 +31,7 @@ class Exchange {
   std::vector<int> busy_ranks() const;
 
  private:
-  struct Party {
+  struct RankState {
     std::condition_variable changed;
     int unmatched = 0;
     int copying = 0;
@@ -57,7 +57,7 @@ class Exchange {
 
   Device& device_;
   mutable std::mutex mutex_;
-  std::vector<Party> parties_;
+  std::vector<RankState> ranks_;
   std::multimap<Key, Transfer> unmatched_;  // Equal keys keep their order.
   std::string failure_;
 };

@@ -1,9 +1,9 @@
 #include "harness/transport/thread_ranks.hpp"
 
 #include "harness/transport/clock.hpp"
-#include "harness/transport/ending.hpp"
 #include "harness/transport/exchange.hpp"
-#include "harness/transport/task_thread.hpp"
+#include "harness/transport/outcome.hpp"
+#include "harness/transport/rank_thread.hpp"
 
 namespace seamcheck::transport {
 namespace {
@@ -11,11 +11,11 @@ namespace {
 // What the ranks of one run share.
 struct Run {
   Run(Device& device, int ranks)
-      : device(device), exchange(device, ranks), endings(ranks), remaining(ranks) {}
+      : device(device), exchange(device, ranks), outcomes(ranks), remaining(ranks) {}
 
   Device& device;
   Exchange exchange;
-  std::vector<Ending> endings;
+  std::vector<Outcome> outcomes;
   std::mutex mutex;
   std::condition_variable finished;
   int remaining;
@@ -27,7 +27,7 @@ class ThreadCommunicator final : public Communicator {
       : run_(run), rank_(rank), streams_(streams) {}
 
   int rank() const override { return rank_; }
-  int size() const override { return static_cast<int>(run_.endings.size()); }
+  int size() const override { return static_cast<int>(run_.outcomes.size()); }
   const Batch& batch() const { return batch_; }
 
   void start(std::span<const Transfer> sends, std::span<const Transfer> receives,
@@ -48,18 +48,18 @@ class ThreadCommunicator final : public Communicator {
   Batch batch_;
 };
 
-void play_rank(Run& run, int rank, const RankStreams& streams, const ThreadRanks::Body& body) {
+void run_body(Run& run, int rank, const RankStreams& streams, const ThreadRanks::Body& body) {
   void* const stream = streams.compute.get();
-  const Ending& ending = run.endings[rank] = ending_of([&] {
+  const Outcome& outcome = run.outcomes[rank] = outcome_of([&] {
     run.device.bind_thread();
     ThreadCommunicator communicator(run, rank, streams);
     body(communicator, stream);
     communicator.batch().require_closed();
     run.device.synchronize(stream);
   });
-  if (ending.kind != Ending::Kind::returned) {
-    run.exchange.fail(ending.blame(rank));
-    ending_of([&] { run.device.synchronize(stream); });
+  if (outcome.kind != Outcome::Kind::ok) {
+    run.exchange.fail(blame(rank, outcome));
+    outcome_of([&] { run.device.synchronize(stream); });
   }
   run.exchange.leave(rank);
   const std::lock_guard lock(run.mutex);
@@ -79,29 +79,21 @@ void await_ranks(Run& run, const Deadline& deadline) {
 
 }  // namespace
 
-class ThreadRanks::Thread {
- public:
-  explicit Thread(Device& device) : streams(device) {}
-
-  RankStreams streams;
-  TaskThread thread;
-};
-
 ThreadRanks::ThreadRanks(Device& device) : device_(device) {}
 ThreadRanks::~ThreadRanks() = default;
 
 void ThreadRanks::run(int ranks, const Body& body, const Deadline& deadline) {
   device_.bind_thread();
   while (static_cast<int>(threads_.size()) < ranks) {
-    threads_.push_back(std::make_unique<Thread>(device_));
+    threads_.push_back(std::make_unique<RankThread>(device_));
   }
   Run run(device_, ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    Thread& own = *threads_[rank];
-    own.thread.start([&run, rank, &own, &body] { play_rank(run, rank, own.streams, body); });
+    RankThread& own = *threads_[rank];
+    own.start([&run, rank, &own, &body] { run_body(run, rank, own.streams(), body); });
   }
   await_ranks(run, deadline);
-  throw_if_unanimous(run.endings);
+  throw_if_unanimous(run.outcomes);
   const std::string failure = run.exchange.failure();
   if (!failure.empty()) throw CommunicationError(failure);
 }

@@ -14,6 +14,8 @@
 
 namespace seamcheck::transport {
 
+class RankThread;
+
 struct Deadline {
   double seconds = 60;
   // A thread cannot be stopped, so run() outlasts the deadline while a rank is busy. This is told
@@ -39,10 +41,8 @@ class ThreadRanks {
   void run(int ranks, const Body& body, const Deadline& deadline = {});
 
  private:
-  class Thread;
-
   Device& device_;
-  std::vector<std::unique_ptr<Thread>> threads_;
+  std::vector<std::unique_ptr<RankThread>> threads_;
 };
 
 }  // namespace seamcheck::transport

@@ -5,34 +5,34 @@
 
 #include "core/error.hpp"
 #include "harness/backends/process_modules.hpp"
-#include "harness/backends/processes/team.hpp"
+#include "harness/backends/processes/process_group.hpp"
 #include "harness/backends/protocol/descriptors.hpp"
 
 namespace seamcheck::backends {
 namespace {
 
-// Process 0's hold on the job. The other processes exit when it goes.
-struct Leader {
-  Leader(std::unique_ptr<transport::Mailbox> joined, const BackendOptions& options)
-      : mailbox(std::move(joined)),
-        team(*mailbox, options),
+// The job, as process 0 holds it. The other processes exit when this is destroyed.
+struct Root {
+  Root(std::unique_ptr<transport::MpiWorld> joined, const BackendOptions& options)
+      : world(std::move(joined)),
+        group(*world, options),
         timeout_seconds(options.timeout_seconds) {}
-  ~Leader() { team.dismiss(); }
-  Leader(const Leader&) = delete;
-  Leader& operator=(const Leader&) = delete;
+  ~Root() { group.shut_down(); }
+  Root(const Root&) = delete;
+  Root& operator=(const Root&) = delete;
 
-  std::unique_ptr<transport::Mailbox> mailbox;
-  Team team;
+  std::unique_ptr<transport::MpiWorld> world;
+  ProcessGroup group;
   double timeout_seconds;
-  std::mutex turn;  // The processes run one job at a time.
+  std::mutex mutex;  // The processes run one job at a time.
 };
 
 class ProcessExecutor final : public Executor {
  public:
-  ProcessExecutor(std::shared_ptr<Leader> leader, int threads)
-      : leader_(std::move(leader)), threads_(threads) {}
+  ProcessExecutor(std::shared_ptr<Root> root, int threads)
+      : root_(std::move(root)), threads_(threads) {}
 
-  const BackendInfo& info() const override { return leader_->team.info(); }
+  const BackendInfo& info() const override { return root_->group.info(); }
   Outcome supports(const Job& job) override { return ask(job, false); }
   std::span<std::byte> arena(std::size_t bytes) override { return arena_.reserve(bytes); }
   Outcome run(const Job& job) override { return ask(job, true); }
@@ -41,29 +41,29 @@ class ProcessExecutor final : public Executor {
   Outcome ask(const Job& job, bool run) {
     const Order order{.run = run,
                       .threads = threads_,
-                      .timeout_seconds = time_limit(job, leader_->timeout_seconds)};
-    const std::lock_guard lock(leader_->turn);
-    return leader_->team.lead(order, job, arena_.bytes());
+                      .timeout_seconds = time_limit(job, root_->timeout_seconds)};
+    const std::lock_guard lock(root_->mutex);
+    return root_->group.run(order, job, arena_.bytes());
   }
 
-  std::shared_ptr<Leader> leader_;
+  std::shared_ptr<Root> root_;
   int threads_;
   Arena arena_ = Arena::create();
 };
 
 // Its status is 0, since the launcher would otherwise kill process 0 before that has reported.
-[[noreturn]] void follow_and_exit(std::unique_ptr<transport::Mailbox> mailbox,
-                                  const BackendOptions& options) {
+[[noreturn]] void serve_and_exit(std::unique_ptr<transport::MpiWorld> world,
+                                 const BackendOptions& options) {
   dup2(STDERR_FILENO, STDOUT_FILENO);
-  std::unique_ptr<Team> team;
+  std::unique_ptr<ProcessGroup> group;
   try {
-    team = std::make_unique<Team>(*mailbox, options);
+    group = std::make_unique<ProcessGroup>(*world, options);
   } catch (const InvalidInput&) {
     // Process 0 has the same error, and reports it.
   }
-  if (team) team->follow();
-  team.reset();
-  mailbox.reset();
+  if (group) group->serve();
+  group.reset();
+  world.reset();
   std::fflush(nullptr);
   _exit(0);
 }
@@ -74,10 +74,10 @@ class ProcessExecutor final : public Executor {
 void seamcheck_open_processes(const seamcheck::BackendOptions& options,
                               seamcheck::ExecutorFactory& factory) {
   using namespace seamcheck::backends;
-  auto mailbox = std::make_unique<seamcheck::transport::Mailbox>();
+  auto world = std::make_unique<seamcheck::transport::MpiWorld>();
   report_crashes(STDERR_FILENO, "seamcheck: rank ", " crashed, which ends the job\n");
-  if (mailbox->rank() != 0) follow_and_exit(std::move(mailbox), options);
-  factory = [leader = std::make_shared<Leader>(std::move(mailbox), options)](int threads) {
-    return std::make_unique<ProcessExecutor>(leader, threads);
+  if (world->rank() != 0) serve_and_exit(std::move(world), options);
+  factory = [root = std::make_shared<Root>(std::move(world), options)](int threads) {
+    return std::make_unique<ProcessExecutor>(root, threads);
   };
 }

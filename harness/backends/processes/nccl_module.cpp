@@ -1,6 +1,6 @@
 #include "harness/backends/process_modules.hpp"
-#include "harness/transport/carrier.hpp"
+#include "harness/transport/gpu_transport.hpp"
 
-seamcheck::transport::Carrier* seamcheck_nccl_carrier(seamcheck::transport::Device& card) {
-  return seamcheck::transport::make_nccl_carrier(card).release();
+seamcheck::transport::GpuTransport* seamcheck_nccl_transport(seamcheck::transport::Device& card) {
+  return seamcheck::transport::make_nccl_transport(card).release();
 }

@@ -8,26 +8,22 @@
 #include <charconv>
 #include <csignal>
 
-#include "harness/transport/ending.hpp"
-
 namespace seamcheck::backends {
 namespace {
 
-using transport::Ending;
-
-thread_local int served_rank = -1;
+thread_local int current_rank = -1;
 struct {
   int descriptor = -1;
   std::string_view before, after;
 } crash_report;
 std::array<struct sigaction, NSIG> earlier_actions;
 
-class Serving {
+class CurrentRank {
  public:
-  explicit Serving(int rank) { served_rank = rank; }
-  ~Serving() { served_rank = -1; }
-  Serving(const Serving&) = delete;
-  Serving& operator=(const Serving&) = delete;
+  explicit CurrentRank(int rank) { current_rank = rank; }
+  ~CurrentRank() { current_rank = -1; }
+  CurrentRank(const CurrentRank&) = delete;
+  CurrentRank& operator=(const CurrentRank&) = delete;
 };
 
 // Safe in a signal handler.
@@ -42,7 +38,7 @@ void write_crash_report(int rank) {
 }
 
 void on_fatal_signal(int signal, siginfo_t* details, void* /*context*/) {
-  if (served_rank >= 0) write_crash_report(served_rank);
+  if (current_rank >= 0) write_crash_report(current_rank);
   sigaction(signal, &earlier_actions[signal], nullptr);
   // A true fault repeats by itself, with the details that a sanitizer's handler wants.
   if (details->si_code <= 0) raise(signal);
@@ -59,36 +55,37 @@ Call describe_call(const Job& job, int rank) {
 }
 
 void check_support(const Backend& backend, const Job& job, int rank) {
-  const Serving serving(rank);
+  const CurrentRank current(rank);
   backend.check_support(describe_call(job, rank));
 }
 
 void check_support_on_every_rank(const Backend& backend, const Job& job) {
   const int ranks = static_cast<int>(job.ranks.size());
-  std::vector<Ending> endings;
-  endings.reserve(ranks);
+  std::vector<Outcome> outcomes;
+  outcomes.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    endings.push_back(transport::ending_of([&] { check_support(backend, job, rank); }));
+    outcomes.push_back(transport::outcome_of([&] { check_support(backend, job, rank); }));
   }
-  transport::throw_if_unanimous(endings);
+  transport::throw_if_unanimous(outcomes);
   for (int rank = 0; rank < ranks; ++rank) {
-    const Ending& ending = endings[rank];
-    if (ending.kind != Ending::Kind::returned) throw std::runtime_error(ending.blame(rank));
+    const Outcome& outcome = outcomes[rank];
+    if (outcome.kind != Outcome::Kind::ok)
+      throw std::runtime_error(transport::blame(rank, outcome));
   }
 }
 
 Outcome run_rank(const RankWork& work, Communicator& communicator, void* stream) {
   const int rank = communicator.rank();
   const Job& job = work.request.job;
-  const Serving serving(rank);
+  const CurrentRank current(rank);
   Call call = describe_call(job, rank);
   call.workspace_bytes = work.backend.workspace_bytes(call);
   call.stream = stream;
   call.communicator = &communicator;
-  work.stage.load(call, job.ranks[rank], work.bytes, job.workspace_fill);
+  work.buffers.load(call, job.ranks[rank], work.bytes, job.workspace_fill);
   omp_set_num_threads(std::max(1, work.request.order.threads / communicator.size()));
   work.backend.run(call);
-  const bool guards_whole = work.stage.unload(call);
+  const bool guards_whole = work.buffers.unload(call);
   return {.skipped = std::move(call.skipped), .workspace_overrun = !guards_whole};
 }
 
@@ -106,21 +103,6 @@ Outcome merge_outcomes(std::span<const Outcome> ranks) {
     }
   }
   return merged;
-}
-
-Outcome outcome_of(const std::function<Outcome()>& work) {
-  Outcome outcome;
-  const Ending ending = transport::ending_of([&] { outcome = work(); });
-  switch (ending.kind) {
-    case Ending::Kind::returned:
-      return outcome;
-    case Ending::Kind::unsupported:
-      return {.kind = Outcome::Kind::unsupported, .message = ending.reason};
-    case Ending::Kind::refused:
-      return {.kind = Outcome::Kind::refused, .message = ending.reason};
-    default:
-      return error_outcome(ending.reason);
-  }
 }
 
 void report_crashes(int descriptor, std::string_view before, std::string_view after) {

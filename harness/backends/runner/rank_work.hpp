@@ -1,12 +1,12 @@
 // The steps of a job that are the same whether ranks are threads or processes.
 #pragma once
 
-#include <functional>
 #include <span>
 #include <string_view>
 
 #include "harness/backends/protocol/protocol.hpp"
-#include "harness/backends/runner/stage.hpp"
+#include "harness/backends/runner/rank_buffers.hpp"
+#include "harness/transport/outcome.hpp"
 
 namespace seamcheck::backends {
 
@@ -22,7 +22,7 @@ void check_support_on_every_rank(const Backend& backend, const Job& job);
 struct RankWork {
   const Backend& backend;
   const Request& request;
-  Stage& stage;
+  RankBuffers& buffers;
   std::byte* bytes;  // The rank's range, in host memory.
 };
 
@@ -31,9 +31,6 @@ Outcome run_rank(const RankWork& work, Communicator& communicator, void* stream)
 
 // Adds up ranks that all ran to their end.
 Outcome merge_outcomes(std::span<const Outcome> ranks);
-
-// The result of `work`, or what its exception stands for.
-Outcome outcome_of(const std::function<Outcome()>& work);
 
 // Where a fatal signal hits a thread that serves a rank, writes `before`, the rank and `after` to
 // the descriptor, and then lets the signal take its course. The texts must be short literals.

@@ -21,7 +21,10 @@ class Worker {
   void serve() {
     socket_.send(encode(Greeting{loaded_.info}));
     for (std::string line; socket_.receive(line) == LineSocket::Result::done;) {
-      Reply reply{outcome_of([&] { return answer(decode_request(line)); })};
+      Reply reply;
+      const Outcome thrown =
+          transport::outcome_of([&] { reply.outcome = answer(decode_request(line)); });
+      if (thrown.kind != Outcome::Kind::ok) reply.outcome = thrown;
       // A stray write on the host may have hit the heap; a fault on a card lasts until exit.
       reply.restart = loaded_.card
                           ? reply.outcome.kind != Outcome::Kind::ok && !loaded_.card->drain()
@@ -41,20 +44,20 @@ class Worker {
     arena_.map(request.order.arena_bytes);
     if (!fits(request.job, arena_.bytes().size()))
       return error_outcome("the job does not fit its arena");
-    while (stages_.size() < jobs.size()) stages_.emplace_back(loaded_.device(), exact_);
+    while (buffers_.size() < jobs.size()) buffers_.emplace_back(loaded_.device(), exact_);
 
     std::vector<Outcome> outcomes(jobs.size());
-    const auto play = [&](Communicator& communicator, void* stream) {
+    const auto execute = [&](Communicator& communicator, void* stream) {
       const int rank = communicator.rank();
       std::byte* const bytes = arena_.bytes().data() + jobs[rank].begin;
       outcomes[rank] =
-          run_rank({*loaded_.backend, request, stages_[rank], bytes}, communicator, stream);
+          run_rank({*loaded_.backend, request, buffers_[rank], bytes}, communicator, stream);
     };
     const auto give_up = [&](const std::string& message) {
       socket_.send(encode(Reply{.outcome = error_outcome(message), .restart = true}));
       _exit(1);
     };
-    ranks_.run(static_cast<int>(jobs.size()), play, {request.order.timeout_seconds, give_up});
+    ranks_.run(static_cast<int>(jobs.size()), execute, {request.order.timeout_seconds, give_up});
     return merge_outcomes(outcomes);
   }
 
@@ -62,7 +65,7 @@ class Worker {
   Arena arena_{Descriptor(kArenaDescriptor, "use the arena")};
   bool exact_ = wants_exact_allocations();
   LoadedBackend loaded_;
-  std::deque<Stage> stages_;
+  std::deque<RankBuffers> buffers_;
   transport::ThreadRanks ranks_;
 };
 

@@ -5,8 +5,8 @@
 namespace seamcheck::transport {
 namespace {
 
-std::size_t bytes_of(const Letter& letter) {
-  return letter.kind == Letter::Kind::sending ? letter.body.size() : std::stoull(letter.body);
+std::size_t bytes_of(const Message& message) {
+  return message.kind == Message::Kind::sending ? message.body.size() : std::stoull(message.body);
 }
 
 std::vector<Transfer> extract(std::vector<Transfer>& transfers, int peer) {
@@ -25,62 +25,62 @@ void ProcessCommunicator::start(std::span<const Transfer> sends, std::span<const
   own_sends_ = extract(batch_.sends, rank_);
   own_receives_ = extract(batch_.receives, rank_);
   copy_to_self(stream);
-  post_letters(stream);
-  if (wiring_.carrier != nullptr) launch(stream);
+  post_messages(stream);
+  if (resources_.gpu_transport != nullptr) launch(stream);
 }
 
 void ProcessCommunicator::wait(void* stream) {
   batch_.close();
-  if (wiring_.carrier != nullptr) {
-    wiring_.device.wait(wiring_.streams.copied.get(), stream);
+  if (resources_.gpu_transport != nullptr) {
+    resources_.device.wait(resources_.streams.copied.get(), stream);
     return;
   }
-  const std::vector<Letter> letters = match_peers();
-  for (std::size_t i = 0; i < letters.size(); ++i) {
+  const std::vector<Message> messages = match_peers();
+  for (std::size_t i = 0; i < messages.size(); ++i) {
     const Transfer& receive = batch_.receives[i];
-    wiring_.device.copy(receive.data, letters[i].body.data(), receive.bytes, stream);
+    resources_.device.copy(receive.data, messages[i].body.data(), receive.bytes, stream);
   }
-  wiring_.device.synchronize(stream);
+  resources_.device.synchronize(stream);
 }
 
 void ProcessCommunicator::copy_to_self(void* stream) {
   if (own_sends_.size() != own_receives_.size()) {
-    desk_.fail(deadlock(rank_, rank_, own_sends_.size() > own_receives_.size()));
+    state_.fail(deadlock(rank_, rank_, own_sends_.size() > own_receives_.size()));
   }
   for (std::size_t i = 0; i < own_sends_.size(); ++i) {
     require_size(rank_, own_sends_[i].bytes, rank_, own_receives_[i].bytes);
-    wiring_.device.copy(own_receives_[i].data, own_sends_[i].data, own_sends_[i].bytes, stream);
+    resources_.device.copy(own_receives_[i].data, own_sends_[i].data, own_sends_[i].bytes, stream);
   }
 }
 
-void ProcessCommunicator::post_letters(void* stream) {
+void ProcessCommunicator::post_messages(void* stream) {
   for (const Transfer& receive : batch_.receives) {
-    desk_.post(receive.peer, {Letter::Kind::receiving, std::to_string(receive.bytes)});
+    state_.post(receive.peer, {Message::Kind::receiving, std::to_string(receive.bytes)});
   }
   for (const Transfer& send : batch_.sends) {
-    if (wiring_.carrier != nullptr) {
-      desk_.post(send.peer, {Letter::Kind::announced, std::to_string(send.bytes)});
+    if (resources_.gpu_transport != nullptr) {
+      state_.post(send.peer, {Message::Kind::announced, std::to_string(send.bytes)});
       continue;
     }
     std::string bytes(send.bytes, '\0');
-    wiring_.device.copy(bytes.data(), send.data, send.bytes, stream);
-    wiring_.device.synchronize(stream);
-    desk_.post(send.peer, {Letter::Kind::sending, std::move(bytes)});
+    resources_.device.copy(bytes.data(), send.data, send.bytes, stream);
+    resources_.device.synchronize(stream);
+    state_.post(send.peer, {Message::Kind::sending, std::move(bytes)});
   }
 }
 
-// Returns the sender's letter for each receive.
-std::vector<Letter> ProcessCommunicator::match_peers() {
+// Returns the sender's message for each receive.
+std::vector<Message> ProcessCommunicator::match_peers() {
   for (const Transfer& send : batch_.sends) {
-    require_size(rank_, send.bytes, send.peer, bytes_of(desk_.await_match(send.peer, true)));
+    require_size(rank_, send.bytes, send.peer, bytes_of(state_.await_match(send.peer, true)));
   }
-  std::vector<Letter> letters;
-  letters.reserve(batch_.receives.size());
+  std::vector<Message> messages;
+  messages.reserve(batch_.receives.size());
   for (const Transfer& receive : batch_.receives) {
-    const Letter& letter = letters.emplace_back(desk_.await_match(receive.peer, false));
-    require_size(receive.peer, bytes_of(letter), rank_, receive.bytes);
+    const Message& message = messages.emplace_back(state_.await_match(receive.peer, false));
+    require_size(receive.peer, bytes_of(message), rank_, receive.bytes);
   }
-  return letters;
+  return messages;
 }
 
 // On a stream of its own, so that the transfers overlap the kernels queued before wait().
@@ -89,20 +89,20 @@ void ProcessCommunicator::launch(void* stream) {
   const auto is_empty = [](const Transfer& transfer) { return transfer.bytes == 0; };
   std::erase_if(batch_.sends, is_empty);
   std::erase_if(batch_.receives, is_empty);
-  const RankStreams& streams = wiring_.streams;
-  wiring_.device.record(streams.started.get(), stream);
-  wiring_.device.wait(streams.started.get(), streams.copies.get());
+  const RankStreams& streams = resources_.streams;
+  resources_.device.record(streams.started.get(), stream);
+  resources_.device.wait(streams.started.get(), streams.copies.get());
   if (!batch_.sends.empty() || !batch_.receives.empty()) {
-    const std::lock_guard lock(wiring_.carrier_mutex);
-    desk_.note_launch();
-    wiring_.carrier->launch(batch_.sends, batch_.receives, streams.copies.get());
+    const std::lock_guard lock(resources_.gpu_mutex);
+    state_.note_launch();
+    resources_.gpu_transport->launch(batch_.sends, batch_.receives, streams.copies.get());
   }
-  wiring_.device.record(streams.copied.get(), streams.copies.get());
+  resources_.device.record(streams.copied.get(), streams.copies.get());
 }
 
 void ProcessCommunicator::require_size(int sender, std::size_t sent, int receiver,
                                        std::size_t expected) {
-  if (sent != expected) desk_.fail(size_mismatch(sender, sent, receiver, expected));
+  if (sent != expected) state_.fail(size_mismatch(sender, sent, receiver, expected));
 }
 
 }  // namespace seamcheck::transport

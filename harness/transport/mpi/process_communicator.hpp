@@ -1,27 +1,28 @@
 // Both ends of each transfer tell each other its size before they rely on it, so a mistake is named
-// instead of hanging. The bytes travel in the sender's letter, or by the carrier if there is one.
+// instead of hanging. The bytes travel in the sender's message, or by the GPU transport if there is
+// one.
 #pragma once
 
 #include <mutex>
 
 #include "harness/transport/batch.hpp"
-#include "harness/transport/carrier.hpp"
-#include "harness/transport/mpi/desk.hpp"
+#include "harness/transport/gpu_transport.hpp"
+#include "harness/transport/mpi/run_state.hpp"
 
 namespace seamcheck::transport {
 
 // What one process's rank moves data with.
-struct Wiring {
+struct RankResources {
   Device& device;
   const RankStreams& streams;
-  Carrier* carrier;  // May be null.
-  std::mutex& carrier_mutex;
+  GpuTransport* gpu_transport;  // May be null.
+  std::mutex& gpu_mutex;
 };
 
 class ProcessCommunicator final : public Communicator {
  public:
-  ProcessCommunicator(Desk& desk, const Wiring& wiring, int rank, int size)
-      : desk_(desk), wiring_(wiring), rank_(rank), size_(size) {}
+  ProcessCommunicator(RunState& state, const RankResources& resources, int rank, int size)
+      : state_(state), resources_(resources), rank_(rank), size_(size) {}
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
@@ -32,14 +33,14 @@ class ProcessCommunicator final : public Communicator {
   const Batch& batch() const { return batch_; }
 
  private:
-  void post_letters(void* stream);
-  std::vector<Letter> match_peers();
+  void post_messages(void* stream);
+  std::vector<Message> match_peers();
   void copy_to_self(void* stream);
   void launch(void* stream);
   void require_size(int sender, std::size_t sent, int receiver, std::size_t expected);
 
-  Desk& desk_;
-  Wiring wiring_;
+  RunState& state_;
+  RankResources resources_;
   int rank_;
   int size_;
   Batch batch_;  // With peers only.

@@ -7,12 +7,12 @@
 
 #include "core/error.hpp"
 #include "harness/transport/mpi/process_communicator.hpp"
-#include "harness/transport/task_thread.hpp"
+#include "harness/transport/rank_thread.hpp"
 
 namespace seamcheck::transport {
 namespace {
 
-constexpr double kReportSeconds = 5;  // At most, past the deadline, for a silent process.
+constexpr double kStatusSeconds = 5;  // At most, past the deadline, for a silent process.
 constexpr double kUnwindSeconds = 1;  // For a rank that the deadline has released.
 constexpr double kCardSeconds = 120;  // To connect, disconnect or drain.
 
@@ -44,109 +44,101 @@ class Watchdog {
 
 }  // namespace
 
-struct ProcessRanks::Player {
-  explicit Player(Device& device) : streams(device) {}
-
-  RankStreams streams;
-  TaskThread thread;
-};
-
-ProcessRanks::ProcessRanks(Mailbox& mailbox, Device& device, Carrier* carrier)
-    : mailbox_(mailbox), device_(device), carrier_(carrier) {
-  if (carrier_ != nullptr) connect();
+ProcessRanks::ProcessRanks(MpiWorld& world, Device& device, GpuTransport* gpu_transport)
+    : world_(world), device_(device), gpu_transport_(gpu_transport) {
+  if (gpu_transport_ != nullptr) connect();
 }
 
 ProcessRanks::~ProcessRanks() = default;
 
 void ProcessRanks::connect() {
-  const Watchdog watchdog(mailbox_.rank(), "connecting to its peers");
+  const Watchdog watchdog(world_.rank(), "connecting to its peers");
   const auto on_every_process = [&](const std::function<void()>& step) {
-    const std::vector<std::string> failures = mailbox_.all_gather(ending_of(step).reason);
+    const std::vector<std::string> failures = world_.all_gather(outcome_of(step).message);
     for (std::size_t rank = 0; rank < failures.size(); ++rank) {
       if (failures[rank].empty()) continue;
       throw InvalidInput(fmt::format("rank {} cannot connect: {}", rank, failures[rank]));
     }
   };
-  std::string invitation;
-  on_every_process([&] { invitation = mailbox_.rank() == 0 ? carrier_->invite() : ""; });
-  invitation = mailbox_.all_gather(invitation).front();
-  on_every_process([&] { carrier_->connect(invitation, mailbox_.rank(), mailbox_.size()); });
+  std::string unique_id;
+  on_every_process([&] { unique_id = world_.rank() == 0 ? gpu_transport_->unique_id() : ""; });
+  unique_id = world_.all_gather(unique_id).front();
+  on_every_process([&] { gpu_transport_->connect(unique_id, world_.rank(), world_.size()); });
 }
 
 void ProcessRanks::disconnect() {
-  const Watchdog watchdog(mailbox_.rank(), "disconnecting from its peers");
-  const std::lock_guard lock(carrier_mutex_);
-  carrier_->disconnect();
+  const Watchdog watchdog(world_.rank(), "disconnecting from its peers");
+  const std::lock_guard lock(gpu_mutex_);
+  gpu_transport_->disconnect();
 }
 
 void ProcessRanks::run(int ranks, Body body, double timeout_seconds) {
-  if (const auto& reason = mailbox_.given_up()) throw CommunicationError(*reason);
-  if (ranks > mailbox_.size()) throw std::invalid_argument("there are more ranks than processes");
-  const auto desk = std::make_shared<Desk>(mailbox_.rank(), mailbox_.size());
-  if (mailbox_.rank() < ranks) {
-    start(desk, ranks, std::move(body));
+  if (const auto& reason = world_.given_up()) throw CommunicationError(*reason);
+  if (ranks > world_.size()) throw std::invalid_argument("there are more ranks than processes");
+  const auto state = std::make_shared<RunState>(world_.rank(), world_.size());
+  if (world_.rank() < ranks) {
+    start(state, ranks, std::move(body));
   } else {
-    desk->finish({});
+    state->finish({});
   }
-  supervise(*desk, timeout_seconds);
+  supervise(*state, timeout_seconds);
 
-  const std::vector<std::optional<Report>> reports = desk->reports();
+  const std::vector<std::optional<RankStatus>> statuses = state->statuses();
   bool launched = false;
-  for (std::size_t rank = 0; rank < reports.size(); ++rank) {
-    launched |= reports[rank].value_or(Report{}).launched;
-    if (!reports[rank]) mailbox_.give_up(fmt::format("rank {} was lost in an earlier case", rank));
+  for (std::size_t rank = 0; rank < statuses.size(); ++rank) {
+    launched |= statuses[rank].value_or(RankStatus{}).launched;
+    if (!statuses[rank]) world_.give_up(fmt::format("rank {} was lost in an earlier case", rank));
   }
   try {
-    throw_on_failure(reports, ranks, timeout_seconds);
+    throw_on_failure(statuses, ranks, timeout_seconds);
   } catch (const std::exception& error) {
     recover(launched, error.what());
     throw;
   }
 }
 
-void ProcessRanks::start(const std::shared_ptr<Desk>& desk, int ranks, Body body) {
+void ProcessRanks::start(const std::shared_ptr<RunState>& state, int ranks, Body body) {
   device_.bind_thread();
-  if (!player_) player_ = std::make_unique<Player>(device_);
-  const Wiring wiring{device_, player_->streams, carrier_, carrier_mutex_};
-  player_->thread.start(
-      [desk, wiring, rank = mailbox_.rank(), ranks, body = std::move(body)]() mutable {
-        const Ending ending = ending_of([&] {
-          void* const stream = wiring.streams.compute.get();
-          wiring.device.bind_thread();
-          ProcessCommunicator communicator(*desk, wiring, rank, ranks);
-          body(communicator, stream);
-          communicator.batch().require_closed();
-          wiring.device.synchronize(stream);
-        });
-        body = nullptr;
-        desk->finish(ending);
-      });
+  if (!thread_) thread_ = std::make_unique<RankThread>(device_);
+  const RankResources resources{device_, thread_->streams(), gpu_transport_, gpu_mutex_};
+  thread_->start([state, resources, rank = world_.rank(), ranks, body = std::move(body)]() mutable {
+    const Outcome outcome = outcome_of([&] {
+      void* const stream = resources.streams.compute.get();
+      resources.device.bind_thread();
+      ProcessCommunicator communicator(*state, resources, rank, ranks);
+      body(communicator, stream);
+      communicator.batch().require_closed();
+      resources.device.synchronize(stream);
+    });
+    body = nullptr;
+    state->finish(outcome);
+  });
 }
 
-void ProcessRanks::supervise(Desk& desk, double timeout_seconds) {
+void ProcessRanks::supervise(RunState& state, double timeout_seconds) {
   const Clock::time_point deadline = seconds_from_now(timeout_seconds);
   const Clock::time_point last_unwind = seconds_from_now(timeout_seconds + kUnwindSeconds);
-  const Clock::time_point last_report = seconds_from_now(
-      timeout_seconds + std::clamp(timeout_seconds, 2 * kUnwindSeconds, kReportSeconds));
-  bool cut_off = false;
+  const Clock::time_point last_status = seconds_from_now(
+      timeout_seconds + std::clamp(timeout_seconds, 2 * kUnwindSeconds, kStatusSeconds));
+  bool aborted = false;
   while (true) {
-    desk.serve(mailbox_);
+    state.serve(world_);
     const Clock::time_point now = Clock::now();
-    if (now > deadline) desk.expire();
-    const Desk::Status status = desk.status();
+    if (now > deadline) state.expire();
+    const RunState::Progress progress = state.progress();
     // The rank may be waiting for its card, where a transfer waits for a peer that has failed.
-    if (status.failed && status.launched && !std::exchange(cut_off, true)) {
-      desk.serve(mailbox_);
+    if (progress.failed && progress.launched && !std::exchange(aborted, true)) {
+      state.serve(world_);
       disconnect();
       continue;
     }
-    // Peers need our report, and MPI may move nothing until we next call it.
-    const bool settled = status.settled && mailbox_.has_sent_all();
-    if (settled && status.finished) return;
-    if ((settled && now > last_unwind) || now > last_report) {
-      if (!status.finished) {
-        static auto* const stuck_for_ever = new std::vector<Player*>;
-        stuck_for_ever->push_back(player_.release());
+    // Peers need our status, and MPI may move nothing until we next call it.
+    const bool settled = progress.settled && world_.has_sent_all();
+    if (settled && progress.finished) return;
+    if ((settled && now > last_unwind) || now > last_status) {
+      if (!progress.finished) {
+        static auto* const stuck_for_ever = new std::vector<RankThread*>;
+        stuck_for_ever->push_back(thread_.release());
       }
       return;
     }
@@ -156,12 +148,12 @@ void ProcessRanks::supervise(Desk& desk, double timeout_seconds) {
 void ProcessRanks::recover(bool reconnect, const std::string& failure) {
   if (reconnect) disconnect();
   if (!device_.is_host()) {
-    const Watchdog watchdog(mailbox_.rank(), "waiting for its card");
-    if (!device_.drain()) end_job(mailbox_.rank(), "lost its card (" + failure + ")");
+    const Watchdog watchdog(world_.rank(), "waiting for its card");
+    if (!device_.drain()) end_job(world_.rank(), "lost its card (" + failure + ")");
   }
-  if (!reconnect || mailbox_.given_up()) return;
-  const Ending ending = ending_of([&] { connect(); });
-  if (ending.kind != Ending::Kind::returned) mailbox_.give_up(ending.reason);
+  if (!reconnect || world_.given_up()) return;
+  const Outcome outcome = outcome_of([&] { connect(); });
+  if (outcome.kind != Outcome::Kind::ok) world_.give_up(outcome.message);
 }
 
 }  // namespace seamcheck::transport

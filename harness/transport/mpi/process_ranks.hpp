@@ -6,21 +6,22 @@
 #include <mutex>
 #include <string>
 
-#include "harness/transport/carrier.hpp"
-#include "harness/transport/mpi/mailbox.hpp"
+#include "harness/transport/gpu_transport.hpp"
+#include "harness/transport/mpi/world.hpp"
 
 namespace seamcheck::transport {
 
-class Desk;
+class RankThread;
+class RunState;
 
 // Every process makes one, and calls it in the same order.
 class ProcessRanks {
  public:
   using Body = std::function<void(Communicator& communicator, void* stream)>;
 
-  // Without a carrier, data on a card travels through host memory. Throws InvalidInput, on every
-  // process, if the carrier cannot connect.
-  ProcessRanks(Mailbox& mailbox, Device& device, Carrier* carrier = nullptr);
+  // Without a GPU transport, data on a card travels through host memory. Throws InvalidInput, on
+  // every process, if that transport cannot connect.
+  ProcessRanks(MpiWorld& world, Device& device, GpuTransport* gpu_transport = nullptr);
   ~ProcessRanks();
   ProcessRanks(const ProcessRanks&) = delete;
   ProcessRanks& operator=(const ProcessRanks&) = delete;
@@ -33,19 +34,17 @@ class ProcessRanks {
   void run(int ranks, Body body, double timeout_seconds);
 
  private:
-  struct Player;
-
-  void start(const std::shared_ptr<Desk>& desk, int ranks, Body body);
-  void supervise(Desk& desk, double timeout_seconds);
+  void start(const std::shared_ptr<RunState>& state, int ranks, Body body);
+  void supervise(RunState& state, double timeout_seconds);
   void recover(bool reconnect, const std::string& failure);
   void connect();
   void disconnect();
 
-  Mailbox& mailbox_;
+  MpiWorld& world_;
   Device& device_;
-  Carrier* carrier_;
-  std::mutex carrier_mutex_;
-  std::unique_ptr<Player> player_;
+  GpuTransport* gpu_transport_;
+  std::mutex gpu_mutex_;
+  std::unique_ptr<RankThread> thread_;
 };
 
 }  // namespace seamcheck::transport

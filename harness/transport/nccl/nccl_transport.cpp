@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "harness/transport/carrier.hpp"
+#include "harness/transport/gpu_transport.hpp"
 
 namespace seamcheck::transport {
 namespace {
@@ -16,25 +16,25 @@ void check(ncclResult_t result, const char* action) {
                                        ncclGetErrorString(result), ncclGetLastError(nullptr)));
 }
 
-class NcclCarrier final : public Carrier {
+class NcclTransport final : public GpuTransport {
  public:
-  explicit NcclCarrier(Device& card) : card_(card) {}
+  explicit NcclTransport(Device& card) : card_(card) {}
 
-  std::string invite() override {
+  std::string unique_id() override {
     card_.bind_thread();
     ncclUniqueId id{};
     check(ncclGetUniqueId(&id), "starting");
     return {id.internal, sizeof id.internal};
   }
 
-  void connect(const std::string& invitation, int rank, int ranks) override {
+  void connect(const std::string& id_bytes, int rank, int ranks) override {
     card_.bind_thread();
     ncclUniqueId id{};
-    invitation.copy(id.internal, sizeof id.internal);
+    id_bytes.copy(id.internal, sizeof id.internal);
     ncclComm_t communicator = nullptr;
     check(ncclCommInitRank(&communicator, ranks, id, rank), "connecting");
     communicator_.reset(communicator);
-    greet_every_peer(rank, ranks);
+    warm_up(rank, ranks);
   }
 
   void launch(std::span<const Transfer> sends, std::span<const Transfer> receives,
@@ -62,7 +62,7 @@ class NcclCarrier final : public Carrier {
  private:
   // NCCL links two ranks at their first transfer, and blocks until both take part. Doing that now
   // keeps launch() from ever waiting for a peer that has failed.
-  void greet_every_peer(int rank, int ranks) {
+  void warm_up(int rank, int ranks) {
     constexpr std::size_t kBytes = 256;
     const Handle stream = card_.make_stream();
     const Handle memory = card_.allocate(kBytes * ranks);
@@ -86,8 +86,8 @@ class NcclCarrier final : public Carrier {
 
 }  // namespace
 
-std::unique_ptr<Carrier> make_nccl_carrier(Device& card) {
-  return std::make_unique<NcclCarrier>(card);
+std::unique_ptr<GpuTransport> make_nccl_transport(Device& card) {
+  return std::make_unique<NcclTransport>(card);
 }
 
 }  // namespace seamcheck::transport

@@ -1,12 +1,12 @@
-#include "harness/transport/task_thread.hpp"
+#include "harness/transport/rank_thread.hpp"
 
 #include <utility>
 
 namespace seamcheck::transport {
 
-TaskThread::TaskThread() : thread_([this] { serve(); }) {}
+RankThread::RankThread(Device& device) : streams_(device), thread_([this] { serve(); }) {}
 
-TaskThread::~TaskThread() {
+RankThread::~RankThread() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -15,7 +15,7 @@ TaskThread::~TaskThread() {
   thread_.join();
 }
 
-void TaskThread::start(std::function<void()> task) {
+void RankThread::start(std::function<void()> task) {
   {
     const std::lock_guard lock(mutex_);
     task_ = std::move(task);
@@ -23,7 +23,7 @@ void TaskThread::start(std::function<void()> task) {
   changed_.notify_one();
 }
 
-void TaskThread::serve() {
+void RankThread::serve() {
   while (true) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return task_ || stopping_; });

@@ -1,4 +1,4 @@
-#include "harness/backends/runner/stage.hpp"
+#include "harness/backends/runner/rank_buffers.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -31,7 +31,7 @@ bool wants_exact_allocations() {
 }
 
 // Grows in steps, and lets go of what only a huge case needed.
-std::byte* Stage::reserve(Buffer& buffer, std::size_t bytes) {
+std::byte* RankBuffers::reserve(Buffer& buffer, std::size_t bytes) {
   constexpr std::size_t kStep = std::size_t{4} << 20;
   constexpr std::size_t kMostSpare = std::size_t{256} << 20;
   if (!buffer.memory || bytes > buffer.capacity || buffer.capacity - bytes > kMostSpare) {
@@ -42,7 +42,7 @@ std::byte* Stage::reserve(Buffer& buffer, std::size_t bytes) {
   return static_cast<std::byte*>(buffer.memory.get());
 }
 
-void Stage::load(Call& call, const RankJob& rank, std::byte* bytes, uint8_t workspace_fill) {
+void RankBuffers::load(Call& call, const RankJob& rank, std::byte* bytes, uint8_t workspace_fill) {
   mirrors_.clear();
   exact_allocations_.clear();
   if (exact_) {
@@ -61,7 +61,7 @@ void Stage::load(Call& call, const RankJob& rank, std::byte* bytes, uint8_t work
   prepare_workspace(call, workspace_fill);
 }
 
-void Stage::mirror_each_tensor(Call& call, const RankJob& rank, std::byte* bytes) {
+void RankBuffers::mirror_each_tensor(Call& call, const RankJob& rank, std::byte* bytes) {
   std::vector<Slot> slots = rank.slots;
   std::sort(slots.begin(), slots.end(),
             [](const Slot& a, const Slot& b) { return a.offset < b.offset; });
@@ -80,7 +80,7 @@ void Stage::mirror_each_tensor(Call& call, const RankJob& rank, std::byte* bytes
   }
 }
 
-void Stage::prepare_workspace(Call& call, uint8_t fill) {
+void RankBuffers::prepare_workspace(Call& call, uint8_t fill) {
   constexpr std::size_t kAbsurd = std::size_t{1} << 48;
   const std::size_t size = call.workspace_bytes;
   if (size > kAbsurd) {
@@ -97,7 +97,7 @@ void Stage::prepare_workspace(Call& call, uint8_t fill) {
   device_.fill(call.workspace, fill, size, call.stream);
 }
 
-bool Stage::unload(const Call& call) {
+bool RankBuffers::unload(const Call& call) {
   // A copy to pageable memory would wait anyway, and may hold up other threads' launches meanwhile.
   device_.synchronize(call.stream);
   for (const Mirror& mirror : mirrors_) {

@@ -1,4 +1,4 @@
-#include "harness/backends/runner/stage.hpp"
+#include "harness/backends/runner/rank_buffers.hpp"
 
 #include <gmock/gmock.h>
 
@@ -9,13 +9,13 @@ namespace seamcheck::backends {
 namespace {
 
 // q and k interleave; o stands alone; lse is empty.
-class Staged : public testing::Test {
+class RankMemory : public testing::Test {
  protected:
-  void load(Stage& stage) {
+  void load(RankBuffers& buffers) {
     bytes_[256 + 4] = std::byte{7};
     call_.workspace_bytes = 10;
     call_.stream = stream_.get();
-    stage.load(call_, job_.ranks[0], bytes_.data(), 0xEE);
+    buffers.load(call_, job_.ranks[0], bytes_.data(), 0xEE);
     device_.synchronize(call_.stream);
   }
   uint8_t* data(const std::string& name) { return static_cast<uint8_t*>(call_.tensors[name].data); }
@@ -32,30 +32,30 @@ class Staged : public testing::Test {
   transport::Handle stream_ = device_.make_stream();
 };
 
-TEST_F(Staged, TheWholeRangeGoesToTheDeviceAndBack) {
-  Stage stage(device_, false);
-  load(stage);
+TEST_F(RankMemory, TheWholeRangeGoesToTheDeviceAndBack) {
+  RankBuffers buffers(device_, false);
+  load(buffers);
   EXPECT_EQ(data("k")[0], 7);
   data("o")[12] = 9;  // In its guard band.
   EXPECT_EQ(bytes_[512 + 12], std::byte{0});
-  EXPECT_TRUE(stage.unload(call_));
+  EXPECT_TRUE(buffers.unload(call_));
   EXPECT_EQ(bytes_[512 + 12], std::byte{9});
 
-  load(stage);
+  load(buffers);
   static_cast<uint8_t*>(call_.workspace)[10] = 0;
-  EXPECT_FALSE(stage.unload(call_));
+  EXPECT_FALSE(buffers.unload(call_));
   EXPECT_EQ(device_.allocations.size(), 2);
 }
 
-TEST_F(Staged, ExactAllocationsFitEachGroupOfTensors) {
-  Stage stage(device_, true);
-  load(stage);
+TEST_F(RankMemory, ExactAllocationsFitEachGroupOfTensors) {
+  RankBuffers buffers(device_, true);
+  load(buffers);
   EXPECT_THAT(device_.allocations, testing::ElementsAre(24, 12, 0, 10));
   EXPECT_EQ(data("k"), data("q") + 4);
   EXPECT_EQ(data("k")[0], 7);
   EXPECT_EQ(static_cast<uint8_t*>(call_.workspace)[9], 0xEE);
   data("o")[11] = 9;
-  EXPECT_TRUE(stage.unload(call_));
+  EXPECT_TRUE(buffers.unload(call_));
   EXPECT_EQ(bytes_[512 + 11], std::byte{9});
 }
 

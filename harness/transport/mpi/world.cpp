@@ -1,4 +1,4 @@
-#include "harness/transport/mpi/mailbox.hpp"
+#include "harness/transport/mpi/world.hpp"
 
 #include <mpi.h>
 
@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// MPI counts in ints, so a long letter goes in parts. The last one's tag is the letter's kind.
+// MPI counts in ints, so a long message goes in parts. The last one's tag is the message's kind.
 constexpr std::size_t kPartBytes = std::size_t{64} << 20;
 constexpr int kMoreFollows = 100;
 
@@ -30,10 +30,10 @@ struct Part {
   }
 };
 
-struct Inbox {
+struct ReceiveQueue {
   std::list<Part> arriving;
   std::string unfinished;
-  std::deque<Letter> letters;
+  std::deque<Message> messages;
 
   // In order, since a short part can overtake a long one.
   bool collect() {
@@ -43,7 +43,7 @@ struct Inbox {
       Part& part = arriving.front();
       unfinished = unfinished.empty() ? std::move(part.bytes) : std::move(unfinished) + part.bytes;
       if (part.tag == kMoreFollows) continue;
-      letters.push_back({static_cast<Letter::Kind>(part.tag), std::exchange(unfinished, {})});
+      messages.push_back({static_cast<Message::Kind>(part.tag), std::exchange(unfinished, {})});
     }
     return collected;
   }
@@ -51,37 +51,37 @@ struct Inbox {
 
 }  // namespace
 
-struct Mailbox::State {
+struct MpiWorld::State {
   bool owns_mpi = false;
-  MPI_Comm world = MPI_COMM_NULL;  // Any error on it ends the job.
+  MPI_Comm comm = MPI_COMM_NULL;  // Any error on it ends the job.
   int rank = 0, size = 0, local_rank = 0, local_size = 0;
   std::list<Part> outgoing;
-  std::vector<Inbox> inboxes;
+  std::vector<ReceiveQueue> receive_queues;
   Clock::time_point last_activity = Clock::now();
   std::optional<std::string> given_up;
 
   void post(int peer, int tag, std::string bytes) {
     Part& part = outgoing.emplace_back(Part{tag, std::move(bytes)});
-    MPI_Isend(part.bytes.data(), static_cast<int>(part.bytes.size()), MPI_BYTE, peer, tag, world,
+    MPI_Isend(part.bytes.data(), static_cast<int>(part.bytes.size()), MPI_BYTE, peer, tag, comm,
               &part.request);
   }  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker): progress() tests the request.
 
   bool accept() {
     int found = 0;
-    MPI_Message message = MPI_MESSAGE_NULL;
+    MPI_Message probed = MPI_MESSAGE_NULL;
     MPI_Status status;
-    MPI_Improbe(MPI_ANY_SOURCE, MPI_ANY_TAG, world, &found, &message, &status);
+    MPI_Improbe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm, &found, &probed, &status);
     if (found == 0) return false;
     int count = 0;
     MPI_Get_count(&status, MPI_BYTE, &count);
-    Part& part = inboxes[status.MPI_SOURCE].arriving.emplace_back(
+    Part& part = receive_queues[status.MPI_SOURCE].arriving.emplace_back(
         Part{status.MPI_TAG, std::string(count, '\0')});
-    MPI_Imrecv(part.bytes.data(), count, MPI_BYTE, &message, &part.request);
+    MPI_Imrecv(part.bytes.data(), count, MPI_BYTE, &probed, &part.request);
     return true;
   }
 };
 
-Mailbox::Mailbox() : state_(std::make_unique<State>()) {
+MpiWorld::MpiWorld() : state_(std::make_unique<State>()) {
   State& state = *state_;
   int started = 0;
   int ended = 0;
@@ -94,63 +94,64 @@ Mailbox::Mailbox() : state_(std::make_unique<State>()) {
   MPI_Query_thread(&level);
   if (level < MPI_THREAD_SERIALIZED) throw InvalidInput("MPI must offer MPI_THREAD_SERIALIZED");
 
-  MPI_Comm_dup(MPI_COMM_WORLD, &state.world);
-  MPI_Comm_set_errhandler(state.world, MPI_ERRORS_ARE_FATAL);
-  MPI_Comm_rank(state.world, &state.rank);
-  MPI_Comm_size(state.world, &state.size);
+  MPI_Comm_dup(MPI_COMM_WORLD, &state.comm);
+  MPI_Comm_set_errhandler(state.comm, MPI_ERRORS_ARE_FATAL);
+  MPI_Comm_rank(state.comm, &state.rank);
+  MPI_Comm_size(state.comm, &state.size);
   MPI_Comm machine = MPI_COMM_NULL;
-  MPI_Comm_split_type(state.world, MPI_COMM_TYPE_SHARED, state.rank, MPI_INFO_NULL, &machine);
+  MPI_Comm_split_type(state.comm, MPI_COMM_TYPE_SHARED, state.rank, MPI_INFO_NULL, &machine);
   MPI_Comm_rank(machine, &state.local_rank);
   MPI_Comm_size(machine, &state.local_size);
   MPI_Comm_free(&machine);
-  state.inboxes.resize(state.size);
+  state.receive_queues.resize(state.size);
 }
 
-// Ending MPI waits for every process. Without it, the launcher ends the job when this one exits.
-Mailbox::~Mailbox() {
+// Finalizing MPI waits for every process. Without it, the launcher ends the job when this one
+// exits.
+MpiWorld::~MpiWorld() {
   if (state_->given_up) {
     [[maybe_unused]] static const State* still_in_flight = nullptr;  // MPI may yet touch it.
     still_in_flight = state_.release();
     return;
   }
   while (!has_sent_all()) std::this_thread::sleep_for(progress());
-  MPI_Comm_free(&state_->world);
+  MPI_Comm_free(&state_->comm);
   if (state_->owns_mpi) MPI_Finalize();
 }
 
-int Mailbox::rank() const { return state_->rank; }
-int Mailbox::size() const { return state_->size; }
-int Mailbox::local_rank() const { return state_->local_rank; }
-int Mailbox::local_size() const { return state_->local_size; }
+int MpiWorld::rank() const { return state_->rank; }
+int MpiWorld::size() const { return state_->size; }
+int MpiWorld::local_rank() const { return state_->local_rank; }
+int MpiWorld::local_size() const { return state_->local_size; }
 
-bool Mailbox::has_sent_all() const { return state_->outgoing.empty(); }
+bool MpiWorld::has_sent_all() const { return state_->outgoing.empty(); }
 
-void Mailbox::give_up(const std::string& reason) { state_->given_up = reason; }
-const std::optional<std::string>& Mailbox::given_up() const { return state_->given_up; }
+void MpiWorld::give_up(const std::string& reason) { state_->given_up = reason; }
+const std::optional<std::string>& MpiWorld::given_up() const { return state_->given_up; }
 
-void Mailbox::send(int peer, Letter letter) {
+void MpiWorld::send(int peer, Message message) {
   state_->last_activity = Clock::now();
   if (peer == rank()) {
-    state_->inboxes[peer].letters.push_back(std::move(letter));
+    state_->receive_queues[peer].messages.push_back(std::move(message));
     return;
   }
   std::size_t sent = 0;
-  for (; letter.body.size() - sent > kPartBytes; sent += kPartBytes) {
-    state_->post(peer, kMoreFollows, letter.body.substr(sent, kPartBytes));
+  for (; message.body.size() - sent > kPartBytes; sent += kPartBytes) {
+    state_->post(peer, kMoreFollows, message.body.substr(sent, kPartBytes));
   }
-  state_->post(peer, static_cast<int>(letter.kind),
-               sent == 0 ? std::move(letter.body) : letter.body.substr(sent));
+  state_->post(peer, static_cast<int>(message.kind),
+               sent == 0 ? std::move(message.body) : message.body.substr(sent));
 }
 
-std::optional<Letter> Mailbox::take(int peer) {
-  std::deque<Letter>& letters = state_->inboxes[peer].letters;
-  if (letters.empty()) return std::nullopt;
-  Letter letter = std::move(letters.front());
-  letters.pop_front();
-  return letter;
+std::optional<Message> MpiWorld::take(int peer) {
+  std::deque<Message>& messages = state_->receive_queues[peer].messages;
+  if (messages.empty()) return std::nullopt;
+  Message message = std::move(messages.front());
+  messages.pop_front();
+  return message;
 }
 
-Clock::duration Mailbox::progress() {
+Clock::duration MpiWorld::progress() {
   State& state = *state_;
   bool moved = false;
   // A probe that finds nothing still pulls messages in, so only two misses in a row are sure.
@@ -160,31 +161,31 @@ Clock::duration Mailbox::progress() {
   }
   state.outgoing.remove_if([](Part& part) { return part.is_done(); });
   bool in_flight = !state.outgoing.empty();
-  for (Inbox& inbox : state.inboxes) {
-    moved |= inbox.collect();
-    in_flight |= !inbox.arriving.empty();
+  for (ReceiveQueue& queue : state.receive_queues) {
+    moved |= queue.collect();
+    in_flight |= !queue.arriving.empty();
   }
   if (moved) {
     state.last_activity = Clock::now();
     return {};
   }
-  // A sleep of a fraction of the wait so far delays a letter by only that fraction.
+  // A sleep of a fraction of the wait so far delays a message by only that fraction.
   const Clock::duration longest = in_flight ? 200us : 2000us;
   return std::clamp<Clock::duration>((Clock::now() - state.last_activity) / 8, 20us, longest);
 }
 
-std::optional<std::string> Mailbox::await(int peer, Clock::time_point deadline) {
+std::optional<std::string> MpiWorld::await(int peer, Clock::time_point deadline) {
   while (true) {
     const Clock::duration pause = progress();
-    while (std::optional<Letter> letter = take(peer)) {
-      if (letter->kind == Letter::Kind::plain) return std::move(letter->body);
+    while (std::optional<Message> message = take(peer)) {
+      if (message->kind == Message::Kind::plain) return std::move(message->body);
     }
     if (Clock::now() > deadline) return std::nullopt;
     std::this_thread::sleep_for(pause);
   }
 }
 
-std::vector<std::string> Mailbox::all_gather(const std::string& own) {
+std::vector<std::string> MpiWorld::all_gather(const std::string& own) {
   for (int peer = 0; peer < size(); ++peer) send(peer, {.body = own});
   std::vector<std::string> all(size());
   for (int peer = 0; peer < size(); ++peer) all[peer] = await(peer).value_or("");

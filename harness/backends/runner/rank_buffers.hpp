@@ -15,9 +15,9 @@ namespace seamcheck::backends {
 bool wants_exact_allocations();
 
 // Buffers are kept from case to case. After a failure they may be in use until the device drains.
-class Stage {
+class RankBuffers {
  public:
-  Stage(transport::Device& device, bool exact) : device_(device), exact_(exact) {}
+  RankBuffers(transport::Device& device, bool exact) : device_(device), exact_(exact) {}
 
   // Points the call at its data. `bytes` holds the rank's range, from `begin`; the call says how
   // much workspace it needs, and on which stream it runs.

@@ -12,30 +12,30 @@
 
 namespace seamcheck::backends {
 
-class Team {
+class ProcessGroup {
  public:
   // Throws InvalidInput, on every process, if any cannot load the backend or connect.
-  Team(transport::Mailbox& mailbox, const BackendOptions& options);
+  ProcessGroup(transport::MpiWorld& world, const BackendOptions& options);
 
   const BackendInfo& info() const { return loaded_->info; }
 
   // On process 0.
-  Outcome lead(const Order& order, const Job& job, std::span<std::byte> arena);
-  void dismiss();
+  Outcome run(const Order& order, const Job& job, std::span<std::byte> arena);
+  void shut_down();
 
-  // On the others, until they are dismissed.
-  void follow();
+  // On the others, until process 0 shuts the group down.
+  void serve();
 
  private:
   void agree_on_backend(const BackendOptions& options);
   void prepare_nccl();
-  Outcome play(const std::string& request);
+  Outcome execute(const std::string& request);
   Outcome collect(const Order& order, const Job& job, std::span<std::byte> arena);
 
-  transport::Mailbox& mailbox_;
+  transport::MpiWorld& world_;
   std::shared_ptr<LoadedBackend> loaded_;
-  std::unique_ptr<transport::Carrier> carrier_;
-  std::shared_ptr<Stage> stage_;
+  std::unique_ptr<transport::GpuTransport> gpu_transport_;
+  std::shared_ptr<RankBuffers> buffers_;
   std::unique_ptr<transport::ProcessRanks> ranks_;
   bool exact_ = false;
 };

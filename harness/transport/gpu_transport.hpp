@@ -11,13 +11,13 @@
 namespace seamcheck::transport {
 
 // Used from one thread at a time. Failures throw std::runtime_error.
-class Carrier {
+class GpuTransport {
  public:
-  virtual ~Carrier() = default;
+  virtual ~GpuTransport() = default;
 
-  // Rank 0 invites, and then every rank connects with that invitation.
-  virtual std::string invite() = 0;
-  virtual void connect(const std::string& invitation, int rank, int ranks) = 0;
+  // Rank 0 makes the id, and then every rank connects with it.
+  virtual std::string unique_id() = 0;
+  virtual void connect(const std::string& id, int rank, int ranks) = 0;
 
   // Queues the transfers without waiting for any peer. None is empty or to this rank.
   virtual void launch(std::span<const Transfer> sends, std::span<const Transfer> receives,
@@ -28,6 +28,6 @@ class Carrier {
 };
 
 // In seamcheck::nccl. The card must outlive it.
-std::unique_ptr<Carrier> make_nccl_carrier(Device& card);
+std::unique_ptr<GpuTransport> make_nccl_transport(Device& card);
 
 }  // namespace seamcheck::transport

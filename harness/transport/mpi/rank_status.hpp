@@ -1,4 +1,4 @@
-// How one process's part of a run ended. Every process gets all the reports, so all of them reach
+// How one process's part of a run ended. Every process gets all the statuses, so all of them reach
 // the same verdict.
 #pragma once
 
@@ -6,11 +6,11 @@
 #include <span>
 #include <string>
 
-#include "harness/transport/ending.hpp"
+#include "harness/transport/outcome.hpp"
 
 namespace seamcheck::transport {
 
-struct Report {
+struct RankStatus {
   enum class State {
     returned,
     at_fault,  // `failure` is a first cause.
@@ -20,16 +20,17 @@ struct Report {
   };
 
   State state = State::returned;
-  bool launched = false;  // It gave the carrier work.
-  Ending ending;
+  bool launched = false;  // It gave the GPU transport work.
+  Outcome outcome;
   std::string failure;
 
   std::string encode() const;
-  static Report decode(const std::string& bytes);
+  static RankStatus decode(const std::string& bytes);
 };
 
 // Throws what ThreadRanks::run() would. The first `ranks` processes took part; one that gave no
-// report counts as late.
-void throw_on_failure(std::span<const std::optional<Report>> reports, int ranks, double seconds);
+// status counts as late.
+void throw_on_failure(std::span<const std::optional<RankStatus>> statuses, int ranks,
+                      double seconds);
 
 }  // namespace seamcheck::transport

@@ -1,4 +1,4 @@
-// Ordered letters between the processes of an MPI job. It owns what is in flight, so a failure
+// Ordered messages between the processes of an MPI job. It owns what is in flight, so a failure
 // leaves MPI no buffer of a backend's, and it sleeps where MPI's own waits would spin.
 #pragma once
 
@@ -11,13 +11,13 @@
 
 namespace seamcheck::transport {
 
-struct Letter {
+struct Message {
   enum class Kind {
     plain,
     sending,    // A send, with its bytes.
-    announced,  // A send, with its size: a carrier has the bytes.
+    announced,  // A send, with its size: the GPU transport has the bytes.
     receiving,  // A receive, with its size.
-    leaving,    // A rank's last letter of a run, with its report.
+    leaving,    // A rank's last message of a run, with its status.
   };
 
   Kind kind = Kind::plain;
@@ -25,28 +25,28 @@ struct Letter {
 };
 
 // Used from one thread at a time.
-class Mailbox {
+class MpiWorld {
  public:
   // Every process makes one. It starts and ends MPI, unless the program has started it.
-  Mailbox();
-  ~Mailbox();
-  Mailbox(const Mailbox&) = delete;
-  Mailbox& operator=(const Mailbox&) = delete;
+  MpiWorld();
+  ~MpiWorld();
+  MpiWorld(const MpiWorld&) = delete;
+  MpiWorld& operator=(const MpiWorld&) = delete;
 
   int rank() const;
   int size() const;
   int local_rank() const;  // Among the processes on this machine.
   int local_size() const;
 
-  void send(int peer, Letter letter);
-  std::optional<Letter> take(int peer);
+  void send(int peer, Message message);
+  std::optional<Message> take(int peer);
 
-  // Moves letters in and out. Returns how long the caller may sleep before it calls again.
+  // Moves messages in and out. Returns how long the caller may sleep before it calls again.
   Clock::duration progress();
 
   bool has_sent_all() const;
 
-  // The next plain letter, or nothing once the deadline has passed.
+  // The next plain message, or nothing once the deadline has passed.
   std::optional<std::string> await(int peer, Clock::time_point deadline = Clock::time_point::max());
 
   // Every process calls it. It has no deadline.

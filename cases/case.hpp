@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -39,6 +40,7 @@ struct Case {
   Probe probe = Probe::none;
   int64_t sample = 0;  // If positive, the rows at the edges and this many others are judged.
   bool expect_refusal = false;
+  std::set<std::string> fitted;  // The keys that fitting changed. No descriptor holds this.
 
   bool operator==(const Case&) const = default;
 };

@@ -64,9 +64,9 @@ std::vector<Field> fields_of(const Case& c) {
   add("scheme", to_string(problem.scheme), "auto");
   for (const ParameterSpec& spec : problem.signature().parameters) {
     const std::string value = to_string(problem.value(spec.name));
-    const Value fallback = spec.derive != nullptr ? spec.derive(problem) : spec.fallback;
     const bool is_free_size = spec.kind == ParameterSpec::Kind::size && spec.derive == nullptr;
-    fields.push_back({spec.name, value, is_free_size || value != to_string(fallback)});
+    fields.push_back(
+        {spec.name, value, is_free_size || value != to_string(spec.default_for(problem))});
   }
   add("with", fmt::format("{}", fmt::join(problem.extras, ",")), "");
   add("grad", problem.gradients ? "1" : "0", "0");
@@ -182,9 +182,16 @@ std::string canonical(const std::string& key, const std::string& value) {
     if (key == name) return choices[parse_choice(key, value, choices)];
   }
   if (key.starts_with("lens")) return write_lengths(read_lengths(key, value));
+  // Ops may give one name to different options, so a value need only suit one of them.
+  std::optional<InvalidInput> refusal;
   for (const Signature& op : signatures()) {
-    if (const ParameterSpec* spec = op.parameter(key)) return to_string(spec->parse(value));
+    try {
+      if (const ParameterSpec* spec = op.parameter(key)) return to_string(spec->parse(value));
+    } catch (const InvalidInput& error) {
+      if (!refusal) refusal = error;
+    }
   }
+  if (refusal) throw InvalidInput(*refusal);
   return value;
 }
 

@@ -83,7 +83,7 @@ class Generator {
         dice_(random_[1]) {}
 
   std::vector<Case> generate() && {
-    add_all(rules_.named_cases(tier_));
+    if (rules_.named_cases != nullptr) add_all(rules_.named_cases(tier_));
     add_invalid_layouts();
     if (tier_ != Tier::smoke) add_crowds();
     cover(plan(), Dice(random_[2]), [&](const std::vector<Choice>& all) { add_problem(all); });
@@ -173,9 +173,7 @@ class Generator {
     for (const Scheme scheme : op_.schemes) {
       std::string layout = "format=thd cp=2 scheme=" + to_string(scheme);
       // All-to-all needs a key head for each rank.
-      for (const char* heads : {"hkv", "hk"}) {
-        if (op_.parameter(heads) != nullptr) layout += fmt::format(" {}=2", heads);
-      }
+      if (!op_.key_heads.empty()) layout += fmt::format(" {}=2", op_.key_heads);
       layouts.push_back(layout);
     }
     add_all(crossed({"lens=131,0,37 grad=1 memory=broadcast"}, layouts));

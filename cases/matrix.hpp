@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,7 +27,11 @@ struct Selection {
   int shards = 1;
 };
 
+// Gives an op's cases in a tier.
+using MatrixSource = std::function<std::vector<Case>(const std::string& op, Tier tier)>;
+
 // Throws InvalidInput for a bad op, descriptor, pattern or shard.
-std::vector<Case> select_cases(const Selection& selection);
+std::vector<Case> select_cases(const Selection& selection,
+                               const MatrixSource& matrix = generate_matrix);
 
 }  // namespace seamcheck

@@ -3,22 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 
 namespace seamcheck::cases {
-
-const Rules& rules_of(const std::string& op) {
-  static const std::map<std::string, Rules> all = {{"partition", partition_rules()},
-                                                   {"roll", roll_rules()},
-                                                   {"attention", attention_rules()},
-                                                   {"qsa_compress", qsa_compress_rules()},
-                                                   {"qsa_select", qsa_select_rules()},
-                                                   {"qsa_attention", qsa_attention_rules()},
-                                                   {"qsa", qsa_rules()},
-                                                   {"gdn", gdn_rules()},
-                                                   {"conv1d", conv1d_rules()}};
-  return all.at(signature_of(op).name);
-}
 
 RowFill normal_fill(double scale, double mean) {
   return [=](Row& row) { row.set_normal(row.own, scale, mean); };

@@ -42,35 +42,31 @@ RowFill rounded_fill(const Case& c, RowFill fill);
 RowFill gradient_fill(const Case& c);
 
 struct Rules {
-  std::vector<std::string> fills;  // The first is the default.
-  RowFill (*fill)(const Case&, const TensorSpec& input) = nullptr;
+  std::vector<std::string> fills = {"normal"};  // The first is the default.
+  RowFill (*fill)(const Case&, const TensorSpec& input) = [](const Case&, const TensorSpec&) {
+    return normal_fill();
+  };
 
   // Choices that change the result, as fragments of a descriptor. Repeat one to make it likelier.
   std::vector<CoveringAxis> axes;
   // Elements in the widest row of such a problem, which bounds its tokens.
-  int64_t (*row_width)(const Choice&) = nullptr;
+  int64_t (*row_width)(const Choice&) = [](const Choice&) { return int64_t{1}; };
   bool (*allows)(const Choice&) = nullptr;
-  int problems = 0;  // In the standard tier.
-  std::string slim;  // Sizes at which a thousand sequences are still cheap.
+  int problems = 50;  // In the standard tier.
+  std::string slim;   // Sizes at which a thousand sequences are still cheap.
   // Descriptors of the larger cases that end the standard and full tiers. May be null.
   std::vector<std::string> (*sweeps)() = nullptr;
 
   // Descriptors, without the op's name, of the cases that no axis gives: inputs from public
-  // reports, invalid options, and real sizes.
+  // reports, invalid options, and real sizes. May be null.
   std::vector<std::string> (*named_cases)(Tier) = nullptr;
 };
 
 const Rules& rules_of(const std::string& op);
 
-Rules partition_rules();
-Rules roll_rules();
-Rules attention_rules();
-Rules qsa_compress_rules();
-Rules qsa_select_rules();
-Rules qsa_attention_rules();
-Rules qsa_rules();
-Rules gdn_rules();
-Rules conv1d_rules();
+#define SEAMCHECK_OP(name) Rules name##_rules();
+#include "core/ops/list.def"
+#undef SEAMCHECK_OP
 
 // Shared by dense and sparse attention.
 std::vector<std::string> attention_fills();

@@ -7,7 +7,7 @@
 
 namespace seamcheck {
 
-std::vector<Case> select_cases(const Selection& selection) {
+std::vector<Case> select_cases(const Selection& selection, const MatrixSource& matrix) {
   if (selection.shards < 1 || selection.shard < 0 || selection.shard > selection.shards) {
     throw InvalidInput(fmt::format("there is no part {} of {}", selection.shard, selection.shards));
   }
@@ -35,7 +35,7 @@ std::vector<Case> select_cases(const Selection& selection) {
   if (!selection.descriptors.empty()) return selected;
   for (const Signature& op : signatures()) {
     if (!ops.empty() && !ops.contains(op.name)) continue;
-    for (Case& c : generate_matrix(op.name, selection.tier)) consider(std::move(c));
+    for (Case& c : matrix(op.name, selection.tier)) consider(std::move(c));
   }
   return selected;
 }

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "core/communicator.hpp"
+#include "core/features.hpp"
 #include "core/problem.hpp"
 
 namespace seamcheck {
@@ -39,6 +40,8 @@ class Backend {
 
   virtual std::string name() const = 0;
   virtual uint32_t flags() const = 0;  // Of SeamcheckFlag.
+  // It meets no case that needs another feature.
+  virtual Features features() const { return first_features(); }
 
   // These two see shapes and strides, but no data.
   virtual void check_support(const Call& call) const = 0;

@@ -4,12 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <set>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "core/features.hpp"
 #include "core/problem.hpp"
 
 namespace seamcheck {
@@ -53,6 +55,10 @@ struct BackendInfo {
   std::string device;  // The card or the processor, in words.
   uint32_t flags = 0;  // Of SeamcheckFlag.
   int max_ranks = kMaxRanks;
+  Features features = first_features();
+  // For some keys of a descriptor, the only values that it serves. Fitting takes its own from them.
+  std::map<std::string, std::vector<std::string>> choices;
+  double timeout_seconds = 60;  // For one small case, unless the user says otherwise.
 };
 
 // Used from one thread at a time. A crash or a hang of the backend is an `error`, and the next

@@ -11,9 +11,6 @@
 namespace seamcheck {
 namespace {
 
-std::vector<std::string> format_names() { return {"bshd", "sbhd", "thd"}; }
-std::vector<std::string> partition_names() { return {"zigzag", "contiguous", "striped"}; }
-
 int64_t sum(const std::vector<int64_t>& values) {
   return std::accumulate(values.begin(), values.end(), int64_t{0});
 }
@@ -71,6 +68,9 @@ void validate_shape(const Layout& layout) {
 }
 
 }  // namespace
+
+std::vector<std::string> format_names() { return {"bshd", "sbhd", "thd"}; }
+std::vector<std::string> partition_names() { return {"zigzag", "contiguous", "striped"}; }
 
 std::string to_string(Format format) { return format_names()[static_cast<int>(format)]; }
 std::string to_string(Partition partition) {

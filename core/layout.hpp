@@ -11,6 +11,8 @@ namespace seamcheck {
 enum class Format { bshd, sbhd, thd };
 enum class Partition { zigzag, contiguous, striped };
 
+std::vector<std::string> format_names();
+std::vector<std::string> partition_names();
 std::string to_string(Format format);
 std::string to_string(Partition partition);
 Format parse_format(std::string_view text);

@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define SEAMCHECK_ABI_VERSION 1
+#define SEAMCHECK_ABI_VERSION 2
 #define SEAMCHECK_MESSAGE_SIZE 1024
 
 typedef enum SeamcheckStatus {
@@ -47,7 +47,7 @@ typedef enum SeamcheckValueKind {
   SEAMCHECK_WORD = 2
 } SeamcheckValueKind;
 
-/* A size or an option. All of the op's are listed, defaults too. */
+/* A size or an option. All that the backend knows are listed, defaults too. */
 typedef struct SeamcheckParameter {
   const char* name;
   SeamcheckValueKind kind;
@@ -131,6 +131,9 @@ typedef struct SeamcheckBackend {
   SeamcheckStatus (*workspace_size)(void* self, const SeamcheckRequest* request, size_t* bytes,
                                     SeamcheckMessage* message);
   SeamcheckStatus (*run)(void* self, const SeamcheckRequest* request, SeamcheckMessage* message);
+  /* Since version 2: the features that the backend knows, such as "attention.causal", and then a
+   * null. It meets no case that needs another. If this is null, it knows those of version 1. */
+  const char* const* features;
 } SeamcheckBackend;
 
 /* The table must live as long as the library. */

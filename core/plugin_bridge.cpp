@@ -118,31 +118,42 @@ SeamcheckStatus answer_run(void* self, const SeamcheckRequest* request, Seamchec
   });
 }
 
+Features features_in(const SeamcheckBackend& table) {
+  // A table of version 1 ends before the field.
+  if (table.abi_version < 2 || table.features == nullptr) return first_features();
+  Features features;
+  for (const char* const* name = table.features; *name != nullptr; ++name) features.insert(*name);
+  validate(features);
+  return features;
+}
+
 class ImportedBackend final : public Backend {
  public:
   ImportedBackend(const SeamcheckBackend& table, int card)
       : table_(table),
+        features_(features_in(table)),
         device_((table.flags & SEAMCHECK_CUDA_TENSORS) != 0 ? DLDevice{kDLCUDA, card}
                                                             : DLDevice{kDLCPU, 0}) {}
 
   std::string name() const override { return table_.name; }
   uint32_t flags() const override { return table_.flags; }
+  Features features() const override { return features_; }
 
   void check_support(const Call& call) const override {
-    OwnedRequest request(call, device_);
+    OwnedRequest request(call, device_, features_);
     call_checked<std::runtime_error>(table_.supports, table_.self, &request.get());
   }
 
   std::size_t workspace_bytes(const Call& call) const override {
     std::size_t bytes = 0;
     if (table_.workspace_size == nullptr) return bytes;
-    OwnedRequest request(call, device_);
+    OwnedRequest request(call, device_, features_);
     call_checked<std::runtime_error>(table_.workspace_size, table_.self, &request.get(), &bytes);
     return bytes;
   }
 
   void run(Call& call) const override {
-    OwnedRequest owned(call, device_);
+    OwnedRequest owned(call, device_, features_);
     SeamcheckRequest& request = owned.get();
     SeamcheckCommunicator communicator{};
     if (Communicator* given = call.communicator) {
@@ -157,6 +168,7 @@ class ImportedBackend final : public Backend {
 
  private:
   const SeamcheckBackend& table_;
+  Features features_;
   DLDevice device_;
 };
 
@@ -165,13 +177,18 @@ class ImportedBackend final : public Backend {
 ExportedBackend::ExportedBackend(std::shared_ptr<const Backend> backend)
     : backend_(std::move(backend)),
       name_(backend_->name()),
+      features_(backend_->features()),
       table_{.abi_version = SEAMCHECK_ABI_VERSION,
              .flags = backend_->flags(),
              .name = name_.c_str(),
              .self = const_cast<Backend*>(backend_.get()),
              .supports = answer_supports,
              .workspace_size = answer_workspace_size,
-             .run = answer_run} {}
+             .run = answer_run} {
+  for (const std::string& feature : features_) feature_names_.push_back(feature.c_str());
+  feature_names_.push_back(nullptr);
+  table_.features = feature_names_.data();
+}
 
 std::unique_ptr<Backend> import_backend(const SeamcheckBackend* table, int card) {
   if (table == nullptr) throw InvalidInput("the plug-in gave no backend table");

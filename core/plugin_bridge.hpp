@@ -10,6 +10,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "core/backend.hpp"
 #include "core/plugin.h"
@@ -28,6 +29,8 @@ class ExportedBackend {
  private:
   std::shared_ptr<const Backend> backend_;
   std::string name_;
+  Features features_;
+  std::vector<const char*> feature_names_;
   SeamcheckBackend table_;
 };
 

@@ -78,7 +78,7 @@ void OwnedRequest::OwnedLayout::assign(const Layout& from,
             .cu_seqlens_padded = padded_offsets.data()};
 }
 
-OwnedRequest::OwnedRequest(const Call& call, DLDevice device)
+OwnedRequest::OwnedRequest(const Call& call, DLDevice device, const Features& known)
     : format_(to_string(call.problem.layout.format)),
       dtype_(to_string(call.problem.dtype)),
       partition_(to_string(call.problem.sharding.partition)),
@@ -90,6 +90,7 @@ OwnedRequest::OwnedRequest(const Call& call, DLDevice device)
 
   values_.reserve(signature.parameters.size());  // The words must not move.
   for (const ParameterSpec& spec : signature.parameters) {
+    if (!knows_parameter(known, signature, spec)) continue;
     parameters_.push_back(parameter_of(spec.name, values_.emplace_back(problem.value(spec.name))));
   }
   for (const auto& [name, tensor] : call.tensors) {

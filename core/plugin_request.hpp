@@ -11,10 +11,11 @@
 
 namespace seamcheck {
 
-// Points into the call, which must outlive it. It has no communicator.
+// Points into the call, which must outlive it. It has no communicator, and of the options only
+// those that are `known`.
 class OwnedRequest {
  public:
-  OwnedRequest(const Call& call, DLDevice device);
+  OwnedRequest(const Call& call, DLDevice device, const Features& known);
   OwnedRequest(const OwnedRequest&) = delete;
   OwnedRequest& operator=(const OwnedRequest&) = delete;
 

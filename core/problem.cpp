@@ -55,8 +55,7 @@ Shape joined(Shape leading, const Shape& trailing) {
 
 Value Problem::value(const std::string& name) const {
   if (const auto given = parameters.find(name); given != parameters.end()) return given->second;
-  const ParameterSpec& spec = parameter_of(signature(), name);
-  return spec.derive != nullptr ? spec.derive(*this) : spec.fallback;
+  return parameter_of(signature(), name).default_for(*this);
 }
 
 int64_t Problem::integer(const std::string& name) const {

@@ -15,8 +15,8 @@ std::vector<std::string> scheme_names() {
   return {"auto", "ring", "all_gather", "all_to_all", "state_passing"};
 }
 
-template <class Named>
-const Named* find_named(const std::vector<Named>& list, std::string_view name) {
+template <class List, class Named = typename List::value_type>
+const Named* find_named(const List& list, std::string_view name) {
   const auto found =
       std::find_if(list.begin(), list.end(), [&](const Named& item) { return item.name == name; });
   return found == list.end() ? nullptr : &*found;

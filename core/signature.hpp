@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -41,12 +42,16 @@ enum class Comparison {
   rank_sum,   // The sum of a rank's own rows of `sum_of`.
 };
 
+// What a tensor means, where implementations differ in how they encode it.
+enum class Role { other, log_sum_exp, log_decay, write_strength };
+
 struct TensorSpec {
   std::string name;
   Axis axis = Axis::query;
   std::vector<std::string> dims;  // After the leading axes: names of sizes or integer options.
   Storage storage = Storage::data;
   Comparison comparison = Comparison::element;
+  Role role = Role::other;  // A gradient has that of its tensor.
   std::string gradient_of;
   std::string sum_of;
   bool optional = false;         // Present only if the problem lists it in `extras`.
@@ -54,6 +59,7 @@ struct TensorSpec {
   bool linear = false;           // An input that the outputs merely scale with.
   bool feeds_reference = false;  // An output on whose value the other outputs are judged.
   double padding = 0;            // What an output's padding rows hold, where zeros are promised.
+  bool has_heads = false;  // Whether `dims` starts with a count of heads. Registering sets it.
 
   bool has_tokens() const { return axis == Axis::query || axis == Axis::key; }
   bool is_sharded() const { return has_tokens() && !whole; }
@@ -79,7 +85,13 @@ struct ParameterSpec {
   Value (*derive)(const Problem&) = nullptr;  // Replaces `fallback` if it depends on others.
   int64_t minimum = std::numeric_limits<int64_t>::min();
   std::vector<std::string> choices;
+  bool counts_heads = false;
+  // Whether an implementation must be told this option to get the problem right. Null for always.
+  bool (*is_needed)(const Problem&) = nullptr;
 
+  Value default_for(const Problem& problem) const {
+    return derive != nullptr ? derive(problem) : fallback;
+  }
   // Throws InvalidInput.
   Value parse(std::string_view text) const;
 };
@@ -95,6 +107,7 @@ struct Signature {
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
   std::vector<Scheme> schemes;  // Besides `automatic`.
+  std::string key_heads;        // The size that all-to-all deals out among the ranks.
 
   // The op moves rows bit for bit: it takes any dtype, defines its padding rows too, and in a file
   // its tensors may have any trailing axes, which count as one.
@@ -115,7 +128,10 @@ struct Signature {
   bool has_gradients() const;
 };
 
-const std::vector<Signature>& signatures();
+const std::deque<Signature>& signatures();
+
+// Part of register_op(), in cases/registry.hpp.
+void add_signature(Signature op);
 
 // Throws InvalidInput, suggesting the nearest name.
 const Signature& signature_of(std::string_view op);

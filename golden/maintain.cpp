@@ -8,6 +8,7 @@
 #include <cstring>
 #include <set>
 
+#include "core/crash_note.hpp"
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "golden/difference.hpp"
@@ -105,6 +106,7 @@ Survey survey_folder(const fs::path& folder, const std::vector<Case>& cases) {
   }
   for (const Case& c : cases) {
     const std::string name = file_name_of(c);
+    const CrashNote note(describe(c));
     const Archive today = export_case(c);
     const ManifestEntry* entry = listed.contains(name) ? &listed.at(name) : nullptr;
     if (std::optional<Finding> finding = inspect(current_path(folder, name), entry, today)) {

@@ -13,14 +13,14 @@ struct Request {
   const std::optional<Sample>& sample;
 };
 
-Results partition(const Request& request);
-Results roll(const Request& request);
-Results attention(const Request& request);
-Results qsa_compress(const Request& request);
-Results qsa_select(const Request& request);
-Results qsa_attention(const Request& request);
-Results qsa(const Request& request);
-Results gdn(const Request& request);
-Results conv1d(const Request& request);
+#define SEAMCHECK_OP(name) Results name(const Request& request);
+#include "core/ops/list.def"
+#undef SEAMCHECK_OP
+
+// Gives the values and the limits of an op's outputs.
+using Formula = Results (*)(const Request&);
+
+// Part of register_op(), in cases/registry.hpp.
+void add_formula(const std::string& op, Formula formula);
 
 }  // namespace seamcheck::reference

@@ -11,16 +11,14 @@
 namespace seamcheck::reference {
 namespace {
 
-const std::map<std::string, Results (*)(const Request&)> kReferences = {
-    {"partition", partition},
-    {"roll", roll},
-    {"attention", attention},
-    {"qsa_compress", qsa_compress},
-    {"qsa_select", qsa_select},
-    {"qsa_attention", qsa_attention},
-    {"qsa", qsa},
-    {"gdn", gdn},
-    {"conv1d", conv1d}};
+std::map<std::string, Formula>& formulas() {
+  static std::map<std::string, Formula> all = {
+#define SEAMCHECK_OP(name) {#name, name},
+#include "core/ops/list.def"
+#undef SEAMCHECK_OP
+  };
+  return all;
+}
 
 void require_packed(const Problem& problem, const TensorSpec& spec, const TensorMap& inputs) {
   const auto given = inputs.find(spec.name);
@@ -43,6 +41,8 @@ void require_ascending(const std::vector<int64_t>& rows, int64_t total) {
 
 }  // namespace
 
+void add_formula(const std::string& op, Formula formula) { formulas()[op] = formula; }
+
 Results evaluate(const Problem& problem, const TensorMap& inputs,
                  const std::optional<Sample>& sample) {
   const Signature& signature = problem.signature();
@@ -53,7 +53,7 @@ Results evaluate(const Problem& problem, const TensorMap& inputs,
     }
   }
   if (sample && !signature.moves_rows) require_ascending(sample->rows, problem.layout.tokens());
-  return kReferences.at(signature.name)({problem, inputs, sample});
+  return formulas().at(signature.name)({problem, inputs, sample});
 }
 
 }  // namespace seamcheck::reference

@@ -31,8 +31,10 @@ Signature gdn() {
   const TensorSpec k{.name = "k", .dims = {"hk", "k"}, .comparison = rms};
   const TensorSpec v{.name = "v", .dims = {"hv", "v"}, .comparison = rms, .linear = true};
   const TensorSpec o{.name = "o", .dims = {"hv", "v"}, .comparison = rms};
-  const TensorSpec g{.name = "g", .dims = {"hv"}, .storage = Storage::wide};
-  const TensorSpec beta{.name = "beta", .dims = {"hv"}, .storage = Storage::wide};
+  const TensorSpec g{
+      .name = "g", .dims = {"hv"}, .storage = Storage::wide, .role = Role::log_decay};
+  const TensorSpec beta{
+      .name = "beta", .dims = {"hv"}, .storage = Storage::wide, .role = Role::write_strength};
   const TensorSpec ht{.name = "ht",
                       .axis = Axis::sequence,
                       .dims = {"hv", "k", "v"},
@@ -48,16 +50,17 @@ Signature gdn() {
   value_dim.derive = [](const Problem& problem) { return problem.value("k"); };
   ParameterSpec scale = real("scale", 0);
   scale.derive = [](const Problem& problem) { return Value{1 / std::sqrt(problem.real("k"))}; };
-  return {
-      .name = "gdn",
-      .parameters = {size("hk", 1), size("hv", 2), size("k", 64), value_dim, scale, flag("l2norm")},
-      .inputs = {q, k, v, g, beta, h0, gradient(o), dht},
-      .outputs = {o, ht, gradient(q), gradient(k), gradient(v), gradient(g), gradient(beta),
-                  gradient(h0)},
-      .schemes = {Scheme::all_to_all, Scheme::state_passing},
-      .validate = [](const Problem& problem) { require_head_groups(problem, "hv", "hk"); },
-      .validate_values = validate_gates,
-      .is_causal = always_causal};
+  return {.name = "gdn",
+          .parameters = {heads("hk", 1), heads("hv", 2), size("k", 64), value_dim, scale,
+                         flag("l2norm")},
+          .inputs = {q, k, v, g, beta, h0, gradient(o), dht},
+          .outputs = {o, ht, gradient(q), gradient(k), gradient(v), gradient(g), gradient(beta),
+                      gradient(h0)},
+          .schemes = {Scheme::all_to_all, Scheme::state_passing},
+          .key_heads = "hk",
+          .validate = [](const Problem& problem) { require_head_groups(problem, "hv", "hk"); },
+          .validate_values = validate_gates,
+          .is_causal = always_causal};
 }
 
 }  // namespace seamcheck::ops

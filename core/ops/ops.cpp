@@ -6,11 +6,46 @@
 
 namespace seamcheck {
 
-const std::vector<Signature>& signatures() {
-  static const std::vector<Signature> all = {
-      ops::partition(),     ops::roll(), ops::attention(), ops::qsa_compress(), ops::qsa_select(),
-      ops::qsa_attention(), ops::qsa(),  ops::gdn(),       ops::conv1d()};
+namespace {
+
+Signature with_roles(Signature op) {
+  for (auto* tensors : {&op.inputs, &op.outputs}) {
+    for (TensorSpec& spec : *tensors) {
+      spec.has_heads = !spec.dims.empty() && op.parameter(spec.dims[0])->counts_heads;
+    }
+  }
+  return op;
+}
+
+// A deque, since problems point into signatures while more are added.
+std::deque<Signature>& registered() {
+  static std::deque<Signature> all = {
+#define SEAMCHECK_OP(name) with_roles(ops::name()),
+#include "core/ops/list.def"
+#undef SEAMCHECK_OP
+  };
   return all;
+}
+
+}  // namespace
+
+const std::deque<Signature>& signatures() { return registered(); }
+
+void add_signature(Signature op) {
+  for (const Signature& other : signatures()) {
+    if (other.name == op.name)
+      throw InvalidInput(fmt::format("there is already an op {}", op.name));
+  }
+  for (const auto* tensors : {&op.inputs, &op.outputs}) {
+    for (const TensorSpec& spec : *tensors) {
+      for (const std::string& dim : spec.dims) {
+        if (op.parameter(dim) != nullptr) continue;
+        throw InvalidInput(
+            fmt::format("{} has no size '{}', which {} needs", op.name, dim, spec.name));
+      }
+    }
+  }
+  registered().push_back(with_roles(std::move(op)));
 }
 
 namespace ops {

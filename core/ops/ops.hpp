@@ -9,20 +9,19 @@
 
 namespace seamcheck::ops {
 
-Signature partition();
-Signature roll();
-Signature attention();
-Signature qsa_compress();
-Signature qsa_select();
-Signature qsa_attention();
-Signature qsa();
-Signature gdn();
-Signature conv1d();
+#define SEAMCHECK_OP(name) Signature name();
+#include "core/ops/list.def"
+#undef SEAMCHECK_OP
 
 using Kind = ParameterSpec::Kind;
 
 inline ParameterSpec size(std::string name, int64_t fallback) {
   return {.name = std::move(name), .kind = Kind::size, .fallback = fallback, .minimum = 1};
+}
+inline ParameterSpec heads(std::string name, int64_t fallback) {
+  ParameterSpec spec = size(std::move(name), fallback);
+  spec.counts_heads = true;
+  return spec;
 }
 inline ParameterSpec integer(std::string name, int64_t fallback, int64_t minimum) {
   return {.name = std::move(name), .fallback = fallback, .minimum = minimum};

@@ -11,6 +11,13 @@ namespace {
 ParameterSpec block_size() { return integer("block_size", 4, 1); }
 ParameterSpec topk() { return integer("topk", 512, 1); }
 
+// For the steps that do not select: they ignore it, or read it from the shape of `blocks`.
+ParameterSpec passive_topk() {
+  ParameterSpec spec = topk();
+  spec.is_needed = [](const Problem& /*problem*/) { return false; };
+  return spec;
+}
+
 std::vector<ParameterSpec> norm_and_rotation() {
   return {real("eps", 1e-6), integer("rope_dim", 64, 0), real("rope_theta", 1e7)};
 }
@@ -78,13 +85,13 @@ Signature qsa_compress() {
                .validate = validate_norm_and_rotation};
   for (const ParameterSpec& option : norm_and_rotation()) op.parameters.push_back(option);
   // Frameworks hand the same options to all three steps.
-  op.parameters.push_back(topk());
+  op.parameters.push_back(passive_topk());
   return op;
 }
 
 Signature qsa_select() {
   return {.name = "qsa_select",
-          .parameters = {size("hi", 4), size("di", 128), block_size(), topk()},
+          .parameters = {heads("hi", 4), size("di", 128), block_size(), topk()},
           .inputs = {{.name = "q", .dims = {"hi", "di"}}, k_blocks()},
           .outputs = {blocks()},
           .is_causal = always_causal};
@@ -92,7 +99,7 @@ Signature qsa_select() {
 
 Signature qsa_attention() {
   Signature op = attention_base("qsa_attention");
-  op.parameters.insert(op.parameters.end(), {block_size(), topk()});
+  op.parameters.insert(op.parameters.end(), {block_size(), passive_topk()});
   op.inputs.insert(op.inputs.end() - 1, blocks());
   op.schemes = {Scheme::all_gather};
   op.validate_values = validate_block_ids;
@@ -102,7 +109,8 @@ Signature qsa_attention() {
 
 Signature qsa() {
   Signature op = attention_base("qsa");
-  op.parameters.insert(op.parameters.end(), {size("hi", 4), size("di", 128), block_size(), topk()});
+  op.parameters.insert(op.parameters.end(),
+                       {heads("hi", 4), size("di", 128), block_size(), topk()});
   for (const ParameterSpec& option : norm_and_rotation()) op.parameters.push_back(option);
   op.inputs.insert(op.inputs.end() - 1, {{.name = "index_q", .dims = {"hi", "di"}},
                                          {.name = "index_k", .dims = {"di"}},

@@ -16,29 +16,66 @@ namespace {
 
 using backends::WorkerExecutor;
 
-void check_timeout(double seconds) {
-  if (seconds > 0) return;
-  throw InvalidInput(fmt::format("the time limit must be positive, not {} s", seconds));
+void check_timeout(std::optional<double> seconds) {
+  if (!seconds || *seconds > 0) return;
+  throw InvalidInput(fmt::format("the time limit must be positive, not {} s", *seconds));
 }
 
-// The worker that showed that the backend can start becomes the first executor.
-ExecutorFactory factory_after(std::unique_ptr<WorkerExecutor> first) {
-  struct Shared {
-    WorkerExecutor::Settings settings;
-    std::mutex mutex;
-    std::unique_ptr<WorkerExecutor> unused;
-  };
-  const auto shared = std::make_shared<Shared>();
-  shared->settings = first->settings();
-  shared->settings.info = first->info();
-  shared->unused = std::move(first);
-  return [shared](int threads) -> std::unique_ptr<Executor> {
-    std::unique_lock lock(shared->mutex);
-    std::unique_ptr<WorkerExecutor> executor = std::move(shared->unused);
+// A worker may take many seconds to start. The one that showed that the backend can start is the
+// first executor, and one that has only answered questions is used again.
+class WorkerPool {
+ public:
+  explicit WorkerPool(std::unique_ptr<WorkerExecutor> first) : settings_(first->settings()) {
+    settings_.info = first->info();
+    idle_ = std::move(first);
+  }
+
+  std::unique_ptr<WorkerExecutor> take(int threads) {
+    std::unique_lock lock(mutex_);
+    std::unique_ptr<WorkerExecutor> worker = std::move(idle_);
     lock.unlock();
-    if (!executor) executor = std::make_unique<WorkerExecutor>(shared->settings);
-    executor->settings().threads = std::max(threads, 1);
-    return executor;
+    if (!worker) worker = std::make_unique<WorkerExecutor>(settings_);
+    worker->settings().threads = std::max(threads, 1);
+    return worker;
+  }
+
+  void give_back(std::unique_ptr<WorkerExecutor> worker) {
+    const std::lock_guard lock(mutex_);
+    idle_ = std::move(worker);
+  }
+
+ private:
+  WorkerExecutor::Settings settings_;
+  std::mutex mutex_;
+  std::unique_ptr<WorkerExecutor> idle_;
+};
+
+class PooledExecutor final : public Executor {
+ public:
+  PooledExecutor(std::shared_ptr<WorkerPool> pool, int threads)
+      : pool_(std::move(pool)), worker_(pool_->take(threads)) {}
+  // One that has run cases holds their memory, and perhaps the backend's state.
+  ~PooledExecutor() override {
+    if (!has_run_) pool_->give_back(std::move(worker_));
+  }
+
+  const BackendInfo& info() const override { return worker_->info(); }
+  Outcome supports(const Job& job) override { return worker_->supports(job); }
+  std::span<std::byte> arena(std::size_t bytes) override { return worker_->arena(bytes); }
+  Outcome run(const Job& job) override {
+    has_run_ = true;
+    return worker_->run(job);
+  }
+
+ private:
+  std::shared_ptr<WorkerPool> pool_;
+  std::unique_ptr<WorkerExecutor> worker_;
+  bool has_run_ = false;
+};
+
+ExecutorFactory factory_after(std::unique_ptr<WorkerExecutor> first) {
+  return [pool = std::make_shared<WorkerPool>(std::move(first))](int threads) {
+    return std::make_unique<PooledExecutor>(pool, threads);
   };
 }
 
@@ -50,10 +87,8 @@ ExecutorFactory open_python(const BackendOptions& options) {
   if (options.backend.ends_with(".py")) {
     throw InvalidInput(fmt::format("name the function too, as in {}:FUNCTION", options.backend));
   }
-  const char* python = std::getenv("SEAMCHECK_PYTHON");
   try {
-    return open_worker({python != nullptr && *python != '\0' ? python : "python3", "-m",
-                        "seamcheck._worker", options.backend},
+    return open_worker({python_interpreter(), "-m", "seamcheck._worker", options.backend},
                        options.timeout_seconds);
   } catch (const InvalidInput& error) {
     if (!std::string_view(error.what()).ends_with("as it started")) throw;
@@ -78,6 +113,16 @@ ExecutorFactory open_processes(const BackendOptions& options) {
 
 }  // namespace
 
+std::string python_interpreter() {
+  const char* python = std::getenv("SEAMCHECK_PYTHON");
+  return python != nullptr && *python != '\0' ? python : "python3";
+}
+
+bool BackendOptions::is_built_in() const {
+  return backend.empty() || backend == "cpu" || backend == "cuda" || backend == "cuda:portable" ||
+         backend.starts_with("fault:");
+}
+
 ExecutorFactory open_backend(const BackendOptions& options) {
   check_timeout(options.timeout_seconds);
   if (parse_choice("transport", options.transport, {"threads", "mpi", "nccl"}) > 0) {
@@ -91,7 +136,7 @@ ExecutorFactory open_backend(const BackendOptions& options) {
   return factory_after(std::move(first));
 }
 
-ExecutorFactory open_worker(std::vector<std::string> argv, double timeout_seconds) {
+ExecutorFactory open_worker(std::vector<std::string> argv, std::optional<double> timeout_seconds) {
   check_timeout(timeout_seconds);
   if (argv.empty()) throw InvalidInput("a worker needs a program to run");
   return factory_after(

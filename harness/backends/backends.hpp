@@ -1,6 +1,7 @@
 // From a backend's name to executors that run it in a worker process.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,7 +21,11 @@ struct BackendOptions {
   // "" (cuda where usable, else cpu), "cpu", "cuda", "PATH.so", "fault:NAME" or "FILE.py:FUNCTION".
   std::string backend;
   std::string transport = "threads";  // Or "mpi", "nccl".
-  double timeout_seconds = 60;        // For one small case; large ones get more.
+  // For one small case; large ones get more. The default is the backend's own, or 60.
+  std::optional<double> timeout_seconds;
+
+  // The matrix is made for these, so it is not fitted to them.
+  bool is_built_in() const;
 };
 
 // Throws InvalidInput if the backend is missing. When the default falls back to cpu,
@@ -31,6 +36,9 @@ struct BackendOptions {
 ExecutorFactory open_backend(const BackendOptions& options);
 
 // The same for any program that speaks the worker protocol of docs/reference/worker-protocol.md.
-ExecutorFactory open_worker(std::vector<std::string> argv, double timeout_seconds);
+ExecutorFactory open_worker(std::vector<std::string> argv, std::optional<double> timeout_seconds);
+
+// The interpreter that has the Python package: SEAMCHECK_PYTHON, or python3.
+std::string python_interpreter();
 
 }  // namespace seamcheck

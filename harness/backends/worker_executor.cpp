@@ -39,7 +39,7 @@ WorkerExecutor::~WorkerExecutor() {
 
 BackendInfo WorkerExecutor::start_worker() {
   auto worker = std::make_unique<WorkerProcess>(settings_.argv, arena_);
-  const double seconds = std::max(kStartSeconds, settings_.timeout_seconds);
+  const double seconds = std::max(kStartSeconds, settings_.timeout_seconds.value_or(0));
   std::string line;
   const Result result = worker->receive(line, seconds_from_now(seconds));
   if (result != Result::done) {
@@ -63,7 +63,8 @@ Outcome WorkerExecutor::ask(const Job& job, bool run) {
   const Order order{.run = run,
                     .arena_bytes = arena_.bytes().size(),
                     .threads = settings_.threads,
-                    .timeout_seconds = time_limit(job, settings_.timeout_seconds)};
+                    .timeout_seconds =
+                        time_limit(job, settings_.timeout_seconds.value_or(info_.timeout_seconds))};
   std::string request = encode(order, job);
   Reply reply;
   try {

@@ -14,7 +14,7 @@ class WorkerExecutor final : public Executor {
  public:
   struct Settings {
     std::vector<std::string> argv;
-    double timeout_seconds = 60;
+    std::optional<double> timeout_seconds;  // Or the backend's own.
     int threads = 1;
     std::optional<BackendInfo> info;  // Replaces what the worker says of itself.
   };

@@ -20,12 +20,17 @@ struct SelectionFlags {
   std::string shard;
 };
 
-struct RunFlags {
+// What decides the cases of a run.
+struct ListFlags {
   SelectionFlags selection;
   BackendOptions backend;
+  std::string required;
+  bool no_fit = false;
+};
+
+struct RunFlags : ListFlags {
   std::string shown_backend;  // Stands for a temporary file in the commands that repeat a case.
   ReportFlags reports;
-  std::string required;
   int jobs = 0;
   bool fail_fast = false;
   bool no_shrink = false;
@@ -45,6 +50,13 @@ struct ShrinkFlags {
   double seconds = 60;
 };
 
+struct ConvertFlags {
+  std::string source;
+  std::string target;
+  std::vector<std::string> settings;
+  std::vector<std::string> renames;
+};
+
 struct LayoutFlags {
   std::string lens;
   std::string padded;
@@ -56,9 +68,10 @@ struct LayoutFlags {
 };
 
 int run_command(const RunFlags& flags);
-int list_command(const SelectionFlags& flags);
+int list_command(const ListFlags& flags);
 int check_command(const CheckFlags& flags);
 int shrink_command(const ShrinkFlags& flags);
+int convert_command(const ConvertFlags& flags);
 int layout_command(const LayoutFlags& flags);
 
 // These have subcommands or flags of their own kind, and set `exit_code` when they have run.

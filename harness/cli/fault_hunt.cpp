@@ -99,12 +99,12 @@ class WithAllclose {
     problem.layout = evened(problem.layout, problem.sharding);
     if (problem.key_layout) problem.key_layout = evened(*problem.key_layout, problem.sharding);
     inputs_ = make_inputs(case_);
-    expected_ = CaseRunner(*sound_).attempt(case_, inputs_);
+    expected_ = CaseRunner(*sound_).call_backend(case_, inputs_);
     return expected_.outcome.kind == Outcome::Kind::ok;
   }
 
   std::optional<Catch> try_on(CaseRunner& runner) const {
-    const Attempt got = runner.attempt(case_, inputs_);
+    const CallResult got = runner.call_backend(case_, inputs_);
     if (got.outcome.kind != Outcome::Kind::ok)
       return Catch{"error", describe(case_), got.outcome.message};
     for (const auto& [name, copies] : got.observation.outputs) {
@@ -122,7 +122,7 @@ class WithAllclose {
   std::unique_ptr<Executor> sound_ = open_backend({.backend = "cpu"})(1);
   Case case_;
   TensorMap inputs_;
-  Attempt expected_;
+  CallResult expected_;
 };
 
 // `group` holds the indices of one op's faults.

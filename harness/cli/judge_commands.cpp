@@ -15,12 +15,13 @@
 #include "harness/files/case_file.hpp"
 #include "harness/judge/judge.hpp"
 #include "harness/judge/shrink.hpp"
+#include "harness/judge/support.hpp"
 #include "harness/report/report.hpp"
 
 namespace seamcheck::cli {
 namespace {
 
-std::vector<Case> selected_cases(const SelectionFlags& flags) {
+Selection selection_of(const SelectionFlags& flags) {
   Selection selection{.ops = flags.ops,
                       .tier = parse_tier(flags.tier),
                       .descriptors = flags.cases,
@@ -35,23 +36,7 @@ std::vector<Case> selected_cases(const SelectionFlags& flags) {
     selection.shard = count(parts[0]);
     selection.shards = count(parts[1]);
   }
-  std::vector<Case> cases = select_cases(selection);
-  if (!cases.empty()) return cases;
-  throw InvalidInput(selection.shards > 1
-                         ? fmt::format("part {} of the selection holds no case", flags.shard)
-                         : "the selection holds no case");
-}
-
-// A pattern that matches nothing is a slip, though one part of a selection may well lack a match.
-void check_requirement(const RunFlags& flags, const std::vector<Case>& cases) {
-  const auto matches = [required = Pattern(flags.required)](const Case& c) {
-    return required.matches(c);
-  };
-  if (std::ranges::any_of(cases, matches)) return;
-  SelectionFlags whole = flags.selection;
-  whole.shard.clear();
-  if (!flags.selection.shard.empty() && std::ranges::any_of(selected_cases(whole), matches)) return;
-  throw InvalidInput(fmt::format("--require '{}' matches no selected case", flags.required));
+  return selection;
 }
 
 // Only here is the catalogue at hand, to suggest a fault's name.
@@ -61,13 +46,38 @@ ExecutorFactory open_named_backend(const BackendOptions& options) {
   return open_backend(options);
 }
 
+// Opens `backend` if the matrix must be fitted to it.
+std::vector<Case> selected_cases(const ListFlags& flags, ExecutorFactory& backend) {
+  const Selection selection = selection_of(flags.selection);
+  const Pattern required(flags.required);
+  const bool fits = !flags.no_fit && selection.descriptors.empty() && !flags.backend.is_built_in();
+  if (fits) backend = open_named_backend(flags.backend);
+  const auto select = [&](const Selection& wanted) {
+    return fits ? select_fitted(wanted, *backend(1), flags.required) : select_cases(wanted);
+  };
+  std::vector<Case> cases = select(selection);
+  if (cases.empty()) {
+    throw InvalidInput(fmt::format(
+        "{}the selection holds no case{}",
+        selection.shards > 1 ? fmt::format("part {} of ", flags.selection.shard) : "",
+        fits ? ", once the matrix is fitted to the backend; --no-fit shows what it declines" : ""));
+  }
+  // A pattern that matches nothing is a slip, though one part of a selection may well lack a match.
+  const auto matches = [&](const Case& c) { return required.matches(c); };
+  Selection whole = selection;
+  whole.shard = whole.shards = 1;
+  if (std::ranges::any_of(cases, matches) ||
+      (selection.shards > 1 && std::ranges::any_of(select(whole), matches))) {
+    return cases;
+  }
+  throw InvalidInput(fmt::format("--require '{}' matches no selected case", flags.required));
+}
+
 std::string repeat_command(const BackendOptions& options) {
   std::string command = "seamcheck run";
   if (!options.backend.empty()) command += " --backend " + shell_word(options.backend);
   if (options.transport != "threads") command += " --transport " + shell_word(options.transport);
-  if (options.timeout_seconds != BackendOptions{}.timeout_seconds) {
-    command += fmt::format(" --timeout {:g}", options.timeout_seconds);
-  }
+  if (options.timeout_seconds) command += fmt::format(" --timeout {:g}", *options.timeout_seconds);
   return command;
 }
 
@@ -86,10 +96,10 @@ void warn_if_nothing_ran(const std::vector<Case>& cases, const Report& report) {
 }  // namespace
 
 int run_command(const RunFlags& flags) {
-  const std::vector<Case> cases = selected_cases(flags.selection);
-  check_requirement(flags, cases);
   check_report_paths(flags.reports);
-  const ExecutorFactory backend = open_named_backend(flags.backend);
+  ExecutorFactory backend;
+  const std::vector<Case> cases = selected_cases(flags, backend);
+  if (!backend) backend = open_named_backend(flags.backend);
   BackendOptions shown = flags.backend;
   if (!flags.shown_backend.empty()) shown.backend = flags.shown_backend;
   const Report report =
@@ -111,8 +121,9 @@ int run_command(const RunFlags& flags) {
   return exit_code;
 }
 
-int list_command(const SelectionFlags& flags) {
-  for (const Case& c : selected_cases(flags)) fmt::print("{}\n", describe(c));
+int list_command(const ListFlags& flags) {
+  ExecutorFactory backend;
+  for (const Case& c : selected_cases(flags, backend)) fmt::print("{}\n", describe(c));
   return 0;
 }
 
@@ -143,9 +154,9 @@ int shrink_command(const ShrinkFlags& flags) {
   fmt::print("{}", render_failure(verdict));
   if (!flags.output.empty()) {
     if (smallest.expect_refusal) throw InvalidInput("an invalid case cannot be written to a file");
-    const Attempt attempt = runner.attempt(smallest, make_inputs(smallest));
-    const bool has_outputs = attempt.outcome.kind == Outcome::Kind::ok;
-    files::write_case(flags.output, smallest, has_outputs ? &attempt.observation : nullptr);
+    const CallResult call = runner.call_backend(smallest, make_inputs(smallest));
+    const bool has_outputs = call.outcome.kind == Outcome::Kind::ok;
+    files::write_case(flags.output, smallest, has_outputs ? &call.observation : nullptr);
     fmt::print("Wrote {}\n", flags.output);
   }
   return 1;

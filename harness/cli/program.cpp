@@ -56,9 +56,19 @@ void add_backend_flags(CLI::App& app, BackendOptions& flags) {
       "usable, else cpu)");
   app.add_option("--transport", flags.transport,
                  "threads (the default); under mpirun, mpi or nccl");
-  app.add_option("--timeout", flags.timeout_seconds, "Seconds after which a case counts as a hang")
-      ->check(at_least(0.01))
-      ->capture_default_str();
+  app.add_option(
+         "--timeout", flags.timeout_seconds,
+         "Seconds after which a case counts as a hang (default: 60; 600 for Python on a GPU)")
+      ->check(at_least(0.01));
+}
+
+void add_list_flags(CLI::App& app, ListFlags& flags) {
+  add_backend_flags(app, flags.backend);
+  add_selection_flags(app, flags.selection);
+  app.add_option("--require", flags.required,
+                 "Never fit a matching case, and fail if it is unsupported: 'format=thd cp=2'");
+  app.add_flag("--no-fit", flags.no_fit, "Do not fit the matrix to a plug-in or a Python function");
+  add_memory_flag(app);
 }
 
 void add_report_flags(CLI::App& app, ReportFlags& flags) {
@@ -70,23 +80,19 @@ void add_report_flags(CLI::App& app, ReportFlags& flags) {
 void add_run(CLI::App& app, int& exit_code) {
   const auto [run, flags] =
       add_command(app, "run", "Judge a backend on the generated matrix", run_command, exit_code);
-  add_backend_flags(*run, flags->backend);
+  add_list_flags(*run, *flags);
   run->add_option("--shown-backend", flags->shown_backend)->group("");  // For the Python package.
-  add_selection_flags(*run, flags->selection);
-  run->add_option("--require", flags->required,
-                  "Fail if a matching case is unsupported, such as 'format=thd cp=2'");
   run->add_option("-j,--jobs", flags->jobs, "Cases judged at once (default: one a core)")
       ->check(at_least(1));
   run->add_flag("--fail-fast", flags->fail_fast, "Stop at the first failure");
   run->add_flag("--no-shrink", flags->no_shrink, "Do not shrink or diagnose failures");
   add_report_flags(*run, flags->reports);
-  add_memory_flag(*run);
 }
 
 void add_list(CLI::App& app, int& exit_code) {
   const auto [list, flags] = add_command(
       app, "list", "Print the selected cases, one descriptor a line", list_command, exit_code);
-  add_selection_flags(*list, *flags);
+  add_list_flags(*list, *flags);
 }
 
 void add_check(CLI::App& app, int& exit_code) {
@@ -112,6 +118,19 @@ void add_shrink(CLI::App& app, int& exit_code) {
   add_memory_flag(*shrink);
 }
 
+void add_convert(CLI::App& app, int& exit_code) {
+  const auto [convert, flags] =
+      add_command(app, "convert", "Turn a .pt, .safetensors or .npz dump into a case file",
+                  convert_command, exit_code);
+  convert->add_option("SOURCE", flags->source)->required();
+  convert->add_option("TARGET", flags->target)->required();
+  convert->add_option(
+      "SETTING", flags->settings,
+      "The op, options, offsets and conventions: op=attention causal=1 heads_first=1");
+  convert->add_option("--rename", flags->renames, "THEIRS=OURS; THEIRS= leaves that entry out")
+      ->allow_extra_args(false);
+}
+
 void add_layout(CLI::App& app, int& exit_code) {
   const auto [layout, flags] =
       add_command(app, "layout", "Draw which rank holds which token", layout_command, exit_code);
@@ -130,9 +149,6 @@ void add_layout(CLI::App& app, int& exit_code) {
 void refuse_unknown_command(const CLI::App& app, std::span<char*> words) {
   const std::vector<const CLI::App*> commands = app.get_subcommands({});
   if (commands.empty() || words.empty() || words[0][0] == '-') return;
-  if (words[0] == std::string_view("convert") && app.get_parent() == nullptr) {
-    throw InvalidInput("`convert` is a command of the Python package; `pip install .` provides it");
-  }
   std::vector<std::string> names(commands.size());
   std::ranges::transform(commands, names.begin(), &CLI::App::get_name);
   refuse_unknown_command(*commands[parse_choice("command", words[0], names)], words.subspan(1));
@@ -146,8 +162,8 @@ int parse_and_run(int argc, char** argv, const std::vector<AddCommand>& more) {
   app.set_version_flag("--version", std::string("seamcheck ") + version());
   app.require_subcommand(1);
   int exit_code = 0;
-  for (const auto add : {add_run, add_list, add_check, add_shrink, add_layout, add_faults_command,
-                         add_perf_command}) {
+  for (const auto add : {add_run, add_list, add_check, add_shrink, add_convert, add_layout,
+                         add_faults_command, add_perf_command}) {
     add(app, exit_code);
   }
   for (const AddCommand add : more) add(app, exit_code);

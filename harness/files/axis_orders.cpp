@@ -13,7 +13,9 @@ void heads_first(Axes& axes, const Problem& problem, const TensorSpec& spec) {
   const Format format = problem.layout.format;
   if (!spec.has_tokens() || axes.size() < spec.dims.size() + (format == Format::thd ? 1 : 2))
     return;
-  if (!spec.dims[0].starts_with('h') && spec.dims[0] != "c") return;
+  const Signature& op = problem.signature();
+  const bool op_has_heads = std::ranges::any_of(op.parameters, &ParameterSpec::counts_heads);
+  if (spec.dims.empty() || (op_has_heads && !spec.has_heads)) return;
   const std::size_t heads = axes.size() - spec.dims.size();
   std::swap(axes[heads - 1], axes[heads]);
   if (format == Format::sbhd) std::swap(axes[0], axes[1]);

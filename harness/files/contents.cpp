@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/aliases.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "harness/files/values.hpp"
@@ -84,13 +85,9 @@ void add_file(const std::filesystem::path& file, Contents& contents) {
 
 void Settings::add(const std::string& name, const Attribute& value,
                    const std::filesystem::path& file) {
-  // What FlashAttention and Transformer Engine call them.
-  static const std::map<std::string, std::string> aliases = {
-      {"cu_seqlens_q", "cu_seqlens"},
-      {"cu_seqlens_q_padded", "cu_seqlens_padded"},
-      {"cu_seqlens_kv", "cu_seqlens_k"},
-      {"cu_seqlens_kv_padded", "cu_seqlens_k_padded"}};
-  if (aliases.contains(name)) return add(aliases.at(name), value, file);
+  for (const Alias& alias : kAliases) {
+    if (alias.in_files && alias.theirs == name) return add(std::string(alias.ours), value, file);
+  }
   if (name == "window_size" && value.numbers.size() == 2) {
     add("window_left", real_attribute(value.numbers.get(0)), file);
     return add("window_right", real_attribute(value.numbers.get(1)), file);

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/error.hpp"
+#include "core/features.hpp"
 #include "core/text.hpp"
 
 namespace seamcheck::files {
@@ -77,6 +78,7 @@ std::optional<std::string> likely_meaning(const std::string& name, const Problem
 std::string family_of(const std::string& op) { return split(op, "_").front(); }
 
 // Frameworks hand one set of options to every layer, so some that belong to other ops are harmless.
+// Only the options of format 1 count, so that a later op never changes the verdict on a file.
 void refuse_option_of_other_op(const std::string& name, const std::string& text,
                                const Problem& problem) {
   const Signature& own = problem.signature();
@@ -84,6 +86,7 @@ void refuse_option_of_other_op(const std::string& name, const std::string& text,
   for (const Signature& other : signatures()) {
     const ParameterSpec* spec = other.parameter(name);
     if (spec == nullptr || spec->kind == ParameterSpec::Kind::size) continue;
+    if (!knows_parameter(first_features(), other, *spec)) continue;
     if (family_of(other.name) == family_of(own.name)) return;
     if (name == "causal" && own.is_causal != nullptr) {
       if (parse_flag(name, text)) return;

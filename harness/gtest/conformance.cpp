@@ -10,6 +10,7 @@
 
 #include "core/plugin_bridge.hpp"
 #include "harness/backends/runner/serve.hpp"
+#include "harness/judge/support.hpp"
 #include "harness/report/report.hpp"
 
 namespace seamcheck {
@@ -44,8 +45,18 @@ struct SharedSuite final : testing::Environment {
                                  suite.backend.timeout_seconds);
   }
 
+  const std::vector<Case>& cases_of(const std::string& op) {
+    if (selected.contains(op)) return selected[op];
+    Selection selection = suite.selection;
+    selection.ops = {op};
+    const bool fits = suite.fit && (suite.make || !suite.backend.is_built_in());
+    return selected[op] = fits ? select_fitted(selection, *open()(1), suite.run.required)
+                               : select_cases(selection);
+  }
+
   ConformanceSuite suite;
   ExecutorFactory factory;
+  std::map<std::string, std::vector<Case>> selected;
 };
 
 class ConformanceTest final : public testing::Test {
@@ -54,11 +65,9 @@ class ConformanceTest final : public testing::Test {
       : shared_(shared), op_(std::move(op)), format_(format) {}
 
   void TestBody() override {
-    Selection selection = shared_.suite.selection;
-    selection.ops = {op_};
-    std::vector<Case> cases = select_cases(selection);
+    std::vector<Case> cases = shared_.cases_of(op_);
     std::erase_if(cases, [&](const Case& c) { return c.problem.layout.format != format_; });
-    if (cases.empty()) GTEST_SKIP() << "The selection holds no such case.";
+    if (cases.empty()) GTEST_SKIP() << "The selection, or the backend, has no such case.";
 
     const Report report = run_cases(cases, shared_.open(), shared_.suite.run);
     const Summary summary = report.summary();

@@ -24,7 +24,8 @@ struct ConformanceSuite {
   std::function<std::unique_ptr<Backend>()> make;
   BackendOptions backend;
   Selection selection;
-  RunOptions run;  // Set `required` so that cases which the backend declines cannot go unnoticed.
+  RunOptions run;   // Set `required` so that cases which the backend declines cannot go unnoticed.
+  bool fit = true;  // Replaces each case that the backend declines by a near one that it supports.
 };
 
 // A test fails with the judge's report, and is skipped if the backend supports none of its cases.

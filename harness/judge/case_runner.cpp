@@ -5,11 +5,13 @@
 #include <algorithm>
 
 #include "cases/fill.hpp"
+#include "core/crash_note.hpp"
 #include "core/error.hpp"
 #include "core/plugin.h"
 #include "harness/judge/assess.hpp"
 #include "harness/judge/diagnose.hpp"
 #include "harness/judge/stopwatch.hpp"
+#include "harness/judge/support.hpp"
 
 namespace seamcheck {
 namespace {
@@ -68,6 +70,8 @@ Verdict CaseRunner::judge(const Case& c, bool diagnose) {
   const judge::Stopwatch stopwatch;
   Verdict verdict = judge::blank_verdict(c.problem);
   verdict.name = describe(c);
+  verdict.fitted = c.fitted;
+  const CrashNote note(verdict.name);
   judge_into(verdict, c, diagnose);
   verdict.seconds = stopwatch.seconds();
   return verdict;
@@ -75,11 +79,14 @@ Verdict CaseRunner::judge(const Case& c, bool diagnose) {
 
 void CaseRunner::judge_into(Verdict& verdict, const Case& c, bool diagnose) {
   check_memory_to_run(c.problem);
+  // run() asks too, so a round trip of its own pays only before large data.
+  constexpr int64_t kManyRows = 2048;
+  const Outcome support = c.problem.layout.rows() < kManyRows
+                              ? undeclared_need(executor_.info(), c).value_or(Outcome{})
+                              : ask_support(executor_, c);
+  if (support.kind != Outcome::Kind::ok) return record_outcome(verdict, support, c.expect_refusal);
   const Geometry geometry(c.problem);
   const std::string key = reference_key(c);
-  if (const std::optional<Outcome> outcome = obstacle(c, geometry)) {
-    return record_outcome(verdict, *outcome, c.expect_refusal);
-  }
   if (key != key_) {
     key_.clear();
     results_.reset();
@@ -88,7 +95,7 @@ void CaseRunner::judge_into(Verdict& verdict, const Case& c, bool diagnose) {
     key_ = key;
   }
 
-  const Attempt first = attempt(c, geometry, inputs_);
+  const CallResult first = call_backend(c, geometry, inputs_);
   if (first.outcome.kind != Outcome::Kind::ok) {
     return record_outcome(verdict, first.outcome, c.expect_refusal);
   }
@@ -116,36 +123,18 @@ void CaseRunner::judge_into(Verdict& verdict, const Case& c, bool diagnose) {
   }
 }
 
-// Why the case cannot be put to this backend, if that is known before any data are made.
-std::optional<Outcome> CaseRunner::obstacle(const Case& c, const Geometry& geometry) {
-  const BackendInfo& info = executor_.info();
-  if (c.problem.sharding.ranks() > info.max_ranks) {
-    return Outcome{Outcome::Kind::unsupported,
-                   fmt::format("the case needs more ranks than the {} at hand", info.max_ranks)};
-  }
-  if (c.memory != Memory::dense && (info.flags & SEAMCHECK_STRIDED_TENSORS) == 0) {
-    return Outcome{Outcome::Kind::unsupported, "the backend takes dense tensors only"};
-  }
-  // run() asks too, so a second round trip pays only before large data.
-  constexpr int64_t kManyRows = 2048;
-  if (c.problem.layout.rows() < kManyRows) return std::nullopt;
-  Outcome outcome = executor_.supports(judge::Staging(c, geometry, judge::Prefill::nan).job());
-  if (outcome.kind == Outcome::Kind::ok) return std::nullopt;
-  return outcome;
+CallResult CaseRunner::call_backend(const Case& c, const TensorMap& packed) {
+  return call_backend(c, Geometry(c.problem), packed);
 }
 
-Attempt CaseRunner::attempt(const Case& c, const TensorMap& packed) {
-  return attempt(c, Geometry(c.problem), packed);
-}
-
-Attempt CaseRunner::attempt(const Case& c, const Geometry& geometry, const TensorMap& packed,
-                            judge::Prefill prefill) {
+CallResult CaseRunner::call_backend(const Case& c, const Geometry& geometry,
+                                    const TensorMap& packed, judge::Prefill prefill) {
   const uint32_t flags = executor_.info().flags;
   Case posed = c;
   if (c.poison == Poison::nan && (flags & SEAMCHECK_FINITE_PADDING) != 0)
     posed.poison = Poison::large;
 
-  Attempt result;
+  CallResult result;
   Observation& observation = result.observation;
   observation.problem = c.problem;
   observation.promises = {
@@ -210,7 +199,7 @@ void CaseRunner::blame_padding(Verdict& verdict, const Case& c, const Geometry& 
   const auto passes_with = [&](Poison poison) {
     Case milder = c;
     milder.poison = poison;
-    const Attempt again = attempt(milder, geometry, inputs_);
+    const CallResult again = call_backend(milder, geometry, inputs_);
     return again.outcome.kind == Outcome::Kind::ok &&
            std::ranges::none_of(measure(c, geometry, again.observation), &OutputErrors::failed);
   };

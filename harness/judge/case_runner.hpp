@@ -13,7 +13,7 @@
 namespace seamcheck {
 
 // One call of a backend. `observation` has outputs only if the outcome is `ok`.
-struct Attempt {
+struct CallResult {
   Outcome outcome;
   Observation observation;
   std::vector<Finding> findings;  // On guard bands and changed inputs.
@@ -35,12 +35,11 @@ class CaseRunner {
   const TensorMap& inputs() const { return inputs_; }
 
   // Calls the backend once, on these packed inputs.
-  Attempt attempt(const Case& c, const TensorMap& packed);
+  CallResult call_backend(const Case& c, const TensorMap& packed);
 
  private:
-  Attempt attempt(const Case& c, const judge::Geometry& geometry, const TensorMap& packed,
-                  judge::Prefill prefill = judge::Prefill::nan);
-  std::optional<Outcome> obstacle(const Case& c, const judge::Geometry& geometry);
+  CallResult call_backend(const Case& c, const judge::Geometry& geometry, const TensorMap& packed,
+                          judge::Prefill prefill = judge::Prefill::nan);
   const reference::Results& results_for(const Case& c, const judge::Geometry& geometry,
                                         const Observation& observation);
   std::vector<judge::OutputErrors> measure(const Case& c, const judge::Geometry& geometry,

@@ -4,6 +4,7 @@
 #include <limits>
 #include <new>
 
+#include "core/crash_note.hpp"
 #include "core/error.hpp"
 #include "harness/files/case_file.hpp"
 #include "harness/judge/assess.hpp"
@@ -16,6 +17,7 @@ namespace seamcheck {
 namespace {
 
 Verdict check_dump(const files::Dump& dump, const CheckOptions& options) {
+  const CrashNote note(dump.name);
   try {
     const files::CaseFile file = files::read_dump(dump);
     Verdict verdict = check_observation(file.observation, options);

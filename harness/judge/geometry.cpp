@@ -33,13 +33,11 @@ RowOrigin Geometry::origin(const TensorSpec& spec, int64_t whole_row) const {
 RowShape row_shape_of(const Problem& problem, const TensorSpec& spec) {
   Shape row = problem.row_shape(spec);
   if (spec.axis == Axis::shared) return {.rows = row[0], .width = element_count(row) / row[0]};
-  // Sizes that count heads are named hq, hkv and so on.
-  const bool has_heads = !spec.dims.empty() && spec.dims[0].starts_with('h');
-  const int64_t heads = has_heads ? row[0] : 1;
+  const int64_t heads = spec.has_heads ? row[0] : 1;
   return {.rows = element_count(problem.whole_shape(spec)) / element_count(row),
           .heads = heads,
           .width = element_count(row) / heads,
-          .has_heads = has_heads};
+          .has_heads = spec.has_heads};
 }
 
 }  // namespace seamcheck::judge

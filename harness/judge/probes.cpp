@@ -49,10 +49,10 @@ TensorMap with_rows_changed(const Case& c, const Geometry& geometry, TensorMap i
 }
 
 // Returns whether the call gave outputs.
-bool record_call(Verdict& verdict, const Attempt& attempt) {
-  if (attempt.outcome.kind != Outcome::Kind::ok) record_outcome(verdict, attempt.outcome, false);
-  for (const Finding& finding : attempt.findings) judge::add_finding(verdict, finding);
-  return attempt.outcome.kind == Outcome::Kind::ok;
+bool record_call(Verdict& verdict, const CallResult& call) {
+  if (call.outcome.kind != Outcome::Kind::ok) record_outcome(verdict, call.outcome, false);
+  for (const Finding& finding : call.findings) judge::add_finding(verdict, finding);
+  return call.outcome.kind == Outcome::Kind::ok;
 }
 
 void record_errors(Verdict& verdict, Check check, const std::string& setting,
@@ -97,7 +97,8 @@ void CaseRunner::probe_independence(Verdict& verdict, const Case& c, const Geome
     if (isolation) return (origin.sequence + c.seed) % 2 == 0;
     return origin.position < (lengths[origin.sequence] + 1) / 2;
   };
-  const Attempt second = attempt(c, geometry, with_rows_changed(c, geometry, inputs_, stays));
+  const CallResult second =
+      call_backend(c, geometry, with_rows_changed(c, geometry, inputs_, stays));
   if (!record_call(verdict, second)) return;
   const auto is_judged = [&](const TensorSpec& spec, int64_t row) {
     return (isolation || (spec.has_tokens() && !spec.is_gradient())) &&
@@ -111,8 +112,8 @@ void CaseRunner::probe_independence(Verdict& verdict, const Case& c, const Geome
 
 void CaseRunner::probe_repeat(Verdict& verdict, const Case& c, const Geometry& geometry,
                               const Observation& first) {
-  if (!record_call(verdict, attempt(c, geometry, other_inputs(c)))) return;
-  const Attempt again = attempt(c, geometry, inputs_, judge::Prefill::finite);
+  if (!record_call(verdict, call_backend(c, geometry, other_inputs(c)))) return;
+  const CallResult again = call_backend(c, geometry, inputs_, judge::Prefill::finite);
   if (!record_call(verdict, again)) return;
   record_errors(verdict, Check::repeat, "after a call on other data", again.observation, geometry,
                 measure(c, geometry, again.observation));

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -102,6 +103,7 @@ struct Verdict {
   std::string format;
   std::string dtype;
   int cp = 0;
+  std::set<std::string> fitted;  // The keys in which it differs from its case in the matrix.
 
   Status status = Status::pass;
   std::string reason;  // Unless it passed: why, in one line.

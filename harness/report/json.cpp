@@ -59,6 +59,7 @@ Json to_json(const Verdict& verdict) {
                {"warnings", verdict.warnings},
                {"sampled_rows", verdict.sampled_rows}};
   for (const auto& [tensor, ratio] : verdict.ratios) json["ratios"][tensor] = number(ratio);
+  if (!verdict.fitted.empty()) json["fitted"] = verdict.fitted;
   if (!verdict.failed()) return json;
   json["kind"] = verdict.kind();
   json["command"] = verdict.command;

@@ -92,6 +92,17 @@ std::string render_counts(const std::string& title, const std::map<std::string, 
   return text + (sorted.empty() ? "" : "\n");
 }
 
+std::string render_fitting(const Report& report) {
+  std::map<std::string, int64_t> counts;
+  int64_t fitted = 0;
+  for (const Verdict& verdict : report.verdicts) {
+    fitted += verdict.fitted.empty() ? 0 : 1;
+    for (const std::string& key : verdict.fitted) ++counts[key];
+  }
+  return render_counts(fmt::format("{} cases were fitted to the backend, by a change of:", fitted),
+                       counts);
+}
+
 std::string render_tallies(const Report& report) {
   std::map<std::string, int64_t> reasons;
   std::map<std::string, int64_t> absent;
@@ -104,7 +115,7 @@ std::string render_tallies(const Report& report) {
       if (!warning.ends_with(kProvesLittle)) ++warnings[verdict.op + ": " + warning];
     }
   }
-  return render_counts("Unsupported, and so not judged:", reasons) +
+  return render_fitting(report) + render_counts("Unsupported, and so not judged:", reasons) +
          render_counts("Outputs that the backend did not give:", absent) +
          render_counts("Warnings:", warnings);
 }

@@ -5,11 +5,13 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
+#include "core/aliases.hpp"
 #include "core/error.hpp"
+#include "core/features.hpp"
 #include "core/files.hpp"
+#include "core/plugin.h"
 #include "core/text.hpp"
 #include "core/version.hpp"
-#include "harness/backends/protocol/protocol.hpp"
 #include "harness/files/export.hpp"
 #include "reference/placement.hpp"
 
@@ -63,11 +65,14 @@ Json archive_json(const files::Archive& archive, Reply& reply) {
 
 Json tensors_json(const std::vector<TensorSpec>& specs) {
   const std::vector<std::string> axes = {"query", "key", "sequence", "block", "shared", "rank"};
+  const std::vector<std::string> roles = {"other", "log_sum_exp", "log_decay", "write_strength"};
   Json list = Json::array();
   for (const TensorSpec& spec : specs) {
     list.push_back({{"name", spec.name},
                     {"axis", axes.at(static_cast<std::size_t>(spec.axis))},
+                    {"role", roles.at(static_cast<std::size_t>(spec.role))},
                     {"dims", spec.dims},
+                    {"has_heads", spec.has_heads},
                     {"gradient_of", spec.gradient_of},
                     {"optional", spec.optional},
                     {"sharded", spec.is_sharded()},
@@ -84,6 +89,7 @@ Json list_signatures(const Json& /*request*/, Reply& /*reply*/) {
                                  {"outputs", tensors_json(op.outputs)},
                                  {"sizes", Json::array()},
                                  {"options", Json::array()},
+                                 {"features", features_of(op)},
                                  {"moves_rows", op.moves_rows}};
     for (const ParameterSpec& spec : op.parameters) {
       json[spec.kind == ParameterSpec::Kind::size ? "sizes" : "options"].push_back(spec.name);
@@ -92,28 +98,26 @@ Json list_signatures(const Json& /*request*/, Reply& /*reply*/) {
   return ops;
 }
 
-// Which of the given options are not at their defaults, and whether the op is then causal.
-Json study_options(const Json& request, Reply& /*reply*/) {
+Json is_causal(const Json& request, Reply& /*reply*/) {
   Problem problem{.op = text_at(request, "op")};
   for (const auto& [name, value] : request.at("parameters").items()) {
     problem.set(name, value.get<std::string>());
   }
-  const Signature& op = problem.signature();
-  Json changed = Json::array();
-  for (const ParameterSpec& spec : op.parameters) {
-    const Value fallback = spec.derive != nullptr ? spec.derive(problem) : spec.fallback;
-    if (spec.kind != ParameterSpec::Kind::size && problem.value(spec.name) != fallback) {
-      changed.push_back(spec.name);
-    }
-  }
-  return {{"changed", changed}, {"causal", op.is_causal != nullptr && op.is_causal(problem)}};
+  return problem.signature().is_causal != nullptr && problem.signature().is_causal(problem);
 }
 
-// A descriptor in its one spelling, and its case as a worker would get it.
-Json parse_descriptor(const Json& request, Reply& /*reply*/) {
-  const Case c = parse_case(text_at(request, "descriptor"));
-  const Job job{.problem = c.problem, .expect_refusal = c.expect_refusal};
-  return {{"descriptor", describe(c)}, {"request", Json::parse(backends::encode({}, job))}};
+// The words and numbers that C++ and Python share.
+Json list_vocabulary(const Json& /*request*/, Reply& /*reply*/) {
+  Json json = {{"formats", format_names()},
+               {"partitions", partition_names()},
+               {"flags",
+                {{"strided", SEAMCHECK_STRIDED_TENSORS},
+                 {"zero_padding", SEAMCHECK_ZERO_PADDING},
+                 {"finite_padding", SEAMCHECK_FINITE_PADDING},
+                 {"deterministic", SEAMCHECK_DETERMINISTIC},
+                 {"bf16_accumulation", SEAMCHECK_BF16_ACCUMULATION}}}};
+  for (const Alias& alias : kAliases) json["aliases"][std::string(alias.theirs)] = alias.ours;
+  return json;
 }
 
 Sharding sharding_from(const Json& request) {
@@ -177,8 +181,8 @@ Json answer(const Json& request, Reply& reply) {
          return suggestion(text_at(json, "word"), json.at("known").get<std::vector<std::string>>());
        }},
       {"signatures", list_signatures},
-      {"case", parse_descriptor},
-      {"options", study_options},
+      {"vocabulary", list_vocabulary},
+      {"is_causal", is_causal},
       {"pad", pad_lengths},
       {"place", place_rows},
       {"evaluate", evaluate},

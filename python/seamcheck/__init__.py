@@ -4,16 +4,16 @@ Everything here is a thin front: the cases, the references and the judge are the
 """
 
 from . import layout, reference
-from ._capture import capture
-from ._case import Case
-from ._conventions import Conventions
-from ._errors import InvalidInput, Unsupported
-from ._files import CaseFile, convert, golden_files, load, save
-from ._implementation import Implementation, implements
-from ._pytest import as_tests
-from ._result import Result, Verdict
-from ._run import check, list_cases, run
+from .core.errors import InvalidInput, Unsupported
+from .declaring.case import Case
+from .declaring.conventions import Conventions
+from .declaring.implementation import Implementation, implements
+from .dumps.capture import capture
+from .dumps.files import CaseFile, convert, golden_files, load, save
 from .layout import Layout
+from .running.pytest_cases import as_tests
+from .running.result import Result, Verdict
+from .running.run import check, list_cases, run
 
 __all__ = [
     "Case",
@@ -41,7 +41,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> str:
-    from ._library import call
+    from .core.library import call
 
     if name == "__version__":
         return call("version")

@@ -5,14 +5,14 @@ import os
 import socket
 import sys
 
-from . import _torchrun
-from ._errors import InvalidInput
-from ._groups import needs_groups
-from ._implementation import Implementation
-from ._loading import load_target
-from ._pool import Pool
-from ._rank import Outcome, Request, describe_exception, memory_of, run_rank
-from ._server import Server, send
+from .core.errors import InvalidInput, describe_exception
+from .declaring.implementation import Implementation
+from .declaring.loading import load_target
+from .ranks.call import Outcome, Request, memory_of, run_rank
+from .ranks.groups import needs_groups
+from .ranks.hand_over import hand_over
+from .ranks.pool import Pool
+from .ranks.server import Server, send
 
 _SOCKET, _ARENA = 3, 4
 
@@ -29,7 +29,7 @@ def _run_in_turn(
 
 
 def main(target: str) -> None:
-    if _torchrun.hand_over([_SOCKET, _ARENA]):
+    if hand_over([_SOCKET, _ARENA]):
         return
     for descriptor in (_SOCKET, _ARENA):
         os.set_inheritable(descriptor, False)

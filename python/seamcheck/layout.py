@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, is_torch
-from ._errors import InvalidInput
-from ._library import call
+from .core.arrays import Array, is_torch
+from .core.errors import InvalidInput
+from .core.library import call
 
 __all__ = ["Layout", "pad"]
 

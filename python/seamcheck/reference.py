@@ -7,13 +7,13 @@ Given the outputs' gradients, such as `do`, it returns the inputs' too. Output p
 from collections.abc import Callable
 from typing import Any
 
-from ._arrays import Array, to_numpy
-from ._contents import contents_of
-from ._conventions import Conventions
-from ._errors import InvalidInput
-from ._files import CaseFile
-from ._library import call
-from ._signature import signature_of, signatures
+from .core.arrays import Array, to_numpy
+from .core.errors import InvalidInput
+from .core.library import call
+from .core.signature import signature_of, signatures
+from .declaring.conventions import Conventions
+from .dumps.contents import contents_of
+from .dumps.files import CaseFile
 
 
 class Results(dict[str, Array]):

@@ -1,4 +1,7 @@
-set(ops partition roll attention qsa_compress qsa_select qsa_attention qsa gdn conv1d)
+set(op_list "${PROJECT_SOURCE_DIR}/core/ops/list.def")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${op_list}")
+file(STRINGS "${op_list}" ops REGEX "^SEAMCHECK_OP")
+list(TRANSFORM ops REPLACE "SEAMCHECK_OP\\((.*)\\)" "\\1")
 
 add_executable(test_conformance conformance_test.cpp)
 target_compile_options(test_conformance PRIVATE -O0)

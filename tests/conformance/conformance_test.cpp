@@ -36,10 +36,13 @@ std::string as_test_name(std::string text) {
   return text;
 }
 
-// The only cases that our backends may decline.
-bool may_decline(const std::string& backend, const Problem& problem) {
+// The only cases that our backends may decline. Kernels for a new op or option are optional.
+bool may_decline(const BackendInfo& backend, const Problem& problem) {
+  if (missing_feature(problem, backend.features)) {
+    return missing_feature(problem, first_features()).has_value();
+  }
   if (problem.signature().moves_rows) return false;
-  return problem.dtype == DType::fp64 || (backend != "cpu" && problem.dtype == DType::fp32);
+  return problem.dtype == DType::fp64 || (backend.name != "cpu" && problem.dtype == DType::fp32);
 }
 
 class BackendTest : public testing::Test {
@@ -66,6 +69,7 @@ class Matrix : public BackendTest, public testing::WithParamInterface<Group> {
 
 TEST_P(Matrix, Passes) {
   const auto& [backend, op, format] = GetParam();
+  if (!executor_->info().features.contains(op)) GTEST_SKIP() << op << " has no kernels";
   const std::vector<Case> cases =
       select_cases({.ops = {op},
                     .tier = parse_tier(environment("SEAMCHECK_TIER", "standard")),
@@ -75,7 +79,8 @@ TEST_P(Matrix, Passes) {
   EXPECT_EQ(report.summary().exit_code(), 0) << render_text(report);
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const Verdict& verdict = report.verdicts[i];
-    EXPECT_TRUE(verdict.status != Status::unsupported || may_decline(backend, cases[i].problem))
+    EXPECT_TRUE(verdict.status != Status::unsupported ||
+                may_decline(executor_->info(), cases[i].problem))
         << verdict.name << ": " << verdict.reason;
     // What merely earns a third party a warning, ours must not do.
     for (const std::string& warning : verdict.warnings) {
@@ -101,24 +106,26 @@ class Goldens : public BackendTest, public testing::WithParamInterface<std::stri
 
 TEST_P(Goldens, AreReproduced) {
   CaseRunner runner(*executor_);
-  std::set<std::string> ops;
+  Features ops;
   for (const golden::Golden& golden : golden::load_goldens(golden::default_golden_folder())) {
     SCOPED_TRACE(describe(golden.c));
-    const Attempt attempt = runner.attempt(golden.c, golden.inputs);
-    if (attempt.outcome.kind == Outcome::Kind::unsupported &&
-        may_decline(GetParam(), golden.c.problem)) {
+    const CallResult call = runner.call_backend(golden.c, golden.inputs);
+    if (call.outcome.kind == Outcome::Kind::unsupported &&
+        may_decline(executor_->info(), golden.c.problem)) {
       continue;
     }
-    ASSERT_EQ(attempt.outcome.kind, Outcome::Kind::ok) << attempt.outcome.message;
+    ASSERT_EQ(call.outcome.kind, Outcome::Kind::ok) << call.outcome.message;
     const judge::Geometry geometry(golden.c.problem);
     Verdict verdict;
-    judge::assess(attempt.observation, geometry,
-                  judge::measure(attempt.observation, geometry, golden.results), verdict);
+    judge::assess(call.observation, geometry,
+                  judge::measure(call.observation, geometry, golden.results), verdict);
     EXPECT_EQ(verdict.status, Status::pass) << render_failure(verdict);
     EXPECT_TRUE(verdict.absent.empty());
     ops.insert(golden.c.problem.op);
   }
-  EXPECT_EQ(ops.size(), signatures().size());
+  for (const Signature& op : signatures()) {
+    EXPECT_EQ(ops.contains(op.name), executor_->info().features.contains(op.name)) << op.name;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Conformance, Goldens, testing::ValuesIn(backend_names()),

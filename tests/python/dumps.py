@@ -5,7 +5,7 @@ import subprocess
 import h5py
 import numpy as np
 
-from seamcheck._library import program
+from seamcheck.core.library import program
 
 OFFSETS = [0, 7, 18]
 

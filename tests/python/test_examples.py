@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from seamcheck._library import program
-from seamcheck._run import environment
+from seamcheck.core.library import program
+from seamcheck.running.run import environment
 
 EXAMPLES = Path(__file__).parents[2] / "examples/python"
 

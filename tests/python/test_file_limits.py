@@ -7,7 +7,7 @@ import h5py
 import pytest
 from dumps import assert_refused, tensor
 
-from seamcheck._library import program
+from seamcheck.core.library import program
 
 
 def test_a_file_cannot_lead_to_another(check, tmp_path):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import seamcheck
-from seamcheck._library import program
+from seamcheck.core.library import program
 
 RESULTS = Path(__file__).parents[1] / "perf/data/google_benchmark_1.7.json"
 RUN = ["run", "--backend=cpu", "--case=roll"]

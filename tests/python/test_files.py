@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 import seamcheck
-from seamcheck import _arrays
+from seamcheck.core import arrays as our_arrays
 
 
 @pytest.fixture
@@ -118,9 +118,9 @@ def test_layout_helpers():
 
 def test_bf16_rounds_as_torch_does_and_keeps_every_pattern():
     patterns = np.arange(2**16, dtype=np.uint16)
-    assert (_arrays.to_storage(_arrays.widen_bf16(patterns), "bf16") == patterns).all()
+    assert (our_arrays.to_storage(our_arrays.widen_bf16(patterns), "bf16") == patterns).all()
     values = torch.arange(0, 0x7F800000, 0x4000, dtype=torch.int32).view(torch.float32)
-    assert torch.equal(_arrays.to_torch(values.numpy(), "bf16", "cpu"), values.bfloat16())
+    assert torch.equal(our_arrays.to_torch(values.numpy(), "bf16", "cpu"), values.bfloat16())
 
 
 def test_the_library_may_be_loaded_before_h5py_torch_and_ssl(python):

@@ -5,7 +5,7 @@ import subprocess
 import h5py
 
 import seamcheck
-from seamcheck._library import program
+from seamcheck.core.library import program
 
 
 def golden(*arguments):

@@ -16,7 +16,7 @@ struct Root {
   Root(std::unique_ptr<transport::MpiWorld> joined, const BackendOptions& options)
       : world(std::move(joined)),
         group(*world, options),
-        timeout_seconds(options.timeout_seconds) {}
+        timeout_seconds(options.timeout_seconds.value_or(BackendInfo{}.timeout_seconds)) {}
   ~Root() { group.shut_down(); }
   Root(const Root&) = delete;
   Root& operator=(const Root&) = delete;

@@ -162,6 +162,7 @@ std::string encode(const Greeting& greeting) {
   json["device"] = greeting.info.device;
   json["flags"] = greeting.info.flags;
   json["max_ranks"] = greeting.info.max_ranks;
+  json["features"] = greeting.info.features;
   return line_of(json);
 }
 
@@ -172,8 +173,18 @@ Greeting decode_greeting(const std::string& line) {
     return {.failure = "the worker speaks protocol " + line_of(json.at("protocol")) + ", not " +
                        std::to_string(kProtocol)};
   }
-  return {.info = {word(json, "name"), json.value("device", ""), json.value("flags", uint32_t{0}),
-                   json.value("max_ranks", kMaxRanks)}};
+  BackendInfo info{.name = word(json, "name")};
+  const auto read = [&](const char* key, auto& field) {
+    if (json.contains(key)) json.at(key).get_to(field);
+  };
+  read("device", info.device);
+  read("flags", info.flags);
+  read("max_ranks", info.max_ranks);
+  read("features", info.features);
+  read("choices", info.choices);
+  read("timeout_seconds", info.timeout_seconds);
+  validate(info.features);
+  return {.info = std::move(info)};
 }
 
 std::string encode(const Order& order, const Job& job) {

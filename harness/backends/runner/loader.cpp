@@ -36,7 +36,10 @@ const SeamcheckBackend* table_of(const Module& module, const char* entry = kUsua
 
 LoadedBackend assemble(const SeamcheckBackend* table, std::unique_ptr<transport::Device> card) {
   LoadedBackend loaded{import_backend(table, card ? card->index() : 0), std::move(card)};
-  loaded.info = {loaded.backend->name(), loaded.device().name(), loaded.backend->flags()};
+  loaded.info = {.name = loaded.backend->name(),
+                 .device = loaded.device().name(),
+                 .flags = loaded.backend->flags(),
+                 .features = loaded.backend->features()};
   return loaded;
 }
 

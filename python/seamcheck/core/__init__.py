@@ -1,0 +1,1 @@
+"""The compiled library, and the words and arrays that it speaks in."""

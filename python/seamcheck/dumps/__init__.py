@@ -1,0 +1,1 @@
+"""Case files: capturing, saving, loading and converting."""

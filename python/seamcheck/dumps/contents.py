@@ -1,0 +1,105 @@
+"""One call, given as named values, as the attributes and arrays of a case file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array, dtype_of, to_numpy
+from ..core.errors import InvalidInput
+from ..core.library import dtype_named, require_known
+from ..core.signature import KEY_OFFSETS, OFFSETS, Signature, signature_of, vocabulary
+from ..declaring.conventions import GATE_PARAMETERS, Conventions, Translator
+from ..layout import Layout
+
+_ATTRIBUTES = ("format", "dtype", "cp", "sp", "partition", "rank")
+_LABELS = ("dump_id", "origin", "call", "group")
+
+
+def value_names(signature: Signature) -> list[str]:
+    """All that a call may be described by."""
+    return [
+        *signature.tensors,
+        *signature.options,
+        *signature.sizes,
+        *(*OFFSETS, *KEY_OFFSETS, *GATE_PARAMETERS, *_ATTRIBUTES, *_LABELS),
+    ]
+
+
+def as_attribute(value: Any) -> str | Array:
+    if isinstance(value, str):
+        return value
+    number = to_numpy(value)
+    return number.astype(np.float64) if number.dtype.kind == "f" else number
+
+
+def infer_dtype(signature: Signature, values: Mapping[str, Any]) -> str:
+    for name, spec in signature.tensors.items():
+        if spec.has_case_dtype and values.get(name) is not None:
+            return dtype_of(values[name])
+    raise InvalidInput(f"no tensor is given, such as {next(iter(signature.inputs))}")
+
+
+def _positions(settings: Mapping[str, Any], token_axes: tuple[int, ...]) -> Array:
+    format, rank = settings["format"], settings.get("rank")
+    sharding = {key: settings[key] for key in ("cp", "sp", "partition") if key in settings}
+    sharding = {} if rank is None else sharding
+    length = token_axes[format == "bshd"] * sharding.get("cp", 1) * sharding.get("sp", 1)
+    if format == "thd":
+        lengths = np.diff(settings["cu_seqlens"]).tolist()
+        padded = np.diff(settings.get("cu_seqlens_padded", settings["cu_seqlens"])).tolist()
+        layout = Layout(lengths, padded, format, tail=length - sum(padded), **sharding)
+    else:
+        padded = [length] * token_axes[format != "bshd"]
+        layout = Layout(settings.get("seqlens", padded), padded, format, **sharding)
+    return np.where(layout.is_real(rank or 0), layout.positions(rank or 0), -1)
+
+
+def _settings_of(
+    signature: Signature, values: Mapping[str, Any], conventions: Conventions
+) -> dict[str, Any]:
+    settings = {name: value for name, value in values.items() if name not in signature.tensors}
+    settings.setdefault("format", "thd" if "cu_seqlens" in values else "bshd")
+    require_known("format", settings["format"], vocabulary().formats)
+    settings["dtype"] = dtype_named(settings.get("dtype") or infer_dtype(signature, values))
+    for name in settings.keys() & GATE_PARAMETERS:
+        settings[name] = to_numpy(settings[name])
+    for name in settings.keys() & {*OFFSETS, *KEY_OFFSETS}:
+        factor = settings.get("cp", 1) if conventions.local_offsets else 1
+        settings[name] = to_numpy(settings[name]) * factor
+    return settings
+
+
+def contents_of(op: str, given: Mapping[str, Any], conventions: Conventions) -> dict[str, Any]:
+    """With `rank` among the values, the tensors are that rank's."""
+    signature = signature_of(op)
+    known = value_names(signature)
+    values = {
+        require_known(f"name for {op}:", name, known): value
+        for name, value in given.items()
+        if value is not None
+    }
+    settings = _settings_of(signature, values, conventions)
+    theirs = {name: to_numpy(values[name]) for name in signature.tensors if name in values}
+    arrays = {name: settings[name] for name in (*OFFSETS, *KEY_OFFSETS) if name in settings}
+    attributes = {
+        name: as_attribute(value)
+        for name, value in settings.items()
+        if name not in arrays and name not in GATE_PARAMETERS
+    }
+    attributes.update(op=op, accumulate=conventions.accumulate)
+    attributes["zero_padding"] = as_attribute(conventions.zero_padding)
+
+    ours: dict[str, Array] = {}
+    translator = Translator(
+        conventions,
+        signature,
+        settings["format"],
+        settings,
+        lambda: _positions(settings, next(iter(ours.values())).shape),
+    )
+    group = f"rank{settings['rank']}/" if "rank" in settings else ""
+    for name in theirs:
+        side = "inputs" if name in signature.inputs else "outputs"
+        arrays[f"{group}{side}/{name}"] = ours[name] = translator.to_ours(name, theirs)
+    return {"attributes": attributes, "arrays": arrays}

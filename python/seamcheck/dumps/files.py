@@ -1,0 +1,164 @@
+"""Case files: writing tensors in hand, reading any, and converting other kinds of dump."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array, is_torch, widen_bf16
+from ..core.errors import InvalidInput
+from ..core.library import call, prefix, require_known
+from ..core.signature import signature_of
+from ..declaring.conventions import Conventions
+from .contents import contents_of, value_names
+
+PathLike = str | os.PathLike[str]
+
+
+def save(path: PathLike, op: str, *, conventions: Conventions | None = None, **values: Any) -> None:
+    """Writes one call: `save("a.h5", "attention", q=q, k=k, v=v, o=o, causal=True)`.
+
+    `values` are the op's tensors and options, offsets, and the file's attributes. `dtype` defaults
+    to that of the first tensor, and `format` to thd if there is a `cu_seqlens`, else bshd. With
+    `rank`, the tensors are that rank's, and the files of one call need the same `dump_id`.
+    """
+    call("write", path=os.fspath(path), **contents_of(op, values, conventions or Conventions()))
+
+
+@dataclass(frozen=True)
+class CaseFile:
+    """A case file as it is stored, with bf16 as float32."""
+
+    attributes: dict[str, Any]
+    arrays: dict[str, Array]
+    """By path, as in "cu_seqlens" or "rank0/inputs/q"."""
+
+    def group(self, path: str) -> dict[str, Array]:
+        start = f"{path}/"
+        return {key[len(start) :]: a for key, a in self.arrays.items() if key.startswith(start)}
+
+    @property
+    def inputs(self) -> dict[str, Array]:
+        return self.group("inputs")
+
+    @property
+    def outputs(self) -> dict[str, Array]:
+        return self.group("outputs")
+
+    @property
+    def expected(self) -> dict[str, Array]:
+        return self.group("expected")
+
+    @property
+    def limits(self) -> dict[str, Array]:
+        return self.group("limits")
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value
+
+
+def load(path: PathLike) -> CaseFile:
+    """Reads a golden, an exported case or a dump, without judging it."""
+    try:
+        contents = call("read", path=os.fspath(path))
+    except InvalidInput as error:
+        raise InvalidInput(f"{path}: {error}") from None
+    attributes = {name: _plain(value) for name, value in contents["attributes"].items()}
+    return CaseFile(attributes, contents["arrays"])
+
+
+def golden_files() -> list[Path]:
+    folders = [
+        os.environ.get("SEAMCHECK_GOLDEN_DIR"),
+        prefix() / "share/seamcheck/golden",
+        Path(__file__).parents[3] / "golden/data",  # In a checkout.
+    ]
+    for folder in filter(None, folders):
+        if Path(folder).is_dir():
+            return sorted(Path(folder).glob("*.h5"))
+    raise InvalidInput("the goldens were not found; SEAMCHECK_GOLDEN_DIR can name their folder")
+
+
+def _read_pt(path: Path) -> tuple[Any, set[str]]:
+    import torch
+
+    return torch.load(path, map_location="cpu", weights_only=True), set()
+
+
+def _read_npz(path: Path) -> tuple[Any, set[str]]:
+    with np.load(path, allow_pickle=False) as archive:
+        arrays = dict(archive)
+    # NumPy saves the bf16 of ml_dtypes and JAX as two raw bytes.
+    bf16 = {name for name, array in arrays.items() if array.dtype.str == "|V2"}
+    return {**arrays, **{name: widen_bf16(arrays[name].view("<u2")) for name in bf16}}, bf16
+
+
+def _read_safetensors(path: Path) -> tuple[Any, set[str]]:
+    import safetensors
+
+    arrays, bf16 = {}, set()
+    for name, tensor in safetensors.deserialize(path.read_bytes()):
+        code = {"BF16": "U16", "BOOL": "B8"}.get(tensor["dtype"], tensor["dtype"])
+        stored = np.frombuffer(tensor["data"], f"<{code[0].lower()}{int(code[1:]) // 8}")
+        arrays[name] = stored.reshape(tensor["shape"])
+        if tensor["dtype"] == "BF16":
+            arrays[name] = widen_bf16(arrays[name])
+            bf16.add(name)
+    return arrays, bf16
+
+
+def _read_dump(path: Path) -> tuple[Mapping[str, Any], set[str]]:
+    """The values by name, and the names of those that were widened from bf16."""
+    readers = {
+        ".pt": _read_pt,
+        ".pth": _read_pt,
+        ".npz": _read_npz,
+        ".safetensors": _read_safetensors,
+    }
+    reader = readers[require_known("kind of dump", path.suffix.lower(), readers)]
+    try:
+        values, bf16 = reader(path)
+    except Exception as error:
+        raise InvalidInput(f"cannot read {path}: {error}") from error
+    if not isinstance(values, Mapping):
+        raise InvalidInput(f"{path} must hold a dict of named tensors")
+    return values, bf16
+
+
+def convert(
+    source: PathLike,
+    target: PathLike,
+    op: str | None = None,
+    *,
+    names: Mapping[str, str | None] | None = None,
+    conventions: Conventions | None = None,
+    **values: Any,
+) -> None:
+    """Turns a dict of tensors in a .pt, .safetensors or .npz file into a case file.
+
+    `names` maps the file's names to ours, or to None to leave one out. `values` are as for `save`,
+    and take precedence. A .pt file is read as weights only, so it runs no code.
+    """
+    if Path(source).resolve() == Path(target).resolve():
+        raise InvalidInput("the case file would replace its source")
+    stored, bf16 = _read_dump(Path(source))
+    renamed = {theirs: (names or {}).get(theirs, theirs) for theirs in stored}
+    found = {ours: _plain(stored[theirs]) for theirs, ours in renamed.items() if ours is not None}
+    stated_op = found.pop("op", None)
+    if not (op := op or stated_op):
+        raise InvalidInput(f"{source} does not name its op; give one")
+    signature = signature_of(op)
+    for name, value in found.items():
+        require_known(
+            f"name in {source} (rename it, or leave it out):", name, value_names(signature)
+        )
+        if name not in signature.tensors and is_torch(value) and value.ndim == 0:
+            found[name] = value.item()
+    first = next((name for name in signature.tensors if name in found), None)
+    if first in {renamed[theirs] for theirs in bf16}:
+        found.setdefault("dtype", "bf16")
+    save(target, op, conventions=conventions, **{**found, **values})

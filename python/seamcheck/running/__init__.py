@@ -1,0 +1,1 @@
+"""Starts the judge, and reads its report."""

@@ -2,16 +2,9 @@
 
 #include <fmt/core.h>
 
-namespace seamcheck::transport {
+#include "optimized/transport/peers.hpp"
 
-void check_peers(std::span<const Transfer> transfers, int ranks) {
-  for (const Transfer& transfer : transfers) {
-    if (transfer.peer < 0 || transfer.peer >= ranks) {
-      throw CommunicationError(
-          fmt::format("a transfer names peer {}, but there are {} ranks", transfer.peer, ranks));
-    }
-  }
-}
+namespace seamcheck::transport {
 
 void Batch::open(std::span<const Transfer> new_sends, std::span<const Transfer> new_receives,
                  int ranks) {

@@ -10,9 +10,6 @@
 
 namespace seamcheck::transport {
 
-// Throws CommunicationError unless every peer is one of `ranks` ranks.
-void check_peers(std::span<const Transfer> transfers, int ranks);
-
 // One rank's transfers between start() and wait(). Misuse throws CommunicationError.
 struct Batch {
   std::vector<Transfer> sends;

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "harness/transport/batch.hpp"
+#include "optimized/transport/peers.hpp"
 
 namespace seamcheck::transport {
 

@@ -1,6 +1,6 @@
 #include "bench/export.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <fstream>
 #include <future>

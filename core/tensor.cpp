@@ -1,6 +1,6 @@
 #include "core/tensor.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/mman.h>
 
 #include <algorithm>

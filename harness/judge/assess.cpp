@@ -1,6 +1,6 @@
 #include "harness/judge/assess.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 // Describes where the wrong values lie. A pattern is named only if all wrong rows fit it, and
 // enough other rows do not for that to mean something.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,5 @@
 // The report for a terminal.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

@@ -1,5 +1,5 @@
 // The right values were computed, and then scaled or lost.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

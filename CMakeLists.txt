@@ -3,6 +3,7 @@ project(seamcheck VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Numerical conformance suite for the ops of long-context training")
 
 option(SEAMCHECK_CUDA "Build the CUDA backend if nvcc is found" ON)
+option(SEAMCHECK_ALL_CARDS "Also compile the CUDA kernels for sm_100 and sm_120" OFF)
 option(SEAMCHECK_MPI "Build the MPI and NCCL transports if they are found" ON)
 option(SEAMCHECK_TESTS "Build the tests and examples" ON)
 option(SEAMCHECK_BENCHMARKS "Build seamcheck_bench" ON)
@@ -11,20 +12,29 @@ set(SEAMCHECK_SANITIZE "" CACHE STRING "Value of -fsanitize for host code; the p
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(Toolchain)
+include(Cuda)
 include(Targets)
 include(Headers)
 
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(fmt REQUIRED)
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)
+  # Keeps fmt::format in fmt/core.h, which in older versions compiles much faster than format.h.
+  add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE)
+endif()
 find_package(dlpack REQUIRED)
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(Eigen3 REQUIRED NO_MODULE)  # No one version or range is accepted by both 3.4 and 5.
+if(Eigen3_VERSION VERSION_LESS 3.4)
+  message(FATAL_ERROR "Eigen 3.4 or later is needed, and ${Eigen3_DIR} has ${Eigen3_VERSION}")
+endif()
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
 
 foreach(folder core reference optimized cases harness golden app)
   add_subdirectory(${folder})
 endforeach()
+include(Processor)
 if(NOT SEAMCHECK_SANITIZE)  # An ordinary interpreter cannot load an instrumented library.
   add_subdirectory(python)
 endif()

@@ -1,6 +1,6 @@
 # The component `wheel`: the programs and libraries that go inside the Python package.
 set(programs seamcheck seamcheck_worker)
-set(modules seamcheck_python seamcheck_faults_module)
+set(modules seamcheck_python seamcheck_processor seamcheck_faults_module)
 if(TARGET seamcheck_cuda_backend)
   list(APPEND modules seamcheck_cuda_backend)
 endif()
@@ -17,4 +17,5 @@ foreach(target IN LISTS modules)
 endforeach()
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/golden/data/" DESTINATION ${prefix}/share/seamcheck/golden
         ${only_for_wheel})
-install(SCRIPT BundleLibraries.cmake ${only_for_wheel})
+install(CODE "set(root \"\${CMAKE_INSTALL_PREFIX}/${prefix}\")" ${only_for_wheel})
+install(SCRIPT "${PROJECT_SOURCE_DIR}/cmake/BundleLibraries.cmake" ${only_for_wheel})

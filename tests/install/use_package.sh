@@ -3,20 +3,36 @@
 set -euo pipefail
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-for component in runtime development libraries; do
+for component in runtime development tarball; do
   cmake --install "$1" --prefix "$scratch/first" --component $component >/dev/null
 done
 cd "$scratch"
 prefix="$scratch/moved prefix"
 mv first "$prefix"
 
-for library in libhdf5 libfmt libgomp; do
-  ldd "$prefix/bin/seamcheck" | grep "$library" | grep -v "$prefix" && {
-    echo "$library does not come from the package"
-    exit 1
-  }
-done
+if ldd "$prefix"/bin/* "$prefix"/libexec/* "$prefix"/lib/*.so |
+  grep -E '^\s(libhdf5|libfmt|libgomp)' | grep -vF "=> $prefix/"; then
+  echo "those libraries do not come from the package"
+  exit 1
+fi
 test -f "$prefix/share/seamcheck/golden/MANIFEST"
+
+# The tarball has each program that runs a test with the label `cuda`.
+ctest --test-dir "$1" -N -V -L '^cuda$' | grep 'Test command' | grep -oE '/bin/test_\w+' | sort -u >programs
+while read -r program; do test -x "$prefix/libexec/${program##*/}"; done <programs
+
+# Without a card, no part that needs one may pass, though its tests only skip.
+status=0
+CUDA_VISIBLE_DEVICES='' "$prefix/scripts/accept" accepted --only cuda-goldens standard-cuda >log || status=$?
+cat log
+test $status = 1
+grep -q '^0 of 2 parts passed' log
+grep -qE '^commit +\S+' log
+
+status=0
+"$prefix/bin/seamcheck" run --backend fault:roll-unpadded-offsets --op roll --tier smoke \
+  --fail-fast --no-shrink >log || status=$?
+test $status = 1
 
 for example in plugin conformance; do
   cmake -S "$prefix/share/seamcheck/examples/$example" -B $example -DCMAKE_PREFIX_PATH="$prefix" >/dev/null

@@ -35,6 +35,10 @@ def program() -> str:
 
 @functools.cache
 def _library() -> ctypes.CDLL:
+    ask = ctypes.CDLL(_own_file("lib/libseamcheck_processor.so")).seamcheck_processor_error
+    ask.restype = ctypes.c_char_p
+    if error := ask():  # Loading the library would then end the interpreter.
+        raise InvalidInput(error.decode())
     library = ctypes.CDLL(_own_file("lib/libseamcheck_python.so"))
     library.seamcheck_call.argtypes = [ctypes.c_char_p]
     library.seamcheck_call.restype = ctypes.c_void_p

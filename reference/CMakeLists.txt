@@ -1,4 +1,5 @@
 seamcheck_library(reference OPTIMIZE
+  SOURCES *.cpp drivers/*.cpp limits/*.cpp ops/*.cpp
   PUBLIC seamcheck::core
   PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
 # The last bits of a result must depend neither on the number of threads nor on where a tensor
@@ -6,5 +7,3 @@ seamcheck_library(reference OPTIMIZE
 target_compile_definitions(seamcheck_reference PRIVATE EIGEN_DONT_PARALLELIZE)
 target_compile_options(seamcheck_reference PRIVATE -ffp-contract=off -fno-math-errno
                                                    -fno-trapping-math)
-# Their loops are cut into vectors by hand, and not by alignment.
-set_source_files_properties(products.cpp gdn_sweep.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)

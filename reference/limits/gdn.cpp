@@ -4,15 +4,13 @@
 // only decay surely removes an error: that scale is n for S and m for D. The other comes from the
 // last chunk's writes, which kernels read apart from the state. Their errors add up even where the
 // writes cancel, and reach a reader as far as its vector overlaps theirs.
-#include "reference/gdn_limits.hpp"
+#include "reference/limits/gdn.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-namespace seamcheck::reference {
+namespace seamcheck::reference::limits::gdn {
 namespace {
-
-namespace c = limits::gdn;
 
 double square(double x) { return x * x; }
 
@@ -22,7 +20,7 @@ class EntryScale {
 
   void decay(double factor) {
     peak_ *= factor;
-    writes_ *= square(factor) * (1 - 1.0 / c::kChunk);
+    writes_ *= square(factor) * (1 - 1.0 / kChunk);
   }
   void write(double size, double new_state) {
     writes_ += square(size);
@@ -32,7 +30,7 @@ class EntryScale {
   void include(double reading, double k, double root_k) {
     if (k > 0) peak_ = std::max(peak_, reading / (k * root_k));
   }
-  double value() const { return std::max(peak_, c::kWriteShare * std::sqrt(writes_)) + floor_; }
+  double value() const { return std::max(peak_, kWriteShare * std::sqrt(writes_)) + floor_; }
 
  private:
   double peak_;
@@ -60,7 +58,7 @@ class Magnitudes {
         root_v_(std::sqrt(static_cast<double>(sizes.value_dim))),
         precision_(precision),
         unit_(precision.unit(sizes.key_dim + sizes.value_dim) + decay_unit()),
-        truncation_(precision.narrow ? c::kInverseTruncation / precision.u : 0),
+        truncation_(precision.narrow ? kInverseTruncation / precision.u : 0),
         readings_(length_) {}
 
   void forward(HeadLimits& limits) {
@@ -77,14 +75,14 @@ class Magnitudes {
       double along_k = 0;
       double overlapping = 0;
       double decay = 1;
-      for (int64_t lag = 1; lag < std::min(t + 1, c::kChunk); ++lag) {
+      for (int64_t lag = 1; lag < std::min(t + 1, kChunk); ++lag) {
         decay *= tokens_[t - lag + 1].decay;
         along_q += square(decay * readings_[t - lag].written * x.q_overlaps[lag]);
         along_k += square(decay * readings_[t - lag].written * x.k_overlaps[lag]);
         overlapping += decay * std::abs(tokens_[t - lag].beta) * square(x.k_overlaps[lag]);
       }
       // Here a truncated inverse multiplies independent values, so it grows their variance.
-      const double drift = std::max(1.0, c::kRepeatDrift * truncation_ * overlapping);
+      const double drift = std::max(1.0, kRepeatDrift * truncation_ * overlapping);
       along_q *= drift;
       along_k *= drift;
       n.include(std::sqrt(along_k), x.k, root_k_);
@@ -98,14 +96,14 @@ class Magnitudes {
           std::max(at.n_after * q_reach, std::sqrt(along_q + square(at.written * x.q_overlaps[0])));
       at.recalled =
           std::max(at.n_before * reach(x.k, x.recalled, x.decay * state), std::sqrt(along_k));
-      limits.tokens[t].o = c::kOutput * unit_ * (at.o + floor);
+      limits.tokens[t].o = kOutput * unit_ * (at.o + floor);
       state = x.state;
     }
-    limits.ht = state_limit(c::kOutput * unit_, n.value(), state);
+    limits.ht = state_limit(kOutput * unit_, n.value(), state);
   }
 
   void backward(HeadLimits& limits) const {
-    const double factor = c::kGradient * unit_;
+    const double factor = kGradient * unit_;
     const double floor = underflow_scale(&TokenSizes::d_o, &TokenSizes::w);
     EntryScale scale(sizes_.dht, floor);
     double gradient = sizes_.dht;
@@ -139,13 +137,12 @@ class Magnitudes {
       const double with_others =
           std::hypot(d_o * at.o_before, beta * r * w_later, beta * root_v_ * w * at.recalled);
       const double with_itself = d_o * at.o + beta * r * w;
-      dg_variance[t] =
-          square(unit_ * with_others) + square(limits::kSteps * precision_.w * with_itself);
+      dg_variance[t] = square(unit_ * with_others) + square(kSteps * precision_.w * with_itself);
       double variance = 0;
-      for (int64_t s = t; s < std::min(t + c::kChunk, length_); ++s) variance += dg_variance[s];
-      const double state_product = c::kStateProduct * m * at.n_before * root_k_ * root_v_;
+      for (int64_t s = t; s < std::min(t + kChunk, length_); ++s) variance += dg_variance[s];
+      const double state_product = kStateProduct * m * at.n_before * root_k_ * root_v_;
       limit.dg =
-          factor * (state_product + std::abs(x.dg) + floor) + c::kGradient * std::sqrt(variance);
+          factor * (state_product + std::abs(x.dg) + floor) + kGradient * std::sqrt(variance);
     }
     limits.dh0 = state_limit(factor, scale.value(), gradient);
   }
@@ -162,7 +159,7 @@ class Magnitudes {
     double repeats = 0;
     double overlapping = 0;
     double decay = 1;
-    for (int64_t lag = 1; lag < std::min(length_ - t, c::kChunk); ++lag) {
+    for (int64_t lag = 1; lag < std::min(length_ - t, kChunk); ++lag) {
       const TokenSizes& later = tokens_[t + lag];
       decay *= later.decay;
       const double erased = decay * later.beta * later.k_overlaps[lag];
@@ -171,7 +168,7 @@ class Magnitudes {
       if (repeats_previous(t + lag)) repeats += std::abs(erased);
     }
     return std::sqrt(variance) *
-           std::max(1.0, c::kRepeatDrift * std::max(repeats, truncation_ * overlapping));
+           std::max(1.0, kRepeatDrift * std::max(repeats, truncation_ * overlapping));
   }
 
   // Such a token's row of the triangular inverse is rounded just as the one before it.
@@ -185,19 +182,19 @@ class Magnitudes {
   // The relative error of a decay.
   double decay_unit() const {
     const auto strength = [&](int64_t t) {
-      return t < 0 ? 0 : std::min(-tokens_[t].g, c::kStrongestGate);
+      return t < 0 ? 0 : std::min(-tokens_[t].g, kStrongestGate);
     };
     double gate_sum = 0;
     double largest_gate_sum = 0;
     double memory = 0;
     double longest_memory = 0;
     for (int64_t t = 0; t < length_; ++t) {
-      gate_sum += strength(t) - strength(t - c::kChunk);
+      gate_sum += strength(t) - strength(t - kChunk);
       largest_gate_sum = std::max(largest_gate_sum, gate_sum);
       memory = memory * tokens_[t].decay + 1;
       longest_memory = std::max(longest_memory, memory);
     }
-    return precision_.w * (c::kGateSum * largest_gate_sum + c::kDecayDrift * longest_memory);
+    return precision_.w * (kGateSum * largest_gate_sum + kDecayDrift * longest_memory);
   }
 
   // The size of an entry whose rounding equals what underflow costs: in the entry itself, or in a
@@ -205,7 +202,7 @@ class Magnitudes {
   double underflow_scale(double TokenSizes::*a, double TokenSizes::*b) const {
     double largest = 0;
     for (const TokenSizes& token : tokens_) largest = std::max({largest, token.*a, token.*b});
-    return c::kUnderflows * precision_.underflow / precision_.u * (1 + largest);
+    return kUnderflows * precision_.underflow / precision_.u * (1 + largest);
   }
 
   const HeadSizes& sizes_;
@@ -221,7 +218,7 @@ class Magnitudes {
 
 }  // namespace
 
-HeadLimits gdn_limits(const HeadSizes& sizes, const Precision& precision, bool gradients) {
+HeadLimits head_limits(const HeadSizes& sizes, const Precision& precision, bool gradients) {
   HeadLimits limits{.tokens = std::vector<TokenLimits>(sizes.tokens.size())};
   Magnitudes magnitudes(sizes, precision);
   magnitudes.forward(limits);
@@ -229,4 +226,4 @@ HeadLimits gdn_limits(const HeadSizes& sizes, const Precision& precision, bool g
   return limits;
 }
 
-}  // namespace seamcheck::reference
+}  // namespace seamcheck::reference::limits::gdn

@@ -1,4 +1,4 @@
-#include "reference/limits.hpp"
+#include "reference/limits/precision.hpp"
 
 #include <cmath>
 #include <limits>

@@ -1,7 +1,6 @@
-#include "reference/attention_plan.hpp"
+#include "reference/drivers/attention_plan.hpp"
 
 #include <algorithm>
-#include <limits>
 
 namespace seamcheck::reference {
 namespace {
@@ -12,8 +11,24 @@ constexpr int64_t kFewScores = int64_t{1} << 16;
 
 // Tall blocks share the work of reading keys; short ones waste less on a mask's edge.
 int64_t rows_per_block(int64_t keys) {
-  constexpr int64_t kMostScores = int64_t{1} << 24;
+  constexpr int64_t kMostScores = int64_t{1} << 23;
   return std::min(std::clamp<int64_t>(keys / 8, 48, 256), kMostScores / (keys + 1));
+}
+
+// The same keys, as ascending ranges that are neither empty nor adjacent.
+std::vector<Range> merged(std::vector<Range> ranges) {
+  std::ranges::sort(ranges, {}, &Range::begin);
+  std::vector<Range> result;
+  for (const Range& range : ranges) {
+    if (range.size() <= 0) continue;
+    if (result.empty() || range.begin > result.back().end) result.push_back(range);
+    result.back().end = std::max(result.back().end, range.end);
+  }
+  return result;
+}
+
+std::vector<Range> keys_seen(const Mask& mask, int64_t sequence, int64_t query) {
+  return merged(mask.keys_seen_by(sequence, query));
 }
 
 // The candidates are the last key that each sampled query sees, and its sequence's last keys.
@@ -28,7 +43,7 @@ void sample_keys(AttentionPlan& plan, const Mask& mask, const std::vector<int64_
       const Range seeing = mask.queries_seeing(sequence, key);
       if (seeing.size() > kFewQueries) {
         int64_t scores = 0;
-        for (const Range& seen : mask.keys_seen_by(sequence, seeing.end - 1)) {
+        for (const Range& seen : keys_seen(mask, sequence, seeing.end - 1)) {
           scores += seen.size() * seeing.size();
         }
         if (scores > kFewScores) return;
@@ -36,7 +51,7 @@ void sample_keys(AttentionPlan& plan, const Mask& mask, const std::vector<int64_
       keys.push_back(key_rows.begin + key);
       for (int64_t i = seeing.begin; i < seeing.end; ++i) queries.push_back(first_query + i);
     };
-    const std::vector<Range> seen = mask.keys_seen_by(sequence, row - first_query);
+    const std::vector<Range> seen = keys_seen(mask, sequence, row - first_query);
     if (!seen.empty()) consider(seen.back().end - 1);
     for (int64_t i = 1; i <= std::min(kFewQueries, key_rows.size()); ++i) {
       consider(key_rows.size() - i);
@@ -61,52 +76,32 @@ AttentionPlan::AttentionPlan(const Request& request, const Mask& mask)
     const int64_t step =
         std::max<int64_t>(1, rows_per_block(key_sequences[sequence].size()) / group);
     for (const int64_t head : key_heads.wanted) {
-      for (int64_t slot = slots.begin; slot < slots.end; slot += step) {
-        blocks.push_back(
-            {sequence, head, {slot, std::min(slot + step, slots.end)}, slot > slots.begin});
+      for (const Range part : split(slots, step)) {
+        blocks.push_back({sequence, head, part, part.begin > slots.begin});
       }
     }
   }
 }
 
-Columns::Columns(const AttentionPlan& plan, const QueryBlock& block, const Mask& mask) {
+BlockMask::BlockMask(const AttentionPlan& plan, const QueryBlock& block, const Mask& mask) {
+  const int64_t first_query = plan.query_sequences[block.sequence].begin;
+  const int64_t first_key = plan.key_sequences[block.sequence].begin;
   std::vector<Range> all;
   for (int64_t slot = block.slots.begin; slot < block.slots.end; ++slot) {
-    const int64_t position = plan.queries.row(slot) - plan.query_sequences[block.sequence].begin;
-    seen.push_back(mask.keys_seen_by(block.sequence, position));
+    query_rows.push_back(plan.queries.row(slot));
+    seen.push_back(keys_seen(mask, block.sequence, query_rows.back() - first_query));
     all.insert(all.end(), seen.back().begin(), seen.back().end());
   }
-  std::ranges::sort(all, {}, &Range::begin);
-  const int64_t first = plan.key_sequences[block.sequence].begin;
-  int64_t covered = 0;
-  for (const Range& range : all) {
-    for (covered = std::max(covered, range.begin); covered < range.end; ++covered) {
-      key_rows.push_back(first + covered);
-    }
+  for (const Range& range : merged(std::move(all))) {
+    for (int64_t key = range.begin; key < range.end; ++key) key_rows.push_back(first_key + key);
   }
   for (std::vector<Range>& ranges : seen) {
     for (Range& range : ranges) {
       const int64_t column =
-          std::ranges::lower_bound(key_rows, first + range.begin) - key_rows.begin();
+          std::ranges::lower_bound(key_rows, first_key + range.begin) - key_rows.begin();
       range = {column, column + range.size()};
     }
   }
-}
-
-Turn::Turn(std::vector<std::atomic<int64_t>>& progress, int64_t block, bool follows)
-    : own_(progress[block]), earlier_(follows ? &progress[block - 1] : nullptr) {}
-
-Turn::~Turn() {
-  take(std::numeric_limits<int64_t>::max(), [] {});
-}
-
-void Turn::take(int64_t end, const std::function<void()>& add) {
-  if (earlier_) {
-    for (int64_t done = *earlier_; done < end; done = *earlier_) earlier_->wait(done);
-  }
-  add();
-  own_ = end;
-  own_.notify_one();
 }
 
 }  // namespace seamcheck::reference

@@ -1,0 +1,71 @@
+// Softmax attention for one key head. A row of q, o and do is a query; a row of k and v is a key.
+//
+//   S = scale Q K^T    P = softmax(S) over the visible keys    O = P V    lse = log(rowsum(exp S))
+//
+// Only the softmax needs a query's whole row. The other functions take any tile of the keys: o and
+// dq are sums over those tiles, as dk and dv are over blocks of queries.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "reference/arrays.hpp"
+#include "reference/range.hpp"
+
+namespace seamcheck::reference::ops::attention {
+
+// Whether the query of a row sees the key of a column.
+using Visible = Eigen::Array<bool, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+// The positions from `left` before `diagonal` to `right` after it, in a sequence of `length`.
+inline Range window(int64_t diagonal, int64_t left, int64_t right, int64_t length) {
+  return {std::clamp<int64_t>(diagonal - left, 0, length),
+          std::clamp<int64_t>(diagonal + right + 1, 0, length)};
+}
+
+inline Array scores(const Array& q, const Array& k, double scale) {
+  return scale * matmul(q, k.transpose());
+}
+
+struct Softmax {
+  Array p;
+  Column lse;
+};
+
+// A query that sees no key gets weights of 0, and an lse of -inf.
+inline Softmax softmax(const Array& s, const Visible& visible) {
+  // No limit can tell e^-140 from 0, and the squares of far smaller weights are slow subnormals.
+  constexpr double kLeastExponent = -140;
+  Softmax result{Array::Zero(s.rows(), s.cols()), Column::Constant(s.rows(), -kInfinity)};
+  for (int64_t i = 0; i < s.rows(); ++i) {
+    if (!visible.row(i).any()) continue;
+    const double row_max = visible.row(i).select(s.row(i), -kInfinity).maxCoeff();
+    Row weights = (s.row(i) - row_max).max(kLeastExponent).min(0.0).exp();
+    weights = visible.row(i).select(weights, 0.0);
+    const double row_sum = weights.sum();
+    result.p.row(i) = weights / row_sum;
+    result.lse[i] = row_max + std::log(row_sum);
+  }
+  return result;
+}
+
+inline Array output(const Array& p, const Array& v) { return matmul(p, v); }
+
+struct Gradients {
+  Array dp;  // Less its mean under P.
+  Array ds, dq, dk, dv;
+};
+
+inline Gradients backward(const Array& q, const Array& k, const Array& v, double scale,
+                          const Array& p, const Array& o, const Array& d_o) {
+  const Column delta = (d_o * o).rowwise().sum();
+  Gradients g;
+  g.dv = matmul(p.transpose(), d_o);
+  g.dp = matmul(d_o, v.transpose()).colwise() - delta;
+  g.ds = p * g.dp;
+  g.dq = scale * matmul(g.ds, k);
+  g.dk = scale * matmul(g.ds.transpose(), q);
+  return g;
+}
+
+}  // namespace seamcheck::reference::ops::attention

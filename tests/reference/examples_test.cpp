@@ -125,6 +125,17 @@ TEST_F(QsaSelect, NamesWhatIsWrong) {
   EXPECT_EQ(judge(3, {0, 1, -7}).ratio, kInfinity);
 }
 
+TEST(QsaSelectTies, EqualKeysTieExactlyWhereverTheyStand) {
+  const Problem problem = make_problem("qsa_select hi=3 di=37 block_size=1 topk=2", {61});
+  TensorMap inputs = random_inputs(problem);
+  Tensor& keys = inputs.at("k_blocks");
+  for (int64_t i = 37; i < keys.size(); ++i) keys.set(i, keys.get(i % 37));
+  const Tensor blocks = evaluate(problem, inputs).at("blocks").value;
+  for (int64_t row = 1; row < 61; ++row) {
+    EXPECT_THAT(slice(blocks, row, row + 1).values(), ElementsAre(0, 1)) << row;
+  }
+}
+
 TEST(QsaAttention, SeesItsBlocksAndItsTailOnly) {
   const Problem problem = make_problem("qsa_attention hq=1 d=1 block_size=2 topk=1", {6});
   const Tensor zeros(DType::fp64, {6});

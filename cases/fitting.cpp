@@ -33,6 +33,16 @@ void add_distinct(Values& values, const std::string& value) {
   if (std::ranges::count(values, value) == 0) values.push_back(value);
 }
 
+// An unpadded pack needs padding as a batch, so its lengths are wanted, and not its lack of
+// padding.
+Traits wanted_traits(const Case& c) {
+  Traits traits = traits_of(c);
+  for (auto& [key, value] : traits) {
+    if (const Values ladder = ladder_of(key); !ladder.empty()) value = ladder.front();
+  }
+  return traits;
+}
+
 class Fitter {
  public:
   Fitter(const std::vector<Case>& matrix, const FittingTarget& target)
@@ -57,7 +67,7 @@ class Fitter {
 
   Case fit(const Case& c) {
     if (is_supported(c) || is_required(c)) return c;
-    const Traits own = traits_of(c);
+    const Traits own = wanted_traits(c);
     Traits hopeful = own;
     for (auto& [key, value] : hopeful) {
       if (anchor_ && std::ranges::count(accepted_[key], value) == 0) value = replacement(key);
@@ -192,7 +202,7 @@ class Fitter {
   // Gives the case back its own traits, as far as the backend goes on supporting it. Sizes are
   // first tried together, since a backend may tie one to another.
   Traits restored(const Case& c, Traits traits) {
-    const Traits own = traits_of(c);
+    const Traits own = wanted_traits(c);
     std::vector<Keys> groups(2);
     for (const ParameterSpec& spec : op_.parameters) {
       if (is_size(&spec)) groups[spec.counts_heads].push_back(spec.name);

@@ -1,11 +1,14 @@
 """From a function to a verdict, with NumPy alone."""
 
 import os
+import subprocess
 
 import numpy as np
 import pytest
 
 import seamcheck
+from seamcheck.core.library import program
+from seamcheck.running.run import environment
 
 ROLL = """
     import numpy as np
@@ -56,6 +59,32 @@ def test_the_matrix_is_fitted_to_a_narrow_function():
         assert (words["format"], words["dtype"], words["causal"]) == ("bshd", "bf16", "1")
         assert words["d"] in ("64", "128") and not words.keys() & {"padded", "scale", "lens_k"}
     assert any(" cp=2" in case for case in seamcheck.list_cases(narrow, require="cp=2"))
+
+
+def test_a_predicate_is_fitted_too_and_its_reason_is_the_one_given():
+    def declare(where):
+        declared = seamcheck.implements("attention", dtypes="bf16", where=where, arrays="numpy")
+        return declared(lambda q, k, v: q)
+
+    def valid(function):
+        cases = seamcheck.list_cases(function, tier="smoke")
+        return [case for case in cases if "expect=refuse" not in case]
+
+    cases = valid(declare(lambda case: case.d == 128))
+    assert all(" d=128" in case for case in cases)
+    assert len(cases) >= 0.9 * len(valid(declare(None)))
+    result = seamcheck.run(declare(lambda case: "needs a licence"), tier="smoke")
+    assert {v.reason for v in result.verdicts if "refuse" not in v.name} == {"needs a licence"}
+
+
+def test_the_package_and_the_program_give_one_answer(python, tmp_path):
+    arguments = ["list", "--backend", "good.py:roll", "--tier", "smoke"]
+    code, text = python("-m", "seamcheck", *arguments, files={"good.py": ROLL.format(fill=0)})
+    own = subprocess.run(
+        [program(), *arguments], cwd=tmp_path, env=environment(), capture_output=True, text=True
+    )
+    assert (code, text) == (0, own.stdout)
+    assert text.splitlines() == seamcheck.list_cases(numpy_roll()(lambda x: x), tier="smoke")
 
 
 def test_predicates_and_lists_decline_cases():

@@ -1,0 +1,1 @@
+seamcheck_test(registry LIBRARIES seamcheck::backends seamcheck::golden seamcheck::report)

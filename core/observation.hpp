@@ -13,6 +13,10 @@ struct Promises {
   bool zero_padding = false;  // Output padding holds each tensor's `padding` value.
   // The type in which ranks merge partial results. A 16-bit type widens the limits with cp.
   DType accumulate = DType::fp32;
+  // The types of what must otherwise stay in fp32. The limits allow for a 16-bit one.
+  DType score_dtype = DType::fp32;  // Scores of attention or selection, and their gradients.
+  DType state_dtype = DType::fp32;  // A recurrent state and its gradient.
+  DType sum_dtype = DType::fp32;    // Running sums over tiles of keys or tokens.
 };
 
 // One call of an implementation, from a backend or a file, with its shards gathered. Tensors have

@@ -116,7 +116,14 @@ enum SeamcheckFlag {
   SEAMCHECK_FINITE_PADDING = 1 << 3,    /* Needs input padding to be finite. */
   SEAMCHECK_DETERMINISTIC = 1 << 4,     /* Repeats bit for bit when a request asks for it. */
   SEAMCHECK_BF16_ACCUMULATION = 1 << 5, /* Merges the ranks' partial results in bf16. */
-  SEAMCHECK_SCHEMES = 1 << 6            /* Follows the request's `scheme`. */
+  SEAMCHECK_SCHEMES = 1 << 6,           /* Follows the request's `scheme`. */
+  /* Holds these in the data's type, or in bf16 whatever the data's type, and not in fp32. */
+  SEAMCHECK_ROUNDED_SCORES = 1 << 7,
+  SEAMCHECK_BF16_SCORES = 1 << 8,
+  SEAMCHECK_ROUNDED_STATE = 1 << 9,
+  SEAMCHECK_BF16_STATE = 1 << 10,
+  SEAMCHECK_ROUNDED_SUMS = 1 << 11,
+  SEAMCHECK_BF16_SUMS = 1 << 12
 };
 
 typedef struct SeamcheckBackend {

@@ -7,6 +7,13 @@
   __builtin_cpu_init(); \
   if (!__builtin_cpu_supports(feature)) strcat(lacking, " " feature);
 
+/* Clang 14 and GCC 10 cannot ask for some features. Every processor with AVX2 has those. */
+#if __GNUC__ >= 11
+#define NEED_IF_KNOWN(feature) NEED(feature)
+#else
+#define NEED_IF_KNOWN(feature)
+#endif
+
 /* Why this build cannot run on this processor, or NULL if it can. */
 const char* seamcheck_processor_error(void) {
   static char message[512];

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/files.hpp"
-#include "harness/cli/fault_hunt.hpp"
+#include "harness/cli/fault_detection.hpp"
 #include "harness/judge/judge.hpp"
 
 namespace seamcheck::cli {
@@ -43,7 +43,7 @@ Json to_json(const KnownFault& fault) {
           {"mechanism", fault.mechanism}, {"gradients_only", fault.in_gradients}};
 }
 
-Json to_json(const std::optional<Catch>& caught) {
+Json to_json(const std::optional<Detection>& caught) {
   if (!caught) return nullptr;
   return {{"check", caught->check},
           {"case", caught->descriptor},
@@ -60,13 +60,13 @@ void list(const std::vector<KnownFault>& faults) {
 }
 
 // Adds its findings to `report`, and returns whether every fault was caught.
-bool hunt(const std::vector<KnownFault>& faults, bool with_baseline, Json& report) {
-  const Catches catches = hunt_with_judge(faults);
-  const Catches baseline = with_baseline ? hunt_with_allclose(faults) : Catches{};
+bool detect(const std::vector<KnownFault>& faults, bool with_baseline, Json& report) {
+  const Detections detections = detect_with_judge(faults);
+  const Detections baseline = with_baseline ? detect_with_allclose(faults) : Detections{};
   std::size_t survived = 0;
   std::size_t missed = 0;
   for (std::size_t i = 0; i < faults.size(); ++i) {
-    const std::optional<Catch>& caught = catches[i];
+    const std::optional<Detection>& caught = detections[i];
     const bool is_missed = with_baseline && !baseline[i];
     survived += caught ? 0 : 1;
     missed += is_missed ? 1 : 0;
@@ -96,7 +96,7 @@ int run_faults(const FaultsFlags& flags) {
   Json report;
   for (const KnownFault& fault : faults) report["faults"].push_back(to_json(fault));
   if (flags.list) list(faults);
-  const bool passed = flags.list || hunt(faults, flags.baseline, report);
+  const bool passed = flags.list || detect(faults, flags.baseline, report);
   if (!flags.json.empty()) {
     write_file_atomically(flags.json,
                           report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");

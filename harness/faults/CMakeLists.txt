@@ -1,5 +1,5 @@
 seamcheck_library(faults
-  SOURCES attempt.cpp elements.cpp faults.cpp families/*.cpp
+  SOURCES injector.cpp elements.cpp faults.cpp families/*.cpp
   PUBLIC seamcheck::core
   PRIVATE seamcheck::parallel seamcheck::cpu)
 

@@ -35,8 +35,8 @@ void Rows::fill(int64_t row, int64_t head, double value) const {
   change(row, head, [value](double /*old*/) { return value; });
 }
 
-void for_each_spot(const Table<Piece>& pieces, int32_t heads,
-                   const std::function<void(const Spot&)>& visit) {
+void for_each_row(const Table<Piece>& pieces, int32_t heads,
+                  const std::function<void(const HeadRow&)>& visit) {
   for (int32_t entry = 0; entry < pieces.count; ++entry) {
     for (int32_t row = 0; row < pieces.host[entry].rows; ++row) {
       for (int32_t head = 0; head < heads; ++head) visit({entry, pieces.host[entry], row, head});
@@ -45,8 +45,8 @@ void for_each_spot(const Table<Piece>& pieces, int32_t heads,
 }
 
 void change_all(const View& view, const Table<Piece>& pieces, const Rows::Change& change) {
-  for_each_spot(pieces, view.heads,
-                [&](const Spot& at) { at.in(view).change(at.row, at.head, change); });
+  for_each_row(pieces, view.heads,
+               [&](const HeadRow& at) { at.in(view).change(at.row, at.head, change); });
 }
 
 double dot(const std::vector<double>& a, const std::vector<double>& b) {
@@ -61,7 +61,7 @@ Buffer::Buffer(const View& like)
 }
 
 Buffer::Buffer(const View& like, const Table<Piece>& pieces) : Buffer(like) {
-  for_each_spot(pieces, like.heads, [&](const Spot& at) {
+  for_each_row(pieces, like.heads, [&](const HeadRow& at) {
     store(DType::fp32, at.in(view_).address(at.row, at.head), like.dim,
           at.in(like).values(at.row, at.head).data());
   });
@@ -83,13 +83,13 @@ Table<Piece> table_of(Piece& piece) {
   return {&piece, &piece, 1, piece.rows};
 }
 
-void attend_again(AttentionForward args, const Spot& spot, int32_t position, const Mask& mask) {
-  Piece query{.batch = spot.piece.batch,
-              .first_row = spot.piece.first_row + spot.row,
+void attend_again(AttentionForward args, const HeadRow& at, int32_t position, const Mask& mask) {
+  Piece query{.batch = at.piece.batch,
+              .first_row = at.piece.first_row + at.row,
               .rows = 1,
-              .length = spot.piece.length,
+              .length = at.piece.length,
               .first_position = position};
-  Piece keys = args.keys.host[spot.entry];
+  Piece keys = args.keys.host[at.entry];
   args.queries = table_of(query);
   args.keys = table_of(keys);
   args.mask = mask;

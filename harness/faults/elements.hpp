@@ -7,7 +7,7 @@
 #include <limits>
 #include <vector>
 
-#include "harness/faults/attempt.hpp"
+#include "harness/faults/injector.hpp"
 
 namespace seamcheck::faults {
 
@@ -31,7 +31,7 @@ struct Rows {
 };
 
 // One head of one row of piece number `entry`.
-struct Spot {
+struct HeadRow {
   Rows in(const View& view) const { return {view, piece}; }
 
   int32_t entry = 0;
@@ -40,8 +40,8 @@ struct Spot {
   int32_t head = 0;
 };
 
-void for_each_spot(const Table<Piece>& pieces, int32_t heads,
-                   const std::function<void(const Spot&)>& visit);
+void for_each_row(const Table<Piece>& pieces, int32_t heads,
+                  const std::function<void(const HeadRow&)>& visit);
 void change_all(const View& view, const Table<Piece>& pieces, const Rows::Change& change);
 
 double dot(const std::vector<double>& a, const std::vector<double>& b);
@@ -68,7 +68,7 @@ Table<Piece> table_of(Pieces& pieces);
 Table<Piece> table_of(Piece& piece);
 
 // Computes one query row again, under another mask or at another position.
-void attend_again(AttentionForward args, const Spot& spot, int32_t position, const Mask& mask);
+void attend_again(AttentionForward args, const HeadRow& at, int32_t position, const Mask& mask);
 
 // The arguments for one piece alone.
 GdnForward only_piece(GdnForward args, int32_t entry, Piece& piece);

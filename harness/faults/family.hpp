@@ -6,23 +6,40 @@
 #include <utility>
 #include <vector>
 
-#include "harness/faults/attempt.hpp"
 #include "harness/faults/elements.hpp"
 #include "harness/faults/faults.hpp"
+#include "harness/faults/injector.hpp"
 
 namespace seamcheck::faults {
 
-// Tampers with one rank's call. The call then runs, unless this has run or abandoned it.
-using Tamper = std::function<void(Attempt&)>;
+// Tampers with one rank's call. The call then runs, unless this has run or skipped it.
+using Injection = std::function<void(Injector&)>;
 
-// Replaces the first look at a problem. It may throw to refuse a valid one, or return true to let
+// Replaces a kernel, as Injector::replace() does, in the problems that `applies` picks.
+template <class Arguments>
+Injection replacing(bool (*applies)(const Problem&), std::function<void(Arguments&)> replacement) {
+  return [=](Injector& injector) {
+    if (applies(injector.problem())) injector.replace(replacement);
+  };
+}
+
+template <class Arguments>
+Injection replacing(std::function<void(Arguments&)> replacement) {
+  return [=](Injector& injector) { injector.replace(replacement); };
+}
+
+inline bool is_thd(const Problem& problem) { return problem.layout.format == Format::thd; }
+inline bool is_unsharded(const Problem& problem) { return problem.sharding.ranks() == 1; }
+inline bool is_bf16(const Problem& problem) { return problem.dtype == DType::bf16; }
+
+// Replaces the validation of a problem. It may throw to refuse a valid one, or return true to let
 // an invalid one through, which then succeeds without a word.
-using Screen = std::function<bool(const Problem&)>;
+using Validation = std::function<bool(const Problem&)>;
 
-struct Model {
+struct FaultModel {
   KnownFault fault;
-  Tamper tamper;
-  Screen screen;
+  Injection inject;
+  Validation validation;
 };
 
 class Catalogue {
@@ -30,18 +47,18 @@ class Catalogue {
   // Of the faults added from now on.
   void family(std::string title) { family_ = std::move(title); }
 
-  void add(KnownFault fault, Tamper tamper);
-  void add_backward(KnownFault fault, Tamper tamper);
-  void add_screen(KnownFault fault, Screen screen);
+  void add(KnownFault fault, Injection inject);
+  void add_backward(KnownFault fault, Injection inject);
+  void add_validation(KnownFault fault, Validation validation);
 
-  const std::vector<Model>& models() const { return models_; }
+  const std::vector<FaultModel>& models() const { return models_; }
 
  private:
   std::string family_;
-  std::vector<Model> models_;
+  std::vector<FaultModel> models_;
 };
 
-void add_founding_faults(Catalogue& faults);
+void add_support_faults(Catalogue& faults);
 void add_layout_faults(Catalogue& faults);
 void add_leak_faults(Catalogue& faults);
 void add_softmax_faults(Catalogue& faults);

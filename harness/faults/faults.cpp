@@ -10,30 +10,30 @@
 namespace seamcheck {
 namespace faults {
 
-void Catalogue::add(KnownFault fault, Tamper tamper) {
+void Catalogue::add(KnownFault fault, Injection inject) {
   fault.family = family_;
-  models_.push_back({std::move(fault), std::move(tamper)});
+  models_.push_back({std::move(fault), std::move(inject)});
 }
 
-void Catalogue::add_backward(KnownFault fault, Tamper tamper) {
+void Catalogue::add_backward(KnownFault fault, Injection inject) {
   fault.in_gradients = true;
-  add(std::move(fault), [tamper = std::move(tamper)](Attempt& attempt) {
-    if (attempt.problem().gradients) tamper(attempt);
+  add(std::move(fault), [inject = std::move(inject)](Injector& injector) {
+    if (injector.problem().gradients) inject(injector);
   });
 }
 
-void Catalogue::add_screen(KnownFault fault, Screen screen) {
+void Catalogue::add_validation(KnownFault fault, Validation validation) {
   add(std::move(fault), nullptr);
-  models_.back().screen = std::move(screen);
+  models_.back().validation = std::move(validation);
 }
 
 namespace {
 
-const std::vector<Model>& models() {
+const std::vector<FaultModel>& models() {
   static const Catalogue catalogue = [] {
     Catalogue all;
     for (const auto add :
-         {add_founding_faults, add_layout_faults, add_leak_faults, add_softmax_faults,
+         {add_support_faults, add_layout_faults, add_leak_faults, add_softmax_faults,
           add_padding_faults, add_edge_faults, add_gradient_faults, add_addressing_faults,
           add_recurrence_faults, add_indexer_faults, add_option_faults}) {
       add(all);
@@ -43,9 +43,9 @@ const std::vector<Model>& models() {
   return catalogue.models();
 }
 
-const Model& model_of(std::string_view name) {
+const FaultModel& model_of(std::string_view name) {
   std::vector<std::string> names;
-  for (const Model& model : models()) {
+  for (const FaultModel& model : models()) {
     if (model.fault.name == name) return model;
     names.push_back(model.fault.name);
   }
@@ -55,7 +55,7 @@ const Model& model_of(std::string_view name) {
 
 class FaultyBackend final : public Backend {
  public:
-  explicit FaultyBackend(const Model& model)
+  explicit FaultyBackend(const FaultModel& model)
       : model_(model), real_(optimized::make_backend("cpu", optimized::cpu_kernels())) {}
 
   std::string name() const override { return "fault:" + model_.fault.name; }
@@ -71,30 +71,28 @@ class FaultyBackend final : public Backend {
 
   void run(Call& call) const override {
     if (lets_through(call)) return;
-    if (!model_.tamper || call.problem.op != model_.fault.op) return real_->run(call);
-    Attempt attempt(call);
-    model_.tamper(attempt);
-    attempt.run();
+    if (!model_.inject || call.problem.op != model_.fault.op) return real_->run(call);
+    Injector injector(call);
+    model_.inject(injector);
+    injector.run();
   }
 
  private:
   bool lets_through(const Call& call) const {
-    return model_.screen && call.problem.op == model_.fault.op && model_.screen(call.problem);
+    return model_.validation && call.problem.op == model_.fault.op &&
+           model_.validation(call.problem);
   }
 
-  const Model& model_;
+  const FaultModel& model_;
   std::unique_ptr<Backend> real_;
 };
 
 }  // namespace
 }  // namespace faults
 
-const std::vector<KnownFault>& known_faults() {
-  static const std::vector<KnownFault> all = [] {
-    std::vector<KnownFault> list(faults::models().size());
-    std::ranges::transform(faults::models(), list.begin(), &faults::Model::fault);
-    return list;
-  }();
+std::vector<KnownFault> known_faults() {
+  std::vector<KnownFault> all(faults::models().size());
+  std::ranges::transform(faults::models(), all.begin(), &faults::FaultModel::fault);
   return all;
 }
 

@@ -22,7 +22,7 @@ struct KnownFault {
   bool hangs = false;
 };
 
-const std::vector<KnownFault>& known_faults();
+std::vector<KnownFault> known_faults();
 
 // These throw InvalidInput, suggesting the nearest name.
 const KnownFault& known_fault(std::string_view name);

@@ -21,14 +21,14 @@ Case case_for(const std::string& name, const std::string& rest) {
   return parse_case(known_fault(name).op + " " + rest);
 }
 
-TEST(KnownFaults, AreManyDistinctAndCited) {
+TEST(KnownFaults, AreDistinctAndCited) {
   std::set<std::string> names;
   for (const KnownFault& fault : known_faults()) {
     EXPECT_TRUE(names.insert(fault.name).second) << fault.name;
     EXPECT_FALSE(fault.report.empty()) << fault.name;
   }
-  EXPECT_GE(names.size(), 55);
-  EXPECT_GE(std::ranges::count(known_faults(), true, &KnownFault::in_gradients), 10);
+  EXPECT_EQ(names.size(), 83);
+  EXPECT_EQ(std::ranges::count(known_faults(), true, &KnownFault::in_gradients), 20);
 }
 
 TEST(KnownFaults, AnUnknownNameIsRefused) {

@@ -25,7 +25,7 @@ void select_again(const SelectBlocks& args, int32_t many,
   std::vector<std::vector<double>> keys(args.k_blocks.tokens);
   for (int32_t row = 0; row < args.k_blocks.tokens; ++row)
     keys[row] = Rows{args.k_blocks}.values(row, 0);
-  for_each_spot(args.queries, 1, [&](const Spot& at) {
+  for_each_row(args.queries, 1, [&](const HeadRow& at) {
     const int32_t count = (at.piece.position(at.row) + 1) / args.block_size;
     if (count <= std::max(many, args.blocks.dim)) return;
     Candidates candidates(count);
@@ -62,25 +62,23 @@ void select_with_small_buffer(SelectBlocks& args) {
 }
 
 // Turns each pair on to `angle(position, frequency)`.
-Tamper rotating_by(double (*angle)(double position, double frequency)) {
-  return [angle](Attempt& attempt) {
-    attempt.replace<NormRotate>([angle](NormRotate& args) {
-      compute(args);
-      const int32_t pairs = args.rope_dim / 2;
-      for_each_spot(args.y_pieces, args.y.heads, [&](const Spot& at) {
-        const double position = args.x_pieces.host[at.entry].position(at.row * args.pool);
-        const Rows y = at.in(args.y);
-        for (int32_t i = 0; i < pairs; ++i) {
-          const double frequency = std::pow(args.rope_theta, -1.0 * i / pairs);
-          const double turn = angle(position, frequency) - position * frequency;
-          const double a = y.get(at.row, at.head, i);
-          const double b = y.get(at.row, at.head, i + pairs);
-          y.set(at.row, at.head, i, a * std::cos(turn) - b * std::sin(turn));
-          y.set(at.row, at.head, i + pairs, b * std::cos(turn) + a * std::sin(turn));
-        }
-      });
+Injection rotating_by(double (*angle)(double position, double frequency)) {
+  return replacing<NormRotate>([angle](NormRotate& args) {
+    compute(args);
+    const int32_t pairs = args.rope_dim / 2;
+    for_each_row(args.y_pieces, args.y.heads, [&](const HeadRow& at) {
+      const double position = args.x_pieces.host[at.entry].position(at.row * args.pool);
+      const Rows y = at.in(args.y);
+      for (int32_t i = 0; i < pairs; ++i) {
+        const double frequency = std::pow(args.rope_theta, -1.0 * i / pairs);
+        const double turn = angle(position, frequency) - position * frequency;
+        const double a = y.get(at.row, at.head, i);
+        const double b = y.get(at.row, at.head, i + pairs);
+        y.set(at.row, at.head, i, a * std::cos(turn) - b * std::sin(turn));
+        y.set(at.row, at.head, i + pairs, b * std::cos(turn) + a * std::sin(turn));
+      }
     });
-  };
+  });
 }
 
 }  // namespace
@@ -90,17 +88,15 @@ void add_indexer_faults(Catalogue& faults) {
   faults.add({"topk-buffer-overflows", "qsa_select", "vllm-project/vllm#55314",
               "Past 3,708 candidates in the cut-off's bin, later ones are dropped",
               "lens=300 block_size=1 topk=8 data=clustered"},
-             [](Attempt& attempt) { attempt.replace<SelectBlocks>(select_with_small_buffer); });
+             replacing<SelectBlocks>(select_with_small_buffer));
   faults.add({"topk-ties-race", "qsa_select", "vllm-project/vllm#54521",
               "Every selection is right, but ties fall differently at each call",
               "lens=70 topk=3 data=equal"},
-             [](Attempt& attempt) {
-               attempt.replace<SelectBlocks>([](SelectBlocks& args) {
-                 select_again(args, 0, [](Candidates& all) {
-                   std::rotate(all.begin(), all.begin() + luck() % all.size(), all.end());
-                 });
+             replacing<SelectBlocks>([](SelectBlocks& args) {
+               select_again(args, 0, [](Candidates& all) {
+                 std::rotate(all.begin(), all.begin() + race_order() % all.size(), all.end());
                });
-             });
+             }));
   faults.add({"rope-frequencies-in-bf16", "qsa_compress", "sgl-project/sglang-jax#1472",
               "The frequencies are rounded to bf16 before they meet the position", "lens=7,5"},
              rotating_by([](double position, double frequency) {

@@ -6,10 +6,10 @@
 namespace seamcheck::faults {
 namespace {
 
-Tamper leaving_tail_unwritten(std::vector<std::string> outputs) {
-  return [outputs = std::move(outputs)](Attempt& attempt) {
-    const int64_t tail = attempt.problem().layout.sequences();
-    attempt.run_without_writing(
+Injection leaving_tail_unwritten(std::vector<std::string> outputs) {
+  return [outputs = std::move(outputs)](Injector& injector) {
+    const int64_t tail = injector.problem().layout.sequences();
+    injector.run_without_writing(
         outputs, [=](int64_t sequence, int64_t /*position*/) { return sequence == tail; });
   };
 }
@@ -21,49 +21,10 @@ auto where_empty(const Layout& layout) {
   };
 }
 
-void add_empty_faults(Catalogue& faults) {
-  faults.family("Empty sequences");
-  faults.add_backward(
-      {"attention-no-queries-no-key-gradients", "attention", "Dao-AILab/flash-attention#2421",
-       "dk and dv are not written for a sequence that has keys but no queries",
-       "lens=3,5 lens_k=9,0 grad=1"},
-      [](Attempt& attempt) {
-        const Problem& problem = attempt.problem();
-        if (problem.key_layout)
-          attempt.run_without_writing({"dk", "dv"}, where_empty(problem.layout));
-      });
-  faults.add(
-      {"attention-no-keys-no-output", "attention", "NVIDIA/cudnn-frontend#943",
-       "o is not written for a sequence that has queries but no keys", "lens=0,5 lens_k=9,1"},
-      [](Attempt& attempt) {
-        const Problem& problem = attempt.problem();
-        if (problem.key_layout) attempt.run_without_writing({"o"}, where_empty(problem.keys()));
-      });
-  faults.add({"gdn-empty-sequence-loses-state", "gdn", "flashinfer-ai/flashinfer#3536",
-              "An empty sequence ends with a state of zeros, not with h0", "lens=1,9 with=h0"},
-             [](Attempt& attempt) {
-               attempt.replace<GdnForward>([](GdnForward& args) {
-                 compute(args);
-                 for (int32_t i = 0; i < args.pieces.count; ++i) {
-                   if (args.pieces.host[i].length > 0) continue;
-                   for (int32_t head = 0; head < args.ht.heads; ++head)
-                     Rows{args.ht}.fill(i, head, 0);
-                 }
-               });
-             });
-  faults.add(
-      {"attention-idle-rank-returns-early", "attention", "uccl-project/uccl#940",
-       "A rank with no real token skips the exchange that the others wait for", "lens=9,3 cp=4"},
-      [](Attempt& attempt) {
-        Pieces own = attempt.pieces("q");
-        if (attempt.problem().layout.tokens() > 0 && table_of(own).rows == 0) attempt.abandon();
-      });
-}
-
 // The last tile of the last sequence is loaded whole, and its weights of 0 do not cancel NaN.
 void multiply_slack_by_zero(AttentionForward& args) {
   compute(args);
-  for_each_spot(args.queries, args.q.heads, [&](const Spot& at) {
+  for_each_row(args.queries, args.q.heads, [&](const HeadRow& at) {
     const Rows v{args.v, args.keys.host[at.entry]};
     const int32_t end = v.piece.rows;
     if (at.entry + 1 < args.keys.count || end % kTile == 0 ||
@@ -74,14 +35,51 @@ void multiply_slack_by_zero(AttentionForward& args) {
   });
 }
 
-void add_unwritten_faults(Catalogue& faults) {
+}  // namespace
+
+void add_padding_faults(Catalogue& faults) {
+  faults.family("Empty sequences");
+  faults.add_backward(
+      {"attention-no-queries-no-key-gradients", "attention", "Dao-AILab/flash-attention#2421",
+       "dk and dv are not written for a sequence that has keys but no queries",
+       "lens=3,5 lens_k=9,0 grad=1"},
+      [](Injector& injector) {
+        const Problem& problem = injector.problem();
+        if (problem.key_layout)
+          injector.run_without_writing({"dk", "dv"}, where_empty(problem.layout));
+      });
+  faults.add(
+      {"attention-no-keys-no-output", "attention", "NVIDIA/cudnn-frontend#943",
+       "o is not written for a sequence that has queries but no keys", "lens=0,5 lens_k=9,1"},
+      [](Injector& injector) {
+        const Problem& problem = injector.problem();
+        if (problem.key_layout) injector.run_without_writing({"o"}, where_empty(problem.keys()));
+      });
+  faults.add({"gdn-empty-sequence-loses-state", "gdn", "flashinfer-ai/flashinfer#3536",
+              "An empty sequence ends with a state of zeros, not with h0", "lens=1,9 with=h0"},
+             replacing<GdnForward>([](GdnForward& args) {
+               compute(args);
+               for (int32_t i = 0; i < args.pieces.count; ++i) {
+                 if (args.pieces.host[i].length > 0) continue;
+                 for (int32_t head = 0; head < args.ht.heads; ++head)
+                   Rows{args.ht}.fill(i, head, 0);
+               }
+             }));
+  faults.add(
+      {"attention-idle-rank-returns-early", "attention", "uccl-project/uccl#940",
+       "A rank with no real token skips the exchange that the others wait for", "lens=9,3 cp=4"},
+      [](Injector& injector) {
+        Pieces own = injector.pieces("q");
+        if (injector.problem().layout.tokens() > 0 && table_of(own).rows == 0) injector.skip();
+      });
+
   faults.family("Unwritten or unread padding");
   faults.add({"attention-multiplies-slack-by-zero", "attention", "NVIDIA/cudnn-frontend#624",
               "Rows of v past the last token are loaded and given a weight of 0",
               "lens=9,37 tail=3 poison=large"},
-             [](Attempt& attempt) {
-               if (attempt.is_thd() && attempt.ranks() == 1)
-                 attempt.replace<AttentionForward>(multiply_slack_by_zero);
+             [](Injector& injector) {
+               if (injector.is_thd() && injector.ranks() == 1)
+                 injector.replace<AttentionForward>(multiply_slack_by_zero);
              });
   faults.add_backward(
       {"gdn-tail-gradients-unwritten", "gdn", "fla-org/flash-linear-attention#892",
@@ -96,22 +94,15 @@ void add_unwritten_faults(Catalogue& faults) {
       {"conv1d-weight-gradient-sums-tail", "conv1d", "fla-org/flash-linear-attention#892",
        "The sum for dbias runs over the rows past the last offset too",
        "lens=7,11 padded=8,12 with=bias grad=1"},
-      [](Attempt& attempt) {
-        if (attempt.problem().layout.tail == 0 || attempt.ranks() > 1) return;
-        attempt.replace<ConvBackward>([](ConvBackward& args) {
+      [](Injector& injector) {
+        if (injector.problem().layout.tail == 0 || injector.ranks() > 1) return;
+        injector.replace<ConvBackward>([](ConvBackward& args) {
           compute(args);
           for (int32_t c = 0; args.dbias != nullptr && c < args.dy.dim; ++c) {
             args.dbias[c] += Rows{args.dy}.get(args.dy.tokens - 1, 0, c);
           }
         });
       });
-}
-
-}  // namespace
-
-void add_padding_faults(Catalogue& faults) {
-  add_empty_faults(faults);
-  add_unwritten_faults(faults);
 }
 
 }  // namespace seamcheck::faults

@@ -7,12 +7,12 @@
 namespace seamcheck::faults {
 namespace {
 
-// Adds up `term(spot)` along each chunk of each head, and makes o NaN once the sum passes `bound`.
+// Adds up `term(at)` along each chunk of each head, and makes o NaN once the sum passes `bound`.
 template <class Term>
 void overflow_in_chunks(const GdnForward& args, double bound, const Term& term) {
   compute(args);
   std::vector<double> sums(args.o.heads);
-  for_each_spot(args.pieces, args.o.heads, [&](const Spot& at) {
+  for_each_row(args.pieces, args.o.heads, [&](const HeadRow& at) {
     double& sum = sums[at.head];
     sum = at.row % kTile == 0 ? term(at) : sum + term(at);
     if (sum > bound) at.in(args.o).fill(at.row, at.head, kNan);
@@ -20,7 +20,7 @@ void overflow_in_chunks(const GdnForward& args, double bound, const Term& term) 
 }
 
 // How much of the previous token's write this token overwrites.
-double overlap_with_previous(const GdnForward& args, const Spot& at) {
+double overlap_with_previous(const GdnForward& args, const HeadRow& at) {
   if (at.row == 0) return 0;
   const int32_t head = at.head / (args.g.heads / args.k.heads);
   const std::vector<double> key = at.in(args.k).values(at.row, head);
@@ -31,7 +31,7 @@ double overlap_with_previous(const GdnForward& args, const Spot& at) {
 }
 
 void normalize_by_mean(const View& rows, const Table<Piece>& pieces) {
-  for_each_spot(pieces, rows.heads, [&](const Spot& at) {
+  for_each_row(pieces, rows.heads, [&](const HeadRow& at) {
     const std::vector<double> row = at.in(rows).values(at.row, at.head);
     const double length = std::sqrt(dot(row, row) + 1e-6 * rows.dim);
     at.in(rows).change(at.row, at.head, [=](double value) { return value / length; });
@@ -46,39 +46,33 @@ void add_recurrence_faults(Catalogue& faults) {
       {"gdn-inverse-decay-overflows", "gdn", "pytorch/executorch#21417",
        "Decay is factored into an exponential and its inverse, which overflows past 88 in a chunk",
        "lens=130 data=medium"},
-      [](Attempt& attempt) {
-        attempt.replace<GdnForward>([](GdnForward& args) {
-          overflow_in_chunks(args, 88.7,
-                             [&](const Spot& at) { return -at.in(args.g).get(at.row, at.head); });
-        });
-      });
+      replacing<GdnForward>([](GdnForward& args) {
+        overflow_in_chunks(args, 88.7,
+                           [&](const HeadRow& at) { return -at.in(args.g).get(at.row, at.head); });
+      }));
   faults.add({"gdn-log-gate-taken-as-linear", "gdn", "flashinfer-ai/flashinfer#2490",
               "The kernel takes the logarithm of a gate that is one already", "lens=1,1"},
-             [](Attempt& attempt) {
-               attempt.replace<GdnForward>([](GdnForward& args) {
-                 const Buffer g(args.g, args.pieces);
-                 args.g = g.view();
-                 change_all(args.g, args.pieces,
-                            [](double gate) { return std::log(std::abs(gate) + 1e-10); });
-                 compute(args);
-               });
-             });
+             replacing<GdnForward>([](GdnForward& args) {
+               const Buffer g(args.g, args.pieces);
+               args.g = g.view();
+               change_all(args.g, args.pieces,
+                          [](double gate) { return std::log(std::abs(gate) + 1e-10); });
+               compute(args);
+             }));
   faults.add({"gdn-correlated-keys-overflow", "gdn", "NVIDIA/cudnn-frontend#1051",
               "A chunk of nearly equal keys with beta near 1 gives NaN", "lens=130 data=repeated"},
-             [](Attempt& attempt) {
-               attempt.replace<GdnForward>([](GdnForward& args) {
-                 overflow_in_chunks(args, 0.7 * kTile, [&](const Spot& at) {
-                   return overlap_with_previous(args, at);
-                 });
+             replacing<GdnForward>([](GdnForward& args) {
+               overflow_in_chunks(args, 0.7 * kTile, [&](const HeadRow& at) {
+                 return overlap_with_previous(args, at);
                });
-             });
+             }));
   faults.add({"gdn-l2norm-eps-on-mean", "gdn", "ml-explore/mlx-lm#1624",
               "l2norm adds its epsilon to the mean of the squares, which shows for short vectors",
               "lens=70 l2norm=1"},
-             [](Attempt& attempt) {
-               if (!attempt.problem().flag("l2norm") || attempt.problem().dtype == DType::fp32)
+             [](Injector& injector) {
+               if (!injector.problem().flag("l2norm") || injector.problem().dtype == DType::fp32)
                  return;
-               attempt.replace<GdnForward>([](GdnForward& args) {
+               injector.replace<GdnForward>([](GdnForward& args) {
                  const Buffer q(args.q, args.pieces);
                  const Buffer k(args.k, args.pieces);
                  normalize_by_mean(args.q = q.view(), args.pieces);

@@ -23,53 +23,51 @@ Merge merge_in_base(float base, float earlier, float later) {
 }
 
 // Each ring step is computed apart, and joins the earlier ones by `rule(earlier lse, later lse)`.
-Tamper merging_by(Merge (*rule)(float, float)) {
-  return [rule](Attempt& attempt) {
-    attempt.replace<AttentionForward>([rule](AttentionForward& args) {
-      if (!args.merge) return compute(args);
-      const Buffer o(args.o);
-      const Buffer lse(args.lse);
-      AttentionForward step = args;
-      step.o = o.view();
-      step.lse = lse.view();
-      step.merge = false;
-      compute(step);
-      for_each_spot(args.queries, args.q.heads, [&](const Spot& at) {
-        const Merge merge =
-            rule(at.in(args.lse).get(at.row, at.head), at.in(step.lse).get(at.row, at.head));
-        const std::vector<double> later = at.in(step.o).values(at.row, at.head);
-        int i = 0;
-        at.in(args.o).change(at.row, at.head, [&](double earlier) {
-          return merge.earlier_weight * earlier + merge.later_weight * later[i++];
-        });
-        at.in(args.lse).fill(at.row, at.head, merge.lse);
+Injection merging_by(Merge (*rule)(float, float)) {
+  return replacing<AttentionForward>([rule](AttentionForward& args) {
+    if (!args.merge) return compute(args);
+    const Buffer o(args.o);
+    const Buffer lse(args.lse);
+    AttentionForward step = args;
+    step.o = o.view();
+    step.lse = lse.view();
+    step.merge = false;
+    compute(step);
+    for_each_row(args.queries, args.q.heads, [&](const HeadRow& at) {
+      const Merge merge =
+          rule(at.in(args.lse).get(at.row, at.head), at.in(step.lse).get(at.row, at.head));
+      const std::vector<double> later = at.in(step.o).values(at.row, at.head);
+      int i = 0;
+      at.in(args.o).change(at.row, at.head, [&](double earlier) {
+        return merge.earlier_weight * earlier + merge.later_weight * later[i++];
       });
+      at.in(args.lse).fill(at.row, at.head, merge.lse);
     });
-  };
+  });
 }
 
 // Sets the output rows whose lse is `chosen`.
 template <class Arguments, class Chosen>
-void spoil_rows(const Arguments& args, double value, const Chosen& chosen) {
+void overwrite_rows(const Arguments& args, double value, const Chosen& chosen) {
   compute(args);
-  for_each_spot(args.queries, args.q.heads, [&](const Spot& at) {
+  for_each_row(args.queries, args.q.heads, [&](const HeadRow& at) {
     if (chosen(at, at.in(args.lse).get(at.row, at.head)))
       at.in(args.o).fill(at.row, at.head, value);
   });
 }
 
-void add_merge_faults(Catalogue& faults) {
+}  // namespace
+
+void add_softmax_faults(Catalogue& faults) {
   faults.family("Merging partial results");
   faults.add(
       {"merge-of-two-empty-parts", "attention", "vllm-project/vllm#39148",
        "Keys are split in two, and merging two empty parts gives NaN", "lens=9 lens_k=20 causal=1"},
-      [](Attempt& attempt) {
-        attempt.replace<AttentionForward>([](AttentionForward& args) {
-          spoil_rows(args, kNan, [&](const Spot& at, double lse) {
-            return lse == -kInfinity && args.keys.host[at.entry].rows > 1;
-          });
+      replacing<AttentionForward>([](AttentionForward& args) {
+        overwrite_rows(args, kNan, [&](const HeadRow& at, double lse) {
+          return lse == -kInfinity && args.keys.host[at.entry].rows > 1;
         });
-      });
+      }));
   faults.add({"merge-empty-part-has-infinite-lse", "attention", "Dao-AILab/flash-attention#978",
               "A ring step in which a row sees no key reports +inf for its lse", "lens=24,40 cp=2"},
              merging_by([](float earlier, float later) {
@@ -92,36 +90,30 @@ void add_merge_faults(Catalogue& faults) {
   faults.add({"ring-accumulates-in-bf16", "attention", "zhuzilin/ring-flash-attention#42",
               "The ring's running output is kept in bf16 whatever the dtype, without declaring so",
               "lens=24,37 cp=2 dtype=bf16"},
-             [](Attempt& attempt) {
-               attempt.replace<AttentionForward>([](AttentionForward& args) {
-                 compute(args);
-                 if (args.merge)
-                   change_all(args.o, args.queries,
-                              [](double o) { return round_to(DType::bf16, o); });
-               });
-             });
-}
+             replacing<AttentionForward>([](AttentionForward& args) {
+               compute(args);
+               if (args.merge)
+                 change_all(args.o, args.queries,
+                            [](double o) { return round_to(DType::bf16, o); });
+             }));
 
-void add_range_faults(Catalogue& faults) {
   faults.family("Range of the softmax");
   faults.add({"attention-maximum-starts-finite", "attention", "flashinfer-ai/flashinfer#4267",
               "The running maximum starts at -50,000, so a row of lower raw scores gives zeros",
               "lens=37 data=sunken"},
-             [](Attempt& attempt) {
-               attempt.replace<AttentionForward>([](AttentionForward& args) {
-                 spoil_rows(args, 0, [&](const Spot& /*at*/, double lse) {
-                   return lse < -5e4 * args.scale - 88;
-                 });
+             replacing<AttentionForward>([](AttentionForward& args) {
+               overwrite_rows(args, 0, [&](const HeadRow& /*at*/, double lse) {
+                 return lse < -5e4 * args.scale - 88;
                });
-             });
+             }));
   faults.add({"attention-maximum-includes-padding", "attention", "flashinfer-ai/flashinfer#5090",
               "Padding past the last key gets no weight but enters the maximum, which ignores NaN",
               "lens=37 padded=40 poison=nan"},
-             [](Attempt& attempt) {
-               if (attempt.ranks() > 1) return;
-               attempt.replace<AttentionForward>([padded = attempt.problem().keys().padded](
-                                                     AttentionForward& args) {
-                 spoil_rows(args, kNan, [&](const Spot& at, double lse) {
+             [](Injector& injector) {
+               if (injector.ranks() > 1) return;
+               injector.replace<AttentionForward>([padded = injector.problem().keys().padded](
+                                                      AttentionForward& args) {
+                 overwrite_rows(args, kNan, [&](const HeadRow& at, double lse) {
                    const Rows keys{args.k, args.keys.host[at.entry]};
                    if (keys.piece.rows % kTile == 0 || keys.piece.rows == padded[at.entry])
                      return false;
@@ -133,19 +125,10 @@ void add_range_faults(Catalogue& faults) {
              });
   faults.add({"qsa-row-of-fillers-divides-by-zero", "qsa_attention", "radixark/miles#2079",
               "A row with only -1 and no tail divides zero by zero", "lens=37 topk=3"},
-             [](Attempt& attempt) {
-               attempt.replace<SparseAttentionForward>([](SparseAttentionForward& args) {
-                 spoil_rows(args, kNan,
-                            [](const Spot& /*at*/, double lse) { return lse == -kInfinity; });
-               });
-             });
-}
-
-}  // namespace
-
-void add_softmax_faults(Catalogue& faults) {
-  add_merge_faults(faults);
-  add_range_faults(faults);
+             replacing<SparseAttentionForward>([](SparseAttentionForward& args) {
+               overwrite_rows(args, kNan,
+                              [](const HeadRow& /*at*/, double lse) { return lse == -kInfinity; });
+             }));
 }
 
 }  // namespace seamcheck::faults

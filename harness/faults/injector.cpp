@@ -1,4 +1,4 @@
-#include "harness/faults/attempt.hpp"
+#include "harness/faults/injector.hpp"
 
 #include <atomic>
 #include <cstring>
@@ -10,9 +10,9 @@
 namespace seamcheck::faults {
 namespace {
 
-class Lossy final : public Communicator {
+class ZeroingCommunicator final : public Communicator {
  public:
-  explicit Lossy(Communicator& real) : real_(real) {}
+  explicit ZeroingCommunicator(Communicator& real) : real_(real) {}
 
   int rank() const override { return real_.rank(); }
   int size() const override { return real_.size(); }
@@ -57,25 +57,25 @@ void* Workspace::data() {
   return std::align(Context::kAlignment, room - Context::kAlignment, start, room);
 }
 
-View Attempt::view(const std::string& name) const {
+View Injector::view(const std::string& name) const {
   return parallel::token_view(call_.tensors.at(name), call_.problem.layout.format);
 }
 
-Pieces Attempt::pieces(const std::string& name, parallel::Extent extent) const {
+Pieces Injector::pieces(const std::string& name, parallel::Extent extent) const {
   const Problem& problem = call_.problem;
   const TensorSpec* input = problem.signature().input(name);
   const TensorSpec& spec = input != nullptr ? *input : *problem.signature().output(name);
   return parallel::Shards(problem.layout_of(spec), problem.sharding).pieces(call_.rank, extent);
 }
 
-void Attempt::lose_messages() {
+void Injector::lose_messages() {
   if (call_.communicator == nullptr) return;
-  communicator_ = std::make_unique<Lossy>(*call_.communicator);
+  communicator_ = std::make_unique<ZeroingCommunicator>(*call_.communicator);
   call_.communicator = communicator_.get();
 }
 
-void Attempt::run_without_writing(const std::vector<std::string>& outputs,
-                                  const std::function<bool(int64_t, int64_t)>& chosen) {
+void Injector::run_without_writing(const std::vector<std::string>& outputs,
+                                   const std::function<bool(int64_t, int64_t)>& chosen) {
   std::vector<std::pair<std::byte*, std::vector<std::byte>>> kept;
   for (const std::string& name : outputs) {
     const View output = view(name);
@@ -96,8 +96,8 @@ void Attempt::run_without_writing(const std::vector<std::string>& outputs,
   for (const auto& [at, bytes] : kept) std::memcpy(at, bytes.data(), bytes.size());
 }
 
-void Attempt::run_gathered(const Layout& mistaken) {
-  abandon();
+void Injector::run_gathered(const Layout& mistaken) {
+  skip();
   const Problem& given = call_.problem;
   Call partition = call_;
   partition.problem = {.op = "partition",
@@ -125,7 +125,7 @@ void Attempt::run_gathered(const Layout& mistaken) {
   if (call_.tensors.contains("sum")) compute(SumRows{view("y"), call_.tensors.at("sum").data});
 }
 
-void Attempt::run() {
+void Injector::run() {
   if (finished_) return;
   finished_ = true;
   run_with_own_workspace(kernels_, call_, Pass::forward);
@@ -145,7 +145,7 @@ Layout without_gaps(const Layout& layout) {
       .lengths = layout.lengths, .padded = layout.lengths, .tail = layout.rows() - layout.tokens()};
 }
 
-uint32_t luck() {
+uint32_t race_order() {
   static std::atomic<uint32_t> calls{0};
   return ++calls * 2654435761U;
 }

@@ -1,5 +1,5 @@
 // Each case goes to all of an op's surviving faults in turn, so they share its data and reference.
-#include "harness/cli/fault_hunt.hpp"
+#include "harness/cli/fault_detection.hpp"
 
 #include <omp.h>
 
@@ -27,9 +27,9 @@ std::unique_ptr<Executor> start(const KnownFault& fault) {
 }
 
 // Lets one CaseRunner serve many workers.
-class Switchboard final : public Executor {
+class ExecutorProxy final : public Executor {
  public:
-  void connect(Executor& executor) { current_ = &executor; }
+  void forward_to(Executor& executor) { current_ = &executor; }
 
   const BackendInfo& info() const override { return current_->info(); }
   Outcome supports(const Job& job) override { return current_->supports(job); }
@@ -48,12 +48,12 @@ class WithJudge {
     return true;
   }
 
-  std::optional<Catch> try_on(CaseRunner& runner) const {
+  std::optional<Detection> try_on(CaseRunner& runner) const {
     const Verdict verdict = runner.judge(case_);
     if (!verdict.failed()) return std::nullopt;
     const bool is_error = verdict.status == Status::error;
-    return Catch{is_error ? "error" : to_string(verdict.findings.at(0).check), verdict.name,
-                 verdict.reason};
+    return Detection{is_error ? "error" : to_string(verdict.findings.at(0).check), verdict.name,
+                     verdict.reason};
   }
 
  private:
@@ -99,27 +99,27 @@ class WithAllclose {
     problem.layout = evened(problem.layout, problem.sharding);
     if (problem.key_layout) problem.key_layout = evened(*problem.key_layout, problem.sharding);
     inputs_ = make_inputs(case_);
-    expected_ = CaseRunner(*sound_).call_backend(case_, inputs_);
+    expected_ = CaseRunner(*correct_).call_backend(case_, inputs_);
     return expected_.outcome.kind == Outcome::Kind::ok;
   }
 
-  std::optional<Catch> try_on(CaseRunner& runner) const {
+  std::optional<Detection> try_on(CaseRunner& runner) const {
     const CallResult got = runner.call_backend(case_, inputs_);
     if (got.outcome.kind != Outcome::Kind::ok)
-      return Catch{"error", describe(case_), got.outcome.message};
+      return Detection{"error", describe(case_), got.outcome.message};
     for (const auto& [name, copies] : got.observation.outputs) {
       const TensorSpec& spec = *case_.problem.signature().output(name);
       const auto is_close = [&](const Tensor& a, const Tensor& b) {
         return allclose(comparable(spec, a), comparable(spec, b));
       };
       if (std::ranges::equal(copies, expected_.observation.outputs.at(name), is_close)) continue;
-      return Catch{"allclose", describe(case_), name + " is not close"};
+      return Detection{"allclose", describe(case_), name + " is not close"};
     }
     return std::nullopt;
   }
 
  private:
-  std::unique_ptr<Executor> sound_ = open_backend({.backend = "cpu"})(1);
+  std::unique_ptr<Executor> correct_ = open_backend({.backend = "cpu"})(1);
   Case case_;
   TensorMap inputs_;
   CallResult expected_;
@@ -127,23 +127,23 @@ class WithAllclose {
 
 // `group` holds the indices of one op's faults.
 template <class Test>
-void hunt_group(const std::vector<KnownFault>& faults, const std::vector<std::size_t>& group,
-                Catches& catches) {
+void detect_in_group(const std::vector<KnownFault>& faults, const std::vector<std::size_t>& group,
+                     Detections& detections) {
   std::map<std::size_t, std::unique_ptr<Executor>> survivors;
   for (const std::size_t index : group) survivors[index] = start(faults[index]);
   Test test;
-  Switchboard switchboard;
-  CaseRunner runner(switchboard);
+  ExecutorProxy proxy;
+  CaseRunner runner(proxy);
   int64_t number = 0;
   for (const Case& c : generate_matrix(faults[group[0]].op, Tier::standard)) {
     ++number;
     if (!test.prepare(c)) continue;
     std::erase_if(survivors, [&](const auto& survivor) {
-      switchboard.connect(*survivor.second);
-      std::optional<Catch> caught = test.try_on(runner);
+      proxy.forward_to(*survivor.second);
+      std::optional<Detection> caught = test.try_on(runner);
       if (!caught) return false;
       caught->case_number = number;
-      catches[survivor.first] = std::move(caught);
+      detections[survivor.first] = std::move(caught);
       return true;
     });
     if (survivors.empty()) break;
@@ -151,7 +151,7 @@ void hunt_group(const std::vector<KnownFault>& faults, const std::vector<std::si
 }
 
 template <class Test>
-Catches hunt(const std::vector<KnownFault>& faults) {
+Detections detect(const std::vector<KnownFault>& faults) {
   std::vector<std::vector<std::size_t>> groups;
   for (const Signature& op : signatures()) {
     std::vector<std::size_t> group;
@@ -160,26 +160,28 @@ Catches hunt(const std::vector<KnownFault>& faults) {
     }
     if (!group.empty()) groups.push_back(std::move(group));
   }
-  Catches catches(faults.size());
+  Detections detections(faults.size());
   std::atomic<std::size_t> next{0};
-  std::vector<std::future<void>> lanes(std::min<std::size_t>(usable_cores(), groups.size()));
-  for (std::future<void>& lane : lanes) {
-    lane = std::async(std::launch::async, [&] {
+  std::vector<std::future<void>> threads(std::min<std::size_t>(usable_cores(), groups.size()));
+  for (std::future<void>& thread : threads) {
+    thread = std::async(std::launch::async, [&] {
       omp_set_num_threads(1);
       for (std::size_t i = next++; i < groups.size(); i = next++)
-        hunt_group<Test>(faults, groups[i], catches);
+        detect_in_group<Test>(faults, groups[i], detections);
     });
   }
-  for (std::future<void>& lane : lanes) lane.get();
-  return catches;
+  for (std::future<void>& thread : threads) thread.get();
+  return detections;
 }
 
 }  // namespace
 
-Catches hunt_with_judge(const std::vector<KnownFault>& faults) { return hunt<WithJudge>(faults); }
+Detections detect_with_judge(const std::vector<KnownFault>& faults) {
+  return detect<WithJudge>(faults);
+}
 
-Catches hunt_with_allclose(const std::vector<KnownFault>& faults) {
-  return hunt<WithAllclose>(faults);
+Detections detect_with_allclose(const std::vector<KnownFault>& faults) {
+  return detect<WithAllclose>(faults);
 }
 
 }  // namespace seamcheck::cli

@@ -1,4 +1,4 @@
-// The reports that the project started from.
+// Faults that take a case which they cannot compute, or refuse one which they should take.
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -26,12 +26,12 @@ void select_within_shard(SelectBlocks& args) {
   compute(args);
 }
 
-void attend_densely(Attempt& attempt) {
+void attend_densely(Injector& injector) {
   constexpr Mask kCausal{.right = 0};
-  attempt.replace<SparseAttentionForward>([=](SparseAttentionForward& f) {
+  injector.replace<SparseAttentionForward>([=](SparseAttentionForward& f) {
     compute(AttentionForward{f.q, f.k, f.v, f.o, f.lse, f.queries, f.keys, kCausal, f.scale});
   });
-  attempt.replace<SparseAttentionBackward>([=](SparseAttentionBackward& args) {
+  injector.replace<SparseAttentionBackward>([=](SparseAttentionBackward& args) {
     const SparseAttentionForward& f = args.forward;
     compute(AttentionBackward{f.q, f.k, f.v, f.o, f.lse, args.d_o, args.dq, args.dk, args.dv,
                               f.queries, f.keys, kCausal, f.scale});
@@ -40,27 +40,27 @@ void attend_densely(Attempt& attempt) {
 
 }  // namespace
 
-void add_founding_faults(Catalogue& faults) {
-  faults.family("Founding faults");
+void add_support_faults(Catalogue& faults) {
+  faults.family("Wrong claims of support");
   faults.add({"qsa-indexer-sees-shard", "qsa", "modelscope/mcore-bridge#184",
               "Under sp the indexer sees one shard while attention sees the whole sequence",
               "lens=61,64 topk=3 cp=2"},
-             [](Attempt& attempt) {
-               if (attempt.problem().sharding.sp > 1)
-                 attempt.replace<SelectBlocks>(select_within_shard);
+             [](Injector& injector) {
+               if (injector.problem().sharding.sp > 1)
+                 injector.replace<SelectBlocks>(select_within_shard);
              });
   faults.add({"qsa-dense-fallback", "qsa_attention", "modelscope/mcore-bridge#184",
               "Under sp, dense attention is silently substituted", "lens=14 sp=2 topk=3 grad=1"},
-             [](Attempt& attempt) {
-               if (attempt.problem().sharding.sp > 1) attend_densely(attempt);
+             [](Injector& injector) {
+               if (injector.problem().sharding.sp > 1) attend_densely(injector);
              });
   faults.add(
       {"qsa-claims-then-aborts", "qsa_attention", "mcore-bridge, qsa_sparse_supported",
        "Claims every head size, then aborts unless it is a power of two", "lens=37 topk=3 d=32"},
-      [](Attempt& attempt) {
-        if (!std::has_single_bit<uint64_t>(attempt.problem().integer("d"))) std::abort();
+      [](Injector& injector) {
+        if (!std::has_single_bit<uint64_t>(injector.problem().integer("d"))) std::abort();
       });
-  faults.add_screen(
+  faults.add_validation(
       {"zigzag-accepts-any-length", "partition", "jzhang38/EasyContext#57",
        "Accepts a batch whose length is no multiple of 2cp", "format=bshd lens=18 padded=20 cp=2"},
       [](const Problem& problem) {
@@ -71,17 +71,17 @@ void add_founding_faults(Catalogue& faults) {
   faults.add(
       {"roll-unpadded-offsets", "roll", "NVIDIA/Megatron-LM#4495",
        "Uses the unpadded offsets of a padded pack as addresses", "lens=8,11 padded=8,12 cp=2"},
-      [](Attempt& attempt) {
-        const Layout& layout = attempt.problem().layout;
-        if (attempt.is_thd() && layout.lengths != layout.padded)
-          attempt.run_gathered(without_gaps(layout));
+      [](Injector& injector) {
+        const Layout& layout = injector.problem().layout;
+        if (injector.is_thd() && layout.lengths != layout.padded)
+          injector.run_gathered(without_gaps(layout));
       });
   faults.add(
       {"roll-tiny-sequence-fails", "roll", "NVIDIA/Megatron-LM#4495",
        "Fails where a real length leaves a rank one row for its two chunks", "lens=4,7 cp=2"},
-      [](Attempt& attempt) {
-        const Problem& problem = attempt.problem();
-        if (!attempt.is_thd() || problem.sharding.cp == 1 ||
+      [](Injector& injector) {
+        const Problem& problem = injector.problem();
+        if (!injector.is_thd() || problem.sharding.cp == 1 ||
             problem.sharding.partition != Partition::zigzag)
           return;
         for (const int64_t length : problem.layout.lengths) {
@@ -89,21 +89,21 @@ void add_founding_faults(Catalogue& faults) {
             throw std::out_of_range("there is no second chunk");
         }
       });
-  faults.add_screen({"gdn-refuses-offsets", "gdn", "radixark/miles#1292",
-                     "Refuses packing offsets under bshd and sbhd, where they mean nothing",
-                     "format=bshd lens=73"},
-                    [](const Problem& problem) {
-                      if (!problem.ignored_offsets.empty())
-                        throw InvalidInput("packing is not supported");
-                      return false;
-                    });
-  faults.add_screen({"gdn-refuses-packs", "gdn", "radixark/miles#1292",
-                     "Calls every thd pack invalid", "format=sbhd lens=9,73"},
-                    [](const Problem& problem) {
-                      if (problem.layout.format == Format::thd)
-                        throw InvalidInput("packing is not supported");
-                      return false;
-                    });
+  faults.add_validation({"gdn-refuses-offsets", "gdn", "radixark/miles#1292",
+                         "Refuses packing offsets under bshd and sbhd, where they mean nothing",
+                         "format=bshd lens=73"},
+                        [](const Problem& problem) {
+                          if (!problem.ignored_offsets.empty())
+                            throw InvalidInput("packing is not supported");
+                          return false;
+                        });
+  faults.add_validation({"gdn-refuses-packs", "gdn", "radixark/miles#1292",
+                         "Calls every thd pack invalid", "format=sbhd lens=9,73"},
+                        [](const Problem& problem) {
+                          if (problem.layout.format == Format::thd)
+                            throw InvalidInput("packing is not supported");
+                          return false;
+                        });
 }
 
 }  // namespace seamcheck::faults

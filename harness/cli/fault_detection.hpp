@@ -10,7 +10,7 @@
 
 namespace seamcheck::cli {
 
-struct Catch {
+struct Detection {
   std::string check;  // The name of a Check, or "error" for a crash or a hang.
   std::string descriptor;
   std::string reason;
@@ -18,12 +18,12 @@ struct Catch {
 };
 
 // One entry for each fault, empty if it survived.
-using Catches = std::vector<std::optional<Catch>>;
+using Detections = std::vector<std::optional<Detection>>;
 
-Catches hunt_with_judge(const std::vector<KnownFault>& faults);
+Detections detect_with_judge(const std::vector<KnownFault>& faults);
 
 // The usual test, for comparison: the same valid cases with even lengths, no padding and normal
 // data, and every output held to the sound kernel's by allclose(atol = rtol = 1e-2).
-Catches hunt_with_allclose(const std::vector<KnownFault>& faults);
+Detections detect_with_allclose(const std::vector<KnownFault>& faults);
 
 }  // namespace seamcheck::cli

@@ -1,5 +1,5 @@
-// One rank's call of the real backend, and the three ways to spoil it from outside: alter the call
-// before or after it runs, stand in for a kernel, or stand in for the communicator.
+// One rank's call of the real backend, and the three ways to inject a fault into it: alter the call
+// before or after it runs, replace a kernel, or replace the communicator.
 #pragma once
 
 #include <cstddef>
@@ -51,9 +51,9 @@ void compute(const Arguments& args) {
   kernel(args, context);
 }
 
-class Attempt {
+class Injector {
  public:
-  explicit Attempt(Call call) : call_(std::move(call)), kernels_(real_kernels()) {}
+  explicit Injector(Call call) : call_(std::move(call)), kernels_(real_kernels()) {}
 
   // A change must keep the shapes of the rank's tensors.
   Problem& problem() { return call_.problem; }
@@ -64,11 +64,11 @@ class Attempt {
   View view(const std::string& name) const;
   Pieces pieces(const std::string& name, parallel::Extent extent = parallel::Extent::real) const;
 
-  // `stand_in` gets a copy of the arguments in place of the kernel, which it may compute().
+  // `replacement` gets a copy of the arguments in place of the kernel, which it may compute().
   template <class Arguments>
-  void replace(std::function<void(Arguments&)> stand_in) {
-    kernels_.*kernel_for<Arguments>() = [stand_in](Arguments args, Context& context) {
-      if (!context.sizing()) stand_in(args);
+  void replace(std::function<void(Arguments&)> replacement) {
+    kernels_.*kernel_for<Arguments>() = [replacement](Arguments args, Context& context) {
+      if (!context.sizing()) replacement(args);
     };
   }
 
@@ -86,7 +86,7 @@ class Attempt {
 
   // Only the first of these has an effect.
   void run();
-  void abandon() { finished_ = true; }
+  void skip() { finished_ = true; }
 
  private:
   Call call_;
@@ -101,6 +101,6 @@ Layout as_one_sequence(const Layout& layout);
 Layout without_gaps(const Layout& layout);
 
 // Different at each call, as the order of a race would be.
-uint32_t luck();
+uint32_t race_order();
 
 }  // namespace seamcheck::faults

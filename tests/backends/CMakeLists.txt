@@ -24,7 +24,8 @@ function(seamcheck_mpi_test name processes)
     OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1
     OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo
     OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_odls_base_sigkill_timeout=0)
-  set_tests_properties(${name} PROPERTIES LABELS mpi TIMEOUT 300 ENVIRONMENT "${environment}")
+  set_tests_properties(${name} PROPERTIES LABELS mpi TIMEOUT 300 ENVIRONMENT "${environment}"
+                                          FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endfunction()
 
 add_executable(test_mpi mpi/mpi_test.cpp)
@@ -48,6 +49,16 @@ set(smoke "$<TARGET_FILE:seamcheck>" run --backend cpu --tier smoke --transport 
 seamcheck_mpi_test(mpi.smoke.2 2 ${smoke} --where "cp=2 sp=1" --require "scheme=auto")
 seamcheck_mpi_test(mpi.smoke.3 3 ${smoke} --where "cp=3 sp=1" --require "scheme=auto")
 seamcheck_mpi_test(mpi.smoke.4 4 ${smoke} --where "cp=2|4" --require "sp=1 scheme=auto")
+
+# Another MPI's launcher leaves a process on its own, with that launcher's variables.
+get_test_property(mpi.smoke.2 ENVIRONMENT loopback_only)
+foreach(variable OMPI_COMM_WORLD_SIZE PMI_SIZE SLURM_STEP_NUM_TASKS)
+  add_test(NAME mpi.launcher.${variable}
+           COMMAND sh -c "${variable}=3 \"$@\"; echo exit $?" sh ${smoke} --op roll)
+  set_tests_properties(mpi.launcher.${variable} PROPERTIES LABELS mpi ENVIRONMENT "${loopback_only}"
+                       PASS_REGULAR_EXPRESSION "${variable}=3.*another MPI.*exit 2\n")
+endforeach()
+seamcheck_mpi_test(mpi.launcher.within_slurm 1 env SLURM_STEP_NUM_TASKS=3 ${smoke} --case roll)
 
 if(TARGET seamcheck_nccl_transport)
   seamcheck_mpi_test(nccl.rules 3 ${test_mpi} nccl --gtest_filter=Processes.*:Slow.*)

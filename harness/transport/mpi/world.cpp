@@ -1,7 +1,10 @@
 #include "harness/transport/mpi/world.hpp"
 
+#include <fmt/core.h>
 #include <mpi.h>
 
+#include <array>
+#include <cstdlib>
 #include <deque>
 #include <list>
 #include <thread>
@@ -49,6 +52,31 @@ struct ReceiveQueue {
   }
 };
 
+// As "PMI_SIZE=4", if a launcher says that it started several processes. MPI's own launchers come
+// first, since they pass on the variables of a Slurm step that they run in.
+std::string launcher_size() {
+  for (const char* name :
+       {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    const char* count = std::getenv(name);
+    if (count != nullptr) return std::atoi(count) > 1 ? fmt::format("{}={}", name, count) : "";
+  }
+  return "";
+}
+
+// Under a launcher that MPI does not understand, each process takes itself for the whole job.
+[[noreturn]] void refuse_launcher(const std::string& launched) {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> library{};
+  int length = 0;
+  MPI_Get_library_version(library.data(), &length);
+  const std::string_view version = library.data();
+  throw InvalidInput(fmt::format(
+      "the launcher started several processes ({}), but MPI_COMM_WORLD has only one, so the "
+      "launcher belongs to another MPI than Seamcheck's ({}). Use that MPI's mpiexec or the "
+      "matching "
+      "srun --mpi, or build Seamcheck with the launcher's MPI",
+      launched, version.substr(0, version.find_first_of(",\n"))));
+}
+
 }  // namespace
 
 struct MpiWorld::State {
@@ -89,15 +117,21 @@ MpiWorld::MpiWorld() : state_(std::make_unique<State>()) {
   MPI_Finalized(&ended);
   if (ended != 0) throw InvalidInput("MPI can be started only once in a process");
   state.owns_mpi = started == 0;
+  const std::string launched = launcher_size();
   int level = 0;
   if (state.owns_mpi) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
   MPI_Query_thread(&level);
   if (level < MPI_THREAD_SERIALIZED) throw InvalidInput("MPI must offer MPI_THREAD_SERIALIZED");
 
+  MPI_Comm_size(MPI_COMM_WORLD, &state.size);
+  if (state.size == 1 && !launched.empty()) {
+    if (state.owns_mpi) MPI_Finalize();
+    refuse_launcher(launched);
+  }
+
   MPI_Comm_dup(MPI_COMM_WORLD, &state.comm);
   MPI_Comm_set_errhandler(state.comm, MPI_ERRORS_ARE_FATAL);
   MPI_Comm_rank(state.comm, &state.rank);
-  MPI_Comm_size(state.comm, &state.size);
   MPI_Comm machine = MPI_COMM_NULL;
   MPI_Comm_split_type(state.comm, MPI_COMM_TYPE_SHARED, state.rank, MPI_INFO_NULL, &machine);
   MPI_Comm_rank(machine, &state.local_rank);

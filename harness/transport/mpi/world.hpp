@@ -27,7 +27,8 @@ struct Message {
 // Used from one thread at a time.
 class MpiWorld {
  public:
-  // Every process makes one. It starts and ends MPI, unless the program has started it.
+  // Every process makes one. It starts and ends MPI, unless the program has started it. Throws
+  // InvalidInput if the launcher belongs to another MPI.
   MpiWorld();
   ~MpiWorld();
   MpiWorld(const MpiWorld&) = delete;

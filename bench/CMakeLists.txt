@@ -8,33 +8,30 @@ add_custom_target(seamcheck_bench_commit
   VERBATIM)
 
 seamcheck_library(benchmarks
-  SOURCES suite.cpp work.cpp cpu_platform.cpp stage.cpp export.cpp session.cpp
+  SOURCES suite.cpp work.cpp cpu_platform.cpp device_case.cpp export.cpp session.cpp
   PUBLIC seamcheck::cases seamcheck::judge seamcheck::parallel seamcheck::transport
   PRIVATE seamcheck::cpu seamcheck::reference OpenMP::OpenMP_CXX)
 # The arithmetic ceiling needs its loop unrolled and fused.
 set_source_files_properties(cpu_platform.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
 
-add_executable(seamcheck_bench main.cpp "${commit_source}")
-add_dependencies(seamcheck_bench seamcheck_bench_commit)
-target_link_libraries(seamcheck_bench
-                      PRIVATE seamcheck::benchmarks seamcheck::backends benchmark::benchmark fmt::fmt)
-
 if(TARGET seamcheck_cuda)
-  target_sources(seamcheck_bench PRIVATE cuda/platform.cpp)
-  target_link_libraries(seamcheck_bench PRIVATE seamcheck::cuda seamcheck::cuda_device)
+  target_sources(seamcheck_benchmarks PRIVATE cuda/platform.cpp)
+  target_link_libraries(seamcheck_benchmarks PRIVATE seamcheck::cuda seamcheck::cuda_device)
   if(TARGET CUDA::cublas)
-    target_link_libraries(seamcheck_bench PRIVATE CUDA::cublas)
-    target_compile_definitions(seamcheck_bench PRIVATE SEAMCHECK_BENCH_CUBLAS)
+    target_link_libraries(seamcheck_benchmarks PRIVATE CUDA::cublas)
+    target_compile_definitions(seamcheck_benchmarks PRIVATE SEAMCHECK_BENCH_CUBLAS)
   endif()
 else()
-  target_sources(seamcheck_bench PRIVATE cuda/absent.cpp)
+  target_sources(seamcheck_benchmarks PRIVATE cuda/absent.cpp)
 endif()
 
+add_executable(seamcheck_bench main.cpp "${commit_source}")
+add_dependencies(seamcheck_bench seamcheck_bench_commit)
+target_link_libraries(seamcheck_bench PRIVATE seamcheck::benchmarks seamcheck::backends
+                                              benchmark::benchmark CLI11::CLI11 fmt::fmt)
+
 add_executable(seamcheck_ring_balance ring_balance.cpp)
-target_link_libraries(seamcheck_ring_balance PRIVATE seamcheck::benchmarks fmt::fmt)
-if(TARGET seamcheck_cuda)
-  target_sources(seamcheck_ring_balance PRIVATE cuda/platform.cpp)
-  target_link_libraries(seamcheck_ring_balance PRIVATE seamcheck::cuda seamcheck::cuda_device)
-else()
-  target_sources(seamcheck_ring_balance PRIVATE cuda/absent.cpp)
-endif()
+target_link_libraries(seamcheck_ring_balance
+                      PRIVATE seamcheck::benchmarks seamcheck::perf CLI11::CLI11 fmt::fmt)
+# What they time is in the libraries, and CLI11 is slow to optimise.
+set_source_files_properties(main.cpp ring_balance.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -3,21 +3,12 @@
 
 #include <algorithm>
 #include <cstring>
-#include <fstream>
 #include <vector>
 
 #include "bench/platform.hpp"
 
 namespace seamcheck::bench {
 namespace {
-
-std::string processor_name() {
-  std::ifstream info("/proc/cpuinfo");
-  for (std::string line; std::getline(info, line);) {
-    if (line.starts_with("model name")) return line.substr(line.find(':') + 2);
-  }
-  return "unknown";
-}
 
 // The fastest of a few rounds in which every thread runs `work`.
 template <class Work>
@@ -65,7 +56,8 @@ class CpuPlatform final : public Platform {
   optimized::Kernels kernels() const override { return optimized::cpu_kernels(); }
 
   std::map<std::string, std::string> context() const override {
-    return {{"cpu_model", processor_name()}, {"cpu_threads", std::to_string(threads_)}};
+    return {{"cpu_model", transport::host_device().name()},
+            {"cpu_threads", std::to_string(threads_)}};
   }
 
   Ceilings measure_ceilings() override { return {arithmetic_rate(threads_), copy_rate(threads_)}; }

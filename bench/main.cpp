@@ -1,14 +1,14 @@
 // seamcheck_bench: Google Benchmark over the suite, or over any case of the matrix.
 #include <benchmark/benchmark.h>
 #include <fmt/core.h>
-#include <getopt.h>
 #include <regex.h>
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
-#include <array>
 #include <iostream>
 #include <limits>
 #include <list>
+#include <set>
 
 #include "bench/session.hpp"
 #include "core/error.hpp"
@@ -21,19 +21,9 @@ const char* commit();  // Written by the build.
 
 namespace {
 
-constexpr const char* kUsage = R"(Checks each configuration against the reference, then times it.
-
-  --backend NAMES      Any of cuda,cpu,reference (default: cuda where usable, else the other two)
-  --case DESCRIPTOR    Times this case in place of the suite; may be repeated
-  --with-peers         Keeps only the configurations that have peers
-  --export FOLDER      Writes the inputs of those configurations there, for bench/peers
-  --take-turns         Before each measurement, prints "your turn" and waits for a line of input
-  --list               Prints each benchmark's name and descriptor, and runs nothing
-
-Exits with 0 if all were timed, 1 if a kernel was wrong or failed, and 2 on bad usage.
-Google Benchmark's flags follow; repetitions default to 10.
-
-)";
+constexpr const char* kFooter =
+    "Exits with 0 if all were timed, 1 if a kernel was wrong or failed, and 2 on bad usage.\n"
+    "Google Benchmark's flags follow; repetitions default to 10.\n";
 
 struct Options {
   std::vector<std::string> backends;
@@ -50,30 +40,19 @@ bool asks_for_names(const std::string& word) {
   return word == flag || word == flag + "=true" || word == flag + "=1";
 }
 
-Options parse_options(int argc, char** argv) {
-  const std::vector<std::string> backends{"cuda", "cpu", "reference"};
-  constexpr std::array<option, 7> kOptions{{{"backend", required_argument, nullptr, 'b'},
-                                            {"case", required_argument, nullptr, 'c'},
-                                            {"with-peers", no_argument, nullptr, 'p'},
-                                            {"export", required_argument, nullptr, 'e'},
-                                            {"take-turns", no_argument, nullptr, 't'},
-                                            {"list", no_argument, nullptr, 'l'}}};
-  Options options;
-  for (int code = 0; (code = getopt_long(argc, argv, "", kOptions.data(), nullptr)) != -1;) {
-    if (code == '?') throw InvalidInput("see --help");
-    if (code == 'c') options.descriptors.emplace_back(optarg);
-    if (code == 'p') options.with_peers = true;
-    if (code == 'e') options.export_folder = optarg;
-    if (code == 't') options.takes_turns = true;
-    if (code == 'l') options.list = true;
-    if (code != 'b') continue;
-    for (const std::string& word : split(optarg, ",")) {
-      const std::string& name = backends[parse_choice("--backend", word, backends)];
-      if (std::ranges::count(options.backends, name) == 0) options.backends.push_back(name);
-    }
-  }
-  if (optind < argc) throw InvalidInput(fmt::format("unexpected '{}'; see --help", argv[optind]));
-  return options;
+void add_flags(CLI::App& app, Options& options) {
+  app.add_option("--backend", options.backends,
+                 "Any of cuda,cpu,reference (default: cuda where usable, else the other two)")
+      ->delimiter(',')
+      ->transform(CLI::IsMember({"cuda", "cpu", "reference"}, normalized));
+  app.add_option("--case", options.descriptors,
+                 "Times this case in place of the suite; may be repeated")
+      ->allow_extra_args(false);
+  app.add_flag("--with-peers", options.with_peers, "Keeps the configurations that have peers");
+  app.add_option("--export", options.export_folder, "Writes their inputs to this folder");
+  app.add_flag("--take-turns", options.takes_turns,
+               "Before each measurement, prints \"your turn\" and waits for a line of input");
+  app.add_flag("--list", options.list, "Prints each benchmark's name and descriptor");
 }
 
 std::vector<std::string> default_backends() {
@@ -168,7 +147,7 @@ class Program {
   }
 
   // Lets the caller use the idle machine. Results so far are in the file of --benchmark_out.
-  void give_turn() const {
+  void yield_to_caller() const {
     if (!options_.takes_turns) return;
     std::cout << "your turn" << std::endl;
     std::cin.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
@@ -181,7 +160,7 @@ class Program {
                     fmt::print(stderr, "{} {}/{}: {} in {:.1f} s: {:.150}\n", backend, done, total,
                                to_string(verdict.status), verdict.seconds, verdict.name);
                   });
-    give_turn();
+    yield_to_caller();
     const Ceilings& ceilings = session.measure_ceilings();
     add_context(
         {{backend + "_peak_tflops", fmt::format("{:.4g}", ceilings.flops_per_second / 1e12)},
@@ -192,7 +171,7 @@ class Program {
   void repeat(benchmark::State& state, Session& session, std::size_t index, Direction direction) {
     if (const Configuration* next = &session.configurations()[index]; next != current_) {
       for (Session& any : sessions_) any.release();
-      give_turn();
+      yield_to_caller();
       current_ = next;
     }
     Timing total;
@@ -230,16 +209,26 @@ int run(int argc, char** argv) {
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   auto count = static_cast<int>(words.size());
+  // Static, since Google Benchmark answers --help through a plain function.
+  static Options options;
+  static CLI::App app("Checks each configuration against the reference, then times it.", argv[0]);
+  add_flags(*app.footer(kFooter), options);
   benchmark::Initialize(&count, arguments.data(), [] {
-    fmt::print("{}", kUsage);
+    fmt::print("{}", app.help());
     benchmark::PrintDefaultHelp();
   });
-  Options options = parse_options(count, arguments.data());
+  try {
+    app.parse(count, arguments.data());
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
   options.only_registers = std::ranges::any_of(words, asks_for_names);
 
   Program program(options);
+  std::set<std::string> seen;
   for (const std::string& backend :
        options.backends.empty() ? default_backends() : options.backends) {
+    if (!seen.insert(backend).second) continue;
     std::vector<Configuration> selected = select(options, backend);
     if (options.list) {
       print_names(selected);

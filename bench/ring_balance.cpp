@@ -1,19 +1,17 @@
 // seamcheck_ring_balance: the attention kernels of each rank, timed alone, beside those of the
 // unsharded case. One card thus shows what a scheme would cost on several, transfers apart.
 #include <fmt/core.h>
-#include <getopt.h>
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
-#include <array>
 #include <list>
 #include <numeric>
 #include <random>
 
-#include "bench/platform.hpp"
-#include "cases/case.hpp"
+#include "bench/device_case.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "optimized/parallel/passes.hpp"
+#include "harness/perf/statistics.hpp"
 
 namespace seamcheck::bench {
 namespace {
@@ -28,12 +26,6 @@ using optimized::View;
 
 constexpr const char* kDefaultCase =
     "attention format=thd dtype=bf16 lens=65536 hq=32 hkv=8 d=128 causal=1 cp=8 scheme=ring grad=1";
-constexpr const char* kUsage = R"(Times each rank's attention kernels alone, and the unsharded case.
-
-  --backend NAME       cuda (the default) or cpu
-  --case DESCRIPTOR    An attention case (default: {})
-  --rounds N           Each round times all of them once (default: 8)
-)";
 
 // The kernel calls of a case's ranks, on memory that holds normal random numbers.
 class Replay {
@@ -44,13 +36,7 @@ class Replay {
 
   // Sizing a pass makes all of its calls, with true tables and strides but without data.
   Calls record(const Problem& problem, int rank, Pass pass) {
-    Call call{.problem = problem, .rank = rank};
-    for (const auto& specs : {problem.inputs(), problem.outputs()}) {
-      for (const TensorSpec* spec : specs) {
-        const Shape shape = problem.shard_shape(*spec);
-        call.tensors[spec->name] = {nullptr, problem.dtype_of(*spec), shape, dense_strides(shape)};
-      }
-    }
+    const Call call = dense_call(problem, rank);
     Calls calls;
     const auto keep = [&](auto arguments, const auto& kernel) {
       bind(arguments.q, "q");
@@ -65,26 +51,26 @@ class Replay {
       workspace_bytes_ = std::max(workspace_bytes_, sizing.peak());
       calls.emplace_back([arguments, &kernel](Context& context) { kernel(arguments, context); });
     };
-    optimized::Kernels spies = kernels_;
-    spies.attention_forward = [&](const AttentionForward& arguments, Context&) {
+    optimized::Kernels recorders = kernels_;
+    recorders.attention_forward = [&](const AttentionForward& arguments, Context&) {
       keep(arguments, kernels_.attention_forward);
     };
-    spies.attention_backward = [&](AttentionBackward arguments, Context&) {
+    recorders.attention_backward = [&](AttentionBackward arguments, Context&) {
       bind(arguments.d_o, "do");
       bind(arguments.dq, "dq");
       bind(arguments.dk, "dk");
       bind(arguments.dv, "dv");
       keep(arguments, kernels_.attention_backward);
     };
-    pass_workspace_bytes(spies, call, pass);
+    pass_workspace_bytes(recorders, call, pass);
     return calls;
   }
 
   // Call it once all calls are recorded.
   double seconds(const Calls& calls) {
-    if (!workspace_) workspace_ = platform_.device().allocate(workspace_bytes_);
+    if (workspace_ == nullptr) workspace_ = memory_.allocate(workspace_bytes_);
     const auto body = [&](Communicator&, void* stream) {
-      Context context(workspace_.get(), workspace_bytes_, stream);
+      Context context(workspace_, workspace_bytes_, stream);
       for (const auto& call : calls) call(context);
     };
     return platform_.time(1, body).seconds;
@@ -96,22 +82,21 @@ class Replay {
     const int64_t count =
         std::max<int64_t>(view.offset(view.batch - 1, view.tokens - 1, view.heads - 1), 0) +
         view.dim;
-    transport::Handle& memory = tensors_[{name, view.dtype, count}];
-    if (!memory) memory = random_tensor(view.dtype, count);
-    view.data = memory.get();
+    void*& memory = tensors_[{name, view.dtype, count}];
+    if (memory == nullptr) memory = random_tensor(view.dtype, count);
+    view.data = memory;
   }
 
   void bind(Table<Piece>& table) {
-    auto& [host, device] = tables_.emplace_back();
-    host.assign(table.host, table.host + table.count);
-    device = platform_.device().allocate(host.size() * sizeof(Piece));
-    copy(device.get(), host.data(), host.size() * sizeof(Piece));
+    const auto& host = tables_.emplace_back(table.host, table.host + table.count);
+    void* const device = memory_.allocate(host.size() * sizeof(Piece));
+    memory_.copy(device, host.data(), host.size() * sizeof(Piece));
     table.host = host.data();
-    table.device = static_cast<const Piece*>(device.get());
+    table.device = static_cast<const Piece*>(device);
   }
 
   // An odd period keeps rows from repeating.
-  transport::Handle random_tensor(DType dtype, int64_t count) {
+  void* random_tensor(DType dtype, int64_t count) {
     constexpr int64_t kPeriod = 100003;
     const std::size_t bytes = count * size_of(dtype);
     std::vector<std::byte> period(std::min(count, kPeriod) * size_of(dtype));
@@ -119,47 +104,39 @@ class Replay {
     for (std::size_t at = 0; at < period.size(); at += size_of(dtype)) {
       store(dtype, &period[at], normal(generator_));
     }
-    transport::Handle memory = platform_.device().allocate(bytes);
-    auto* start = static_cast<std::byte*>(memory.get());
-    copy(start, period.data(), period.size());
+    auto* start = static_cast<std::byte*>(memory_.allocate(bytes));
+    memory_.copy(start, period.data(), period.size());
     for (std::size_t done = period.size(); done < bytes; done *= 2) {
-      copy(start + done, start, std::min(done, bytes - done));
+      memory_.copy(start + done, start, std::min(done, bytes - done));
     }
-    return memory;
-  }
-
-  void copy(void* to, const void* from, std::size_t bytes) {
-    platform_.device().copy(to, from, bytes, stream_.get());
-    platform_.device().synchronize(stream_.get());
+    return start;
   }
 
   Platform& platform_;
   const optimized::Kernels kernels_;
-  transport::Handle stream_ = platform_.device().make_stream();
+  DeviceMemory memory_{platform_.device()};
   std::mt19937 generator_;
-  std::map<std::tuple<std::string, DType, int64_t>, transport::Handle> tensors_;
-  std::list<std::pair<std::vector<Piece>, transport::Handle>> tables_;
+  std::map<std::tuple<std::string, DType, int64_t>, void*> tensors_;
+  std::list<std::vector<Piece>> tables_;
   std::size_t workspace_bytes_ = 0;
-  transport::Handle workspace_;
+  void* workspace_ = nullptr;
 };
 
 // A card slows under load, so each round starts at another rank, and the first only warms up.
-std::vector<double> median_milliseconds(Replay& replay, const std::vector<Replay::Calls>& entrants,
+std::vector<double> median_milliseconds(Replay& replay,
+                                        const std::vector<Replay::Calls>& recordings,
                                         std::size_t rounds) {
-  const std::size_t ranks = entrants.size() - 1;
-  std::vector<std::vector<double>> times(entrants.size());
+  const std::size_t ranks = recordings.size() - 1;
+  std::vector<std::vector<double>> times(recordings.size());
   for (std::size_t round = 0; round <= rounds; ++round) {
     for (std::size_t place = 0; place <= ranks; ++place) {
       const std::size_t index = place < ranks ? (place + round) % ranks : ranks;
-      const double seconds = replay.seconds(entrants[index]);
+      const double seconds = replay.seconds(recordings[index]);
       if (round > 0) times[index].push_back(seconds * 1e3);
     }
   }
-  std::vector<double> medians;
-  for (std::vector<double>& own : times) {
-    std::ranges::sort(own);
-    medians.push_back(std::midpoint(own[(rounds - 1) / 2], own[rounds / 2]));
-  }
+  std::vector<double> medians(times.size());
+  std::ranges::transform(times, medians.begin(), perf::median);
   return medians;
 }
 
@@ -170,21 +147,21 @@ void compare(Platform& platform, const Problem& problem, std::size_t rounds) {
   if (problem.gradients) passes.push_back(Pass::backward);
 
   Replay replay(platform);
-  std::map<Pass, std::vector<Replay::Calls>> entrants;  // The ranks, and then the unsharded case.
+  std::map<Pass, std::vector<Replay::Calls>> recordings;  // The ranks, and then the unsharded case.
   for (const Pass pass : passes) {
     for (int rank = 0; rank < problem.sharding.ranks(); ++rank) {
-      entrants[pass].push_back(replay.record(problem, rank, pass));
+      recordings[pass].push_back(replay.record(problem, rank, pass));
     }
-    entrants[pass].push_back(replay.record(unsharded, 0, pass));
+    recordings[pass].push_back(replay.record(unsharded, 0, pass));
   }
   for (const Pass pass : passes) {
-    std::vector<double> times = median_milliseconds(replay, entrants[pass], rounds);
+    std::vector<double> times = median_milliseconds(replay, recordings[pass], rounds);
     const double whole = times.back();
     times.pop_back();
     fmt::print("{}\n", pass == Pass::forward ? "forward" : "backward");
     for (std::size_t rank = 0; rank < times.size(); ++rank) {
       fmt::print("  rank {:<4} {:9.3f} ms in {} calls\n", rank, times[rank],
-                 entrants[pass][rank].size());
+                 recordings[pass][rank].size());
     }
     const auto [fastest, slowest] = std::ranges::minmax(times);
     fmt::print("  unsharded {:9.3f} ms\n  sum / unsharded {:.3f}, slowest / fastest {:.3f}\n",
@@ -192,33 +169,31 @@ void compare(Platform& platform, const Problem& problem, std::size_t rounds) {
   }
 }
 
-void run(int argc, char** argv) {
-  constexpr std::array<option, 5> kOptions{{{"backend", required_argument, nullptr, 'b'},
-                                            {"case", required_argument, nullptr, 'c'},
-                                            {"rounds", required_argument, nullptr, 'r'},
-                                            {"help", no_argument, nullptr, 'h'}}};
-  bool on_cpu = false;
+int run(int argc, char** argv) {
+  std::string backend = "cuda";
   std::string descriptor = kDefaultCase;
-  int64_t rounds = 8;
-  for (int code = 0; (code = getopt_long(argc, argv, "", kOptions.data(), nullptr)) != -1;) {
-    if (code == '?') throw InvalidInput("see --help");
-    if (code == 'b') on_cpu = parse_choice("--backend", optarg, {"cuda", "cpu"}) == 1;
-    if (code == 'c') descriptor = optarg;
-    if (code == 'r') rounds = parse_integer("--rounds", optarg);
-    if (code != 'h') continue;
-    fmt::print(kUsage, kDefaultCase);
-    return;
+  int rounds = 8;
+  CLI::App app("Times each rank's attention kernels alone, and the unsharded case.");
+  app.option_defaults()->always_capture_default();
+  app.add_option("--backend", backend)->transform(CLI::IsMember({"cuda", "cpu"}, normalized));
+  app.add_option("--case", descriptor, "An attention case");
+  app.add_option("--rounds", rounds, "Each round times all of them once")
+      ->check(CLI::Range(1, 1'000'000));
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
   }
-  if (optind < argc) throw InvalidInput(fmt::format("unexpected '{}'; see --help", argv[optind]));
-  if (rounds < 1) throw InvalidInput(fmt::format("--rounds must be at least 1, not {}", rounds));
   const Case c = parse_case(descriptor);
   if (c.problem.op != "attention") {
     throw InvalidInput(fmt::format("only attention can be timed by rank, not {}", c.problem.op));
   }
-  const std::unique_ptr<Platform> platform = on_cpu ? open_cpu_platform() : open_cuda_platform();
+  const std::unique_ptr<Platform> platform =
+      backend == "cpu" ? open_cpu_platform() : open_cuda_platform();
   fmt::print("{}\n", describe(c));
   for (const auto& [key, value] : platform->context()) fmt::print("{}: {}\n", key, value);
   compare(*platform, c.problem, rounds);
+  return 0;
 }
 
 }  // namespace
@@ -226,8 +201,7 @@ void run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    seamcheck::bench::run(argc, argv);
-    return 0;
+    return seamcheck::bench::run(argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "seamcheck_ring_balance: %s\n", error.what());
     return 2;

@@ -83,15 +83,15 @@ void Session::check(const ExecutorFactory& backend, const Progress& progress) {
   const std::size_t total = configurations_.size();
   for (const Configuration& configuration : configurations_) check_memory(configuration.c.problem);
   verdicts_.resize(total);
-  const int lanes = std::min(parallel_checks(), static_cast<int>(total));
-  // Lanes overbook the cores, since each spends much of its time on one.
-  const int threads = std::min(usable_cores(), 4 * usable_cores() / std::max(lanes, 1));
+  const int workers = std::min(parallel_checks(), static_cast<int>(total));
+  // Workers overbook the cores, since each spends much of its time on one.
+  const int threads = std::min(usable_cores(), 4 * usable_cores() / std::max(workers, 1));
   const std::vector<std::size_t> order = largest_first(configurations_);
   int64_t room = physical_memory() / 4;
   std::atomic<std::size_t> next = 0;
   std::size_t done = 0;
   std::mutex mutex;
-  const auto lane = [&] {
+  const auto work = [&] {
     omp_set_num_threads(threads);
     const std::unique_ptr<Executor> executor = backend(threads);
     for (std::size_t taken = next++; taken < total; taken = next++) {
@@ -106,8 +106,8 @@ void Session::check(const ExecutorFactory& backend, const Progress& progress) {
       if (progress) progress(verdicts_[index], ++done, total);
     }
   };
-  std::vector<std::future<void>> running(lanes);
-  for (std::future<void>& one : running) one = std::async(std::launch::async, lane);
+  std::vector<std::future<void>> running(workers);
+  for (std::future<void>& one : running) one = std::async(std::launch::async, work);
   for (std::future<void>& one : running) one.get();
 }
 
@@ -119,15 +119,15 @@ TensorMap Session::take_inputs(std::size_t index) {
 void Session::release() {
   loaded_ = kNone;
   inputs_.clear();
-  stage_.reset();
+  device_case_.reset();
   overlap_.reset();
 }
 
 TensorMap Session::last_result_rows(const Problem& problem) {
   TensorMap results;
-  if (!stage_ || problem.sharding.ranks() > 1) return results;
+  if (!device_case_ || problem.sharding.ranks() > 1) return results;
   for (const TensorSpec* spec : problem.outputs()) {
-    if (spec->has_tokens()) results[spec->name] = stage_->last_rows(spec->name, kLastRows);
+    if (spec->has_tokens()) results[spec->name] = device_case_->last_rows(spec->name, kLastRows);
   }
   return results;
 }
@@ -142,11 +142,11 @@ void Session::load(std::size_t index) {
         fmt::format("{}: {}", to_string(verdicts_[index].status), verdicts_[index].reason));
   }
   TensorMap inputs = take_inputs(index);
-  if (platform_) stage_ = std::make_unique<Stage>(*platform_, configuration.c, inputs);
+  if (platform_) device_case_ = std::make_unique<DeviceCase>(*platform_, configuration.c, inputs);
   const bool is_one_run = problem.sharding.ranks() == 1 && problem.layout.sequences() == 1;
   const Signature& signature = problem.signature();
-  if (stage_ && is_one_run && (signature.input("blocks") || signature.output("blocks"))) {
-    overlap_ = selection_overlap(stage_->last_rows("blocks", kLastRows));
+  if (device_case_ && is_one_run && (signature.input("blocks") || signature.output("blocks"))) {
+    overlap_ = selection_overlap(device_case_->last_rows("blocks", kLastRows));
   }
   if (!export_folder_.empty() && configuration.peers != Peers::none) {
     export_configuration(export_folder_ / fmt::format("{}-{:03}", configuration.backend, index),
@@ -157,7 +157,7 @@ void Session::load(std::size_t index) {
 }
 
 Timing Session::time(Direction direction) {
-  if (stage_) return stage_->time(pass_of(direction));
+  if (device_case_) return device_case_->time(pass_of(direction));
   Problem problem = loaded_problem();
   if (direction == Direction::forward) {
     problem.gradients = false;
@@ -175,8 +175,9 @@ Counters Session::counters(Direction direction, const Timing& mean) const {
   const Work work = work_of(loaded_problem(), direction);
   Counters counters{{"bytes_per_second", work.bytes / mean.seconds}};
   if (work.flops > 0) counters["tflops"] = work.flops / mean.seconds * 1e-12;
-  if (!stage_) return counters;
-  counters["workspace_bytes"] = static_cast<double>(stage_->workspace_bytes(pass_of(direction)));
+  if (!device_case_) return counters;
+  counters["workspace_bytes"] =
+      static_cast<double>(device_case_->workspace_bytes(pass_of(direction)));
   counters["error_over_limit"] = verdicts_[loaded_].worst_ratio();
   if (mean.host_seconds > 0) counters["host_seconds"] = mean.host_seconds;
   if (overlap_) counters["selection_overlap"] = *overlap_;

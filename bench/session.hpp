@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "bench/stage.hpp"
+#include "bench/device_case.hpp"
 #include "bench/suite.hpp"
 #include "bench/work.hpp"
 #include "harness/judge/judge.hpp"
@@ -53,7 +53,7 @@ class Session {
   static constexpr std::size_t kNone = SIZE_MAX;
   std::size_t loaded_ = kNone;
   TensorMap inputs_;  // Kept for the reference alone.
-  std::unique_ptr<Stage> stage_;
+  std::unique_ptr<DeviceCase> device_case_;
   std::optional<double> overlap_;
 };
 

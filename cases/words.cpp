@@ -70,10 +70,10 @@ std::vector<int64_t> read_lengths(const std::string& key, const std::string& tex
   }
   for (const std::string& item : split(text, ",[]()")) {
     if (!lengths.empty() && looks_like_thousands(item)) {
-      fmt::print(stderr,
-                 "warning: {} has the entry {}, which is read as a sequence of its own; write "
-                 "1,024 tokens as 1024\n",
-                 key, item);
+      throw InvalidInput(fmt::format(
+          "{} has the entry {}, which is ambiguous, since a comma parts sequences: write 1,024 as "
+          "1024 for one sequence, or as 1,24 for two",
+          key, item));
     }
     const std::size_t times = item.find('x');
     const int64_t count =

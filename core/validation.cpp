@@ -149,7 +149,11 @@ void check_memory(const Problem& problem) {
   validate_row_sizes(problem);  // A case that is meant to be invalid has not been through this.
   constexpr double kBookkeepingPerRow = 64;
   const int64_t rows = std::max(problem.layout.rows(), problem.keys().rows());
-  double bytes = kBookkeepingPerRow * static_cast<double>(rows);
+  // Every rank describes every sequence, even one of which it holds nothing.
+  constexpr double kBookkeepingPerPiece = 192;
+  const int64_t pieces = problem.layout.sequences() * problem.sharding.ranks();
+  double bytes = kBookkeepingPerRow * static_cast<double>(rows) +
+                 kBookkeepingPerPiece * static_cast<double>(pieces);
   for (const auto& specs : {problem.inputs(), problem.outputs()}) {
     for (const TensorSpec* spec : specs) {
       const int copies = spec->is_sharded() ? 1 : problem.sharding.ranks();
@@ -158,10 +162,10 @@ void check_memory(const Problem& problem) {
     }
   }
   if (bytes <= static_cast<double>(memory_limit())) return;
-  throw InvalidInput(
-      fmt::format("the tensors would take {:.1f} GiB, more than the limit of {:.3g} GiB; "
-                  "--max-memory raises it",
-                  bytes / kGiB, static_cast<double>(memory_limit()) / kGiB));
+  throw InvalidInput(fmt::format(
+      "the tensors and the ranks' tables would take {:.1f} GiB, more than the limit of {:.3g} GiB; "
+      "--max-memory raises it",
+      bytes / kGiB, static_cast<double>(memory_limit()) / kGiB));
 }
 
 }  // namespace seamcheck

@@ -128,8 +128,7 @@ void add_export_options(CLI::App& command, GoldenOptions& options) {
   command.add_option("--tier", options.tier, "smoke, standard or full")->capture_default_str();
   command.add_option("--where", options.selection.where, "Only cases like 'format=thd cp=2'");
   command.add_option("--seed", options.selection.seed, "Replaces each case's seed");
-  command
-      .add_option("-o,--output,--out,OUTPUT", options.output, "A folder, or FILE.h5 for one case")
+  command.add_option("-o,--output", options.output, "A folder, or FILE.h5 for one case")
       ->capture_default_str();
   command.add_flag("--force", options.force, "Replace files to which outputs were added");
   cli::add_memory_flag(command);
@@ -141,10 +140,9 @@ void add_command(CLI::App& app, int& exit_code) {
   const auto options = std::make_shared<GoldenOptions>();
   CLI::App* parent = app.add_subcommand("golden", "Maintain the goldens, or export cases as files");
   parent->require_subcommand(1);
-  const auto on_folder = [&](const char* name, const char* description,
-                             const char* flag = "--dir,DIR") {
+  const auto on_folder = [&](const char* name, const char* description) {
     CLI::App* command = parent->add_subcommand(name, description);
-    command->add_option(flag, options->folder, "The goldens' folder")->capture_default_str();
+    command->add_option("--dir", options->folder, "The goldens' folder")->capture_default_str();
     return command;
   };
 
@@ -153,8 +151,7 @@ void add_command(CLI::App& app, int& exit_code) {
   on_folder("verify", "Check the goldens against their manifest and the reference")
       ->callback([options, &exit_code] { exit_code = verify(*options, false); });
 
-  CLI::App* diff =
-      on_folder("diff", "Show what regen would change, or how two files differ", "--dir");
+  CLI::App* diff = on_folder("diff", "Show what regen would change, or how two files differ");
   diff->add_option("files", options->files, "OLD.h5 NEW.h5")->expected(2);
   cli::add_memory_flag(*diff);
   diff->callback([options, &exit_code] {

@@ -2,8 +2,8 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/file.h>
-#include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <set>
@@ -26,20 +26,12 @@ namespace fs = std::filesystem;
 using Kind = Finding::Kind;
 
 // Makes writers take turns, and readers wait for them, where the file system has locks.
-class FolderLock {
- public:
-  FolderLock(const fs::path& folder, int mode)
-      : descriptor_(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
-    if (descriptor_ < 0) throw InvalidInput(folder.string() + ": " + std::strerror(errno));
-    flock(descriptor_, mode);
-  }
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock() { close(descriptor_); }
-
- private:
-  int descriptor_;
-};
+FileDescriptor lock_folder(const fs::path& folder, int mode) {
+  FileDescriptor lock(folder, O_RDONLY | O_DIRECTORY);
+  if (!lock) throw InvalidInput(folder.string() + ": " + std::strerror(errno));
+  flock(lock.get(), mode);
+  return lock;
+}
 
 struct Survey {
   std::vector<Finding> findings;
@@ -157,20 +149,11 @@ void replace_files(const fs::path& folder, const std::map<std::string, std::stri
 }  // namespace
 
 std::string name_of(Finding::Kind kind) {
-  switch (kind) {
-    case Kind::missing:
-      return "missing";
-    case Kind::damaged:
-      return "damaged";
-    case Kind::stale:
-      return "stale";
-    default:
-      return "drifted";
-  }
+  return std::array{"missing", "damaged", "stale", "drifted"}.at(static_cast<std::size_t>(kind));
 }
 
 std::vector<Finding> verify_goldens(const fs::path& folder, const std::vector<Case>& cases) try {
-  const FolderLock lock(folder, LOCK_SH);
+  const FileDescriptor lock = lock_folder(folder, LOCK_SH);
   return survey_folder(folder, cases).findings;
 } catch (const fs::filesystem_error& error) {
   throw InvalidInput(error.what());
@@ -179,7 +162,7 @@ std::vector<Finding> verify_goldens(const fs::path& folder, const std::vector<Ca
 std::vector<Finding> regenerate_goldens(const fs::path& folder,
                                         const std::vector<Case>& cases) try {
   fs::create_directories(folder);
-  const FolderLock lock(folder, LOCK_EX);
+  const FileDescriptor lock = lock_folder(folder, LOCK_EX);
   move_pending_files(folder);
   Survey survey = survey_folder(folder, cases);
   survey.changes[kManifestName] = format_manifest(survey.manifest);

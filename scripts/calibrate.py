@@ -79,7 +79,7 @@ def write_dumps(batch: list[Trial], options: argparse.Namespace, folder: str) ->
         path = Path(tempfile.mkdtemp(dir=folder)) / "dump.h5"
         try:
             # A sampled case is exported without expected values, which `check` computes anyway.
-            export = ["golden", "export", "--case", f"{trial.descriptor} sample=1", "--out"]
+            export = ["golden", "export", "--case", f"{trial.descriptor} sample=1", "--output"]
             subprocess.run(
                 [options.seamcheck, *export, path], check=True, stdout=subprocess.DEVNULL
             )

@@ -56,9 +56,7 @@ class CudaPlatform final : public Platform {
   optimized::Kernels kernels() const override { return optimized::cuda_kernels(); }
 
   std::map<std::string, std::string> context() const override {
-    cudaDeviceProp properties{};
-    cudaGetDeviceProperties(&properties, device_->index());
-    return {{"card", properties.name}, {"driver", driver_version()}};
+    return {{"card", device_->name()}, {"driver", driver_version()}};
   }
 
   Ceilings measure_ceilings() override { return {product_rate(), copy_rate()}; }

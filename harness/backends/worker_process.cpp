@@ -23,16 +23,17 @@ namespace {
 
 constexpr double kExitSeconds = 3;
 
-std::array<Descriptor, 2> socket_pair() {
+std::array<FileDescriptor, 2> socket_pair() {
   std::array<int, 2> ends{-1, -1};
   socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
-  return {Descriptor(ends[0], "make a socket pair"), Descriptor(ends[1], "make a socket pair")};
+  return {FileDescriptor(ends[0], "make a socket pair"),
+          FileDescriptor(ends[1], "make a socket pair")};
 }
 
 // One exec, with chosen descriptors and a chosen process group.
-class Launch {
+class Spawner {
  public:
-  explicit Launch(pid_t group) {
+  explicit Spawner(pid_t group) {
     posix_spawn_file_actions_init(&actions_);
     posix_spawnattr_init(&attributes_);
     sigset_t none;
@@ -41,19 +42,19 @@ class Launch {
     posix_spawnattr_setpgroup(&attributes_, group);
     posix_spawnattr_setflags(&attributes_, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
   }
-  ~Launch() {
+  ~Spawner() {
     posix_spawn_file_actions_destroy(&actions_);
     posix_spawnattr_destroy(&attributes_);
   }
-  Launch(const Launch&) = delete;
-  Launch& operator=(const Launch&) = delete;
+  Spawner(const Spawner&) = delete;
+  Spawner& operator=(const Spawner&) = delete;
 
   // Through a high number, so that placing one descriptor cannot overwrite another's source.
   void place(int source, int target) {
     copies_.emplace_back(fcntl(source, F_DUPFD_CLOEXEC, 10), "pass a descriptor to a worker");
     posix_spawn_file_actions_adddup2(&actions_, copies_.back().get(), target);
   }
-  void silence(int target) {
+  void to_null(int target) {
     posix_spawn_file_actions_addopen(&actions_, target, "/dev/null", O_RDWR, 0);
   }
 
@@ -80,7 +81,7 @@ class Launch {
  private:
   posix_spawn_file_actions_t actions_{};
   posix_spawnattr_t attributes_{};
-  std::vector<Descriptor> copies_;
+  std::vector<FileDescriptor> copies_;
 };
 
 void reap(pid_t child) {
@@ -91,19 +92,19 @@ void reap(pid_t child) {
 }  // namespace
 
 WorkerProcess::WorkerProcess(const std::vector<std::string>& argv, const Arena& arena) {
-  auto [lifeline, guard_end] = socket_pair();
+  auto [guard_socket, guard_end] = socket_pair();
   auto [socket, worker_end] = socket_pair();
-  lifeline_ = std::move(lifeline);
+  guard_socket_ = std::move(guard_socket);
   socket_ = LineSocket(std::move(socket));
 
-  Launch guard(0);
+  Spawner guard(0);
   guard.place(guard_end.get(), STDIN_FILENO);
-  guard.silence(STDOUT_FILENO);
-  guard.silence(STDERR_FILENO);
+  guard.to_null(STDOUT_FILENO);
+  guard.to_null(STDERR_FILENO);
   guard_ = guard.start({"/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -s KILL 0"});
   try {
-    Launch worker(guard_);
-    worker.silence(STDIN_FILENO);
+    Spawner worker(guard_);
+    worker.to_null(STDIN_FILENO);
     worker.place(STDERR_FILENO, STDOUT_FILENO);
     worker.place(worker_end.get(), kSocketDescriptor);
     worker.place(arena.descriptor(), kArenaDescriptor);
@@ -130,11 +131,10 @@ LineSocket::Result WorkerProcess::send(std::string line, Clock::time_point deadl
 
 // A dead worker's children may hold its socket open, so silence is not enough to go by.
 LineSocket::Result WorkerProcess::receive(std::string& line, Clock::time_point deadline) {
-  constexpr double kGlanceSeconds = 0.2;
+  constexpr double kPollSeconds = 0.2;
   using Result = LineSocket::Result;
   while (true) {
-    const Result result =
-        socket_.receive(line, std::min(deadline, seconds_from_now(kGlanceSeconds)));
+    const Result result = socket_.receive(line, std::min(deadline, seconds_from_now(kPollSeconds)));
     if (result != Result::late) return result;
     if (has_ended()) {
       return socket_.receive(line, Clock::now()) == Result::done ? Result::done : Result::closed;

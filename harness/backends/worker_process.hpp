@@ -38,7 +38,7 @@ class WorkerProcess {
   void kill_group() noexcept;
 
   LineSocket socket_;
-  Descriptor lifeline_;
+  FileDescriptor guard_socket_;
   pid_t guard_ = -1;
   pid_t worker_ = -1;
   std::optional<int> status_;

@@ -155,12 +155,6 @@ void write_case(const std::filesystem::path& path, const Case& c, const Observat
   write_file_atomically(path, serialize(export_case(c, observed)));
 }
 
-std::string checksum(std::string_view bytes) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char byte : bytes) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001b3;
-  return fmt::format("{:016x}", hash);
-}
-
 std::string file_name_of(const Case& c) {
   return fmt::format("{}-{}-cp{}-{}.h5", c.problem.op, to_string(c.problem.layout.format),
                      c.problem.sharding.cp, checksum(describe(c)));

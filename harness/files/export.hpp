@@ -24,7 +24,4 @@ Shape limit_shape(const TensorSpec& output, Shape value_shape);
 // A name that tells the op, format and cp, and is the same wherever the case is.
 std::string file_name_of(const Case& c);
 
-// 64-bit FNV-1a, in hexadecimal. It detects damage, not forgery.
-std::string checksum(std::string_view bytes);
-
 }  // namespace seamcheck::files

@@ -42,20 +42,6 @@ bool has_padding(const Problem& problem) {
 
 }  // namespace
 
-void check_memory_to_run(const Problem& problem) {
-  check_memory(problem);
-  // Every rank describes every sequence, even one of which it holds nothing.
-  constexpr int64_t kBytesPerPiece = 192;
-  const int64_t sequences = problem.layout.sequences();
-  const int64_t bytes = kBytesPerPiece * sequences * problem.sharding.ranks();
-  if (bytes <= memory_limit()) return;
-  throw InvalidInput(fmt::format(
-      "the tables of {} sequences on {} ranks would take {:.1f} GiB, more than the limit of "
-      "{:.3g} GiB; --max-memory raises it",
-      sequences, problem.sharding.ranks(), static_cast<double>(bytes) / 0x1p30,
-      static_cast<double>(memory_limit()) / 0x1p30));
-}
-
 void record_outcome(Verdict& verdict, const Outcome& outcome, bool expect_refusal) {
   if (outcome.kind != Outcome::Kind::refused) {
     verdict.status = outcome.kind == Outcome::Kind::error ? Status::error : Status::unsupported;
@@ -78,7 +64,7 @@ Verdict CaseRunner::judge(const Case& c, bool diagnose) {
 }
 
 void CaseRunner::judge_into(Verdict& verdict, const Case& c, bool diagnose) {
-  check_memory_to_run(c.problem);
+  check_memory(c.problem);
   // run() asks too, so a round trip of its own pays only before large data.
   constexpr int64_t kManyRows = 2048;
   const Outcome support = c.problem.layout.rows() < kManyRows

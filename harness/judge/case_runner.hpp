@@ -19,9 +19,6 @@ struct CallResult {
   std::vector<Finding> findings;  // On guard bands and changed inputs.
 };
 
-// check_memory(), and the same for the tables that running ranks keep.
-void check_memory_to_run(const Problem& problem);
-
 // Puts cases to one executor. It keeps the latest inputs and reference result, for the next case
 // that differs in layout alone.
 class CaseRunner {

@@ -39,7 +39,7 @@ std::vector<Group> groups_of(const std::vector<Case>& cases) {
   std::vector<Group> groups;
   std::string last_key;
   for (std::size_t i = 0; i < cases.size(); ++i) {
-    check_memory_to_run(cases[i].problem);
+    check_memory(cases[i].problem);
     std::string key = reference_key(cases[i]);
     if (key != last_key) groups.push_back({i, i, is_large(cases[i].problem)});
     ++groups.back().end;

@@ -7,7 +7,7 @@ if(NOT SEAMCHECK_CHART_JS)
   message(STATUS "No Chart.js found: `seamcheck perf dashboard` will need --chart-library")
 endif()
 
-seamcheck_library(perf PRIVATE seamcheck::core seamcheck::page nlohmann_json::nlohmann_json)
+seamcheck_library(perf PRIVATE seamcheck::core seamcheck::page)
 seamcheck_embed(seamcheck_perf dashboard_assets.hpp
   chart_js "${SEAMCHECK_CHART_JS}"
   body_html dashboard/body.html

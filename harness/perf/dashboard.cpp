@@ -18,70 +18,56 @@
 namespace seamcheck::perf {
 namespace {
 
+using page::Json;
 using page::json_array;
-using page::json_number;
-using page::json_object;
-using page::json_string;
+using page::rounded;
 
 constexpr std::size_t files_read_at_once = 8;
 
-template <typename Number>
-std::string json_numbers(const std::map<std::string, Number>& numbers) {
-  page::JsonMembers members;
-  for (const auto& [key, value] : numbers) members.emplace_back(key, json_number(value));
-  return json_object(members);
-}
-
-std::string run_json(const Run& run) {
-  page::JsonMembers members = {{"date", json_string(run.date)},
-                               {"commit", json_string(run.commit)},
-                               {"driver", json_string(run.context_value("driver"))}};
+Json run_json(const Run& run) {
+  Json members = {
+      {"date", run.date}, {"commit", run.commit}, {"driver", run.context_value("driver")}};
   if (run.conformance) {
-    members.emplace_back("conformance",
-                         json_object({{"backend", json_string(run.conformance->backend)},
-                                      {"counts", json_numbers(run.conformance->counts)},
-                                      {"worst", json_numbers(run.conformance->worst_ratio)}}));
+    members["conformance"] = Json{{"backend", run.conformance->backend},
+                                  {"counts", run.conformance->counts},
+                                  {"worst", run.conformance->worst_ratio}};
   }
-  return json_object(members);
+  return members;
 }
 
 // Empty if no point has the quantity.
-std::string column(const std::vector<Point>& points, float Point::*quantity, int digits) {
+Json column(const std::vector<Point>& points, float Point::*quantity, int digits) {
   const auto is_known = [=](const Point& point) { return !std::isnan(point.*quantity); };
-  if (std::none_of(points.begin(), points.end(), is_known)) return "[]";
-  return json_array(points, [=](const Point& p) { return json_number(p.*quantity, digits); });
+  if (std::none_of(points.begin(), points.end(), is_known)) return Json::array();
+  return json_array(points, [=](const Point& p) { return rounded(p.*quantity, digits); });
 }
 
-std::string series_json(const std::pair<const std::string, Series>& entry) {
+Json series_json(const std::pair<const std::string, Series>& entry) {
   const Series& series = entry.second;
   const NameParts parts = parse_name(entry.first);
-  const auto step_json = [](const Step& step) {
-    return fmt::format("[{},{}]", step.from, step.to);
-  };
-  return json_object({
-      {"name", json_string(entry.first)},
-      {"op", json_string(parts.op)},
-      {"peer", json_string(parts.peer)},
-      {"work", json_string(parts.work)},
-      {"curve", json_string(parts.curve)},
-      {"length", json_number(parts.length)},
-      {"runs", json_array(series.points, [](const Point& p) { return json_number(p.run); })},
-      {"low", column(series.points, &Point::low, 4)},
-      {"median", column(series.points, &Point::median, 4)},
-      {"high", column(series.points, &Point::high, 4)},
-      {"ceiling", column(series.points, &Point::ceiling_share, 3)},
-      {"errorRatio", column(series.points, &Point::error_over_limit, 3)},
-      {"steps", json_array(series.steps, step_json)},
-      {"counters", json_numbers(series.latest.counters)},
-      {"error", json_string(series.latest.error)},
-      {"vanished", series.vanished ? "true" : "false"},
-  });
+  const auto step_json = [](const Step& step) { return Json{step.from, step.to}; };
+  return {{"name", entry.first},
+          {"op", parts.op},
+          {"peer", parts.peer},
+          {"work", parts.work},
+          {"curve", parts.curve},
+          {"length", parts.length},
+          {"runs", json_array(series.points, [](const Point& p) { return p.run; })},
+          {"low", column(series.points, &Point::low, 4)},
+          {"median", column(series.points, &Point::median, 4)},
+          {"high", column(series.points, &Point::high, 4)},
+          {"ceiling", column(series.points, &Point::ceiling_share, 3)},
+          {"errorRatio", column(series.points, &Point::error_over_limit, 3)},
+          {"steps", json_array(series.steps, step_json)},
+          {"counters", series.latest.counters},
+          {"error", series.latest.error},
+          {"vanished", series.vanished}};
 }
 
-std::string machine_json(const std::pair<const std::string, Timeline>& entry) {
-  return json_object({{"hardware", json_string(entry.first)},
-                      {"runs", json_array(entry.second.runs(), run_json)},
-                      {"series", json_array(entry.second.series(), series_json)}});
+Json machine_json(const std::pair<const std::string, Timeline>& entry) {
+  return {{"hardware", entry.first},
+          {"runs", json_array(entry.second.runs(), run_json)},
+          {"series", json_array(entry.second.series(), series_json)}};
 }
 
 std::string chart_library(const std::filesystem::path& path) {
@@ -129,9 +115,9 @@ Dashboard render_dashboard(const std::filesystem::path& history, const Dashboard
                            ? history.string() + " holds no run. `seamcheck perf add` stores one"
                            : dashboard.unreadable.front());
   }
-  const std::string data = json_object({{"threshold", json_number(options.gate.threshold)},
-                                        {"unreadable", json_array(unreadable_names, json_string)},
-                                        {"machines", json_array(machines, machine_json)}});
+  const Json data = {{"threshold", options.gate.threshold},
+                     {"unreadable", unreadable_names},
+                     {"machines", json_array(machines, machine_json)}};
   dashboard.html =
       page::render({.title = "Seamcheck performance",
                     .body = assets::body_html,

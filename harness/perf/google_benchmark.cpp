@@ -3,26 +3,19 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <cmath>
 #include <set>
 
 #include "core/text.hpp"
 #include "harness/perf/json_input.hpp"
 #include "harness/perf/statistics.hpp"
+#include "harness/report/page/page.hpp"
 
 namespace seamcheck::perf {
 namespace {
 
 // Further digits are noise, and would double the size of a history.
-double six_digits(double value) {
-  std::array<char, 32> text;
-  const auto written = std::to_chars(text.data(), text.data() + text.size(), value,
-                                     std::chars_format::scientific, 5);
-  std::from_chars(text.data(), written.ptr, value);
-  return value;
-}
+double six_digits(double value) { return page::rounded(value, 6); }
 
 bool is_true(const Json& value) { return normalized(as_text(value)) == "true" || value == 1; }
 
@@ -247,9 +240,7 @@ std::string export_medians(const std::filesystem::path& path) {
     }
     rows.push_back(std::move(row));
   }
-  Json file;
-  file["context"] = std::move(context);
-  file["benchmarks"] = std::move(rows);
+  const Json file = {{"context", context}, {"benchmarks", rows}};
   return file.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -15,13 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// FNV-1a, as 16 digits. It names files, so it must never change.
-std::string hash_of(std::string_view text) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
-  return fmt::format("{:016x}", hash);
-}
-
 std::string folder_name(const std::string& hardware) {
   std::string name;
   for (const char c : normalized(hardware).substr(0, 48)) {
@@ -32,7 +25,7 @@ std::string folder_name(const std::string& hardware) {
     }
   }
   if (!name.empty() && name.back() != '-') name += '-';
-  return name + hash_of(hardware).substr(0, 8);
+  return name + checksum(hardware).substr(0, 8);
 }
 
 // In order of name, without hidden entries such as .git; nothing if there is no such folder.
@@ -70,7 +63,7 @@ std::vector<fs::path> runs_in(const fs::path& folder) {
 StoredRun add_run(const fs::path& history, Run run) {
   std::optional<Conformance> conformance = std::move(run.conformance);
   run.conformance.reset();
-  const std::string hash = hash_of(serialize_run(run));
+  const std::string hash = checksum(serialize_run(run));
   run.conformance = std::move(conformance);
   if (run.date.empty()) run.date = current_date();
   std::string stamp = run.date;

@@ -1,4 +1,4 @@
-// Reading JSON as benchmark programs and shells really write it, within stated limits.
+// Reading JSON as benchmark programs really write it, within stated limits.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "core/error.hpp"
+#include "core/files.hpp"
 
 namespace seamcheck::perf {
 
@@ -17,11 +18,7 @@ using Json = nlohmann::json;
 inline constexpr std::size_t max_json_bytes = std::size_t{256} << 20;
 inline constexpr int max_json_depth = 64;
 
-// Also takes a pipe. Throws InvalidInput past max_json_bytes; the message leaves out the path.
-std::string read_json_text(const std::filesystem::path& path);
-
-// Takes UTF-8 or UTF-16 with a byte-order mark, and reads a bare NaN or Infinity as null. Bytes
-// that are not UTF-8 are taken as Latin-1. Throws InvalidInput.
+// Takes UTF-8, and reads a bare NaN or Infinity as null. Throws InvalidInput.
 Json parse_json(std::string_view text);
 
 // An absent member reads as null, as does any member of something that is not an object.
@@ -36,8 +33,9 @@ std::string as_text(const Json& value);
 // Applies `parse` to a file's text, and puts the path in front of any complaint.
 template <typename Parse>
 auto parse_file(const std::filesystem::path& path, const Parse& parse) {
+  const std::string text = read_file(path, max_json_bytes);
   try {
-    return parse(read_json_text(path));
+    return parse(text);
   } catch (const InvalidInput& error) {
     throw InvalidInput(path.string() + ": " + error.what());
   }

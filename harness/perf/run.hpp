@@ -32,7 +32,7 @@ struct Benchmark {
   bool operator==(const Benchmark&) const = default;
 };
 
-// The gist of a report of `seamcheck run --json`.
+// The summary of a report of `seamcheck run --json`.
 struct Conformance {
   std::string backend;
   std::string device;

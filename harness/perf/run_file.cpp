@@ -18,15 +18,13 @@ std::string dump(const Json& value) {
 }
 
 Json to_json(const Benchmark& benchmark) {
-  Json result;
-  result["name"] = benchmark.name;
+  Json result = {{"name", benchmark.name}};
   if (!benchmark.times.empty()) result["times_ns"] = benchmark.times;
-  if (benchmark.aggregates) {
-    Json& aggregates = result["aggregates"];
-    aggregates["median_ns"] = benchmark.aggregates->median;
-    aggregates["mean_ns"] = benchmark.aggregates->mean;
-    aggregates["stddev_ns"] = benchmark.aggregates->standard_deviation;
-    aggregates["repetitions"] = benchmark.aggregates->repetitions;
+  if (const std::optional<Aggregates>& aggregates = benchmark.aggregates) {
+    result["aggregates"] = {{"median_ns", aggregates->median},
+                            {"mean_ns", aggregates->mean},
+                            {"stddev_ns", aggregates->standard_deviation},
+                            {"repetitions", aggregates->repetitions}};
   }
   if (!benchmark.counters.empty()) result["counters"] = benchmark.counters;
   if (!benchmark.error.empty()) result["error"] = benchmark.error;
@@ -81,7 +79,7 @@ Benchmark benchmark_from(const Json& result) {
   return benchmark;
 }
 
-// A report and its gist in a history share these keys.
+// A report and its summary in a history share these keys.
 Conformance conformance_from(const Json& report) {
   Conformance conformance{.backend = as_text(member(report, "backend")),
                           .device = as_text(member(report, "device"))};
@@ -94,18 +92,16 @@ Conformance conformance_from(const Json& report) {
 }  // namespace
 
 std::string serialize_run(const Run& run) {
-  Json head;
-  head["seamcheck_history"] = format_version;
-  head["hardware"] = run.hardware;
-  head["date"] = run.date;
-  head["commit"] = run.commit;
-  head["context"] = run.context;
-  if (run.conformance) {
-    Json& conformance = head["conformance"];
-    conformance["backend"] = run.conformance->backend;
-    conformance["device"] = run.conformance->device;
-    conformance["summary"] = run.conformance->counts;
-    conformance["worst_ratio"] = run.conformance->worst_ratio;
+  Json head = {{"seamcheck_history", format_version},
+               {"hardware", run.hardware},
+               {"date", run.date},
+               {"commit", run.commit},
+               {"context", run.context}};
+  if (const std::optional<Conformance>& summary = run.conformance) {
+    head["conformance"] = {{"backend", summary->backend},
+                           {"device", summary->device},
+                           {"summary", summary->counts},
+                           {"worst_ratio", summary->worst_ratio}};
   }
   // One result a line, for grep and diff.
   std::string text = dump(head);
@@ -136,9 +132,9 @@ Run parse_run(std::string_view text) {
     }
   }
   if (run.benchmarks.empty()) throw InvalidInput("'results' is missing or empty");
-  if (const Json& gist = member(file, "conformance"); !gist.is_null()) {
-    run.conformance = conformance_from(gist);
-    run.conformance->worst_ratio = numbers_from(member(gist, "worst_ratio"));
+  if (const Json& summary = member(file, "conformance"); !summary.is_null()) {
+    run.conformance = conformance_from(summary);
+    run.conformance->worst_ratio = numbers_from(member(summary, "worst_ratio"));
   }
   return run;
 }

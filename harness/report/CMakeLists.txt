@@ -1,8 +1,6 @@
 add_subdirectory(page)
 
-seamcheck_library(report
-  PUBLIC seamcheck::judge
-  PRIVATE nlohmann_json::nlohmann_json seamcheck::page)
+seamcheck_library(report PUBLIC seamcheck::judge PRIVATE seamcheck::page)
 
 include(Embed)
 seamcheck_embed(seamcheck_report report_assets.hpp

@@ -12,10 +12,9 @@
 namespace seamcheck {
 namespace {
 
+using page::Json;
 using page::json_array;
-using page::json_number;
-using page::json_object;
-using page::json_string;
+using page::rounded;
 
 constexpr std::size_t detailed_bytes = 1'500'000;  // Later failures get one line each,
 constexpr std::size_t listed_bytes = 2'000'000;    // and still later ones are only counted.
@@ -24,25 +23,17 @@ constexpr std::size_t max_text_bytes = 20'000;
 
 using Verdicts = std::vector<const Verdict*>;
 
-std::string text_json(const std::string& text) {
-  return json_string(text.size() > max_text_bytes ? text.substr(0, max_text_bytes) + "..." : text);
+Json text_json(const std::string& text) {
+  return text.size() > max_text_bytes ? text.substr(0, max_text_bytes) + "..." : text;
 }
 
-std::string texts_json(const std::vector<std::string>& texts) {
-  return json_array(texts, text_json);
-}
-
-std::string joined(const std::vector<std::string>& values) {
-  return json_array(values, [](const std::string& value) { return value; });
-}
+Json texts_json(const std::vector<std::string>& texts) { return json_array(texts, text_json); }
 
 // The place of a case in the grid.
 auto cell_of(const Verdict& verdict) { return std::tuple(verdict.op, verdict.format, verdict.cp); }
 
-page::JsonMembers cell_members(const Verdict& verdict) {
-  return {{"op", json_string(verdict.op)},
-          {"format", json_string(verdict.format)},
-          {"cp", json_number(verdict.cp)}};
+Json cell_members(const Verdict& verdict) {
+  return {{"op", verdict.op}, {"format", verdict.format}, {"cp", verdict.cp}};
 }
 
 template <typename KeyOf>
@@ -53,7 +44,7 @@ auto group_by(const Verdicts& verdicts, const KeyOf& key_of) {
 }
 
 template <typename Predicate>
-Verdicts those(const Report& report, const Predicate& is_wanted) {
+Verdicts verdicts_where(const Report& report, const Predicate& is_wanted) {
   Verdicts wanted;
   for (const Verdict& verdict : report.verdicts) {
     if (is_wanted(verdict)) wanted.push_back(&verdict);
@@ -61,16 +52,16 @@ Verdicts those(const Report& report, const Predicate& is_wanted) {
   return wanted;
 }
 
-std::string summary_json(const Summary& summary) {
-  return json_object({{"pass", json_number(summary.pass)},
-                      {"fail", json_number(summary.fail)},
-                      {"error", json_number(summary.error)},
-                      {"unsupported", json_number(summary.unsupported)},
-                      {"refused", json_number(summary.refused)}});
+Json summary_json(const Summary& summary) {
+  return {{"pass", summary.pass},
+          {"fail", summary.fail},
+          {"error", summary.error},
+          {"unsupported", summary.unsupported},
+          {"refused", summary.refused}};
 }
 
-std::string grid_json(const Report& report) {
-  const Verdicts placed = those(report, [](const Verdict& v) { return !v.op.empty(); });
+Json grid_json(const Report& report) {
+  const Verdicts placed = verdicts_where(report, [](const Verdict& v) { return !v.op.empty(); });
   return json_array(group_by(placed, cell_of), [](const auto& cell) {
     Summary summary;
     double worst = 0;
@@ -78,47 +69,45 @@ std::string grid_json(const Report& report) {
       summary.add(verdict->status);
       if (verdict->status == Status::pass) worst = std::max(worst, verdict->worst_ratio());
     }
-    page::JsonMembers members = cell_members(*cell.second.front());
-    members.emplace_back("counts", summary_json(summary));
-    members.emplace_back("worst", json_number(worst, 3));
-    return json_object(members);
+    Json members = cell_members(*cell.second.front());
+    members["counts"] = summary_json(summary);
+    members["worst"] = rounded(worst, 3);
+    return members;
   });
 }
 
 // For each op and dtype, the worst error over limit of each output.
-std::string headroom_json(const Verdicts& passed) {
+Json headroom_json(const Verdicts& passed) {
   const auto groups = group_by(passed, [](const Verdict& v) { return std::pair(v.op, v.dtype); });
   return json_array(groups, [](const auto& group) {
     std::map<std::string, double> worst;
     for (const Verdict* verdict : group.second) {
       for (const auto& [output, ratio] : verdict->ratios) {
-        worst[output] = std::max(worst[output], ratio);
+        worst[output] = std::max(worst[output], rounded(ratio, 3));
       }
     }
-    page::JsonMembers outputs;
-    for (const auto& [output, ratio] : worst) outputs.emplace_back(output, json_number(ratio, 3));
-    return json_object({{"op", json_string(group.first.first)},
-                        {"dtype", json_string(group.first.second)},
-                        {"cases", json_number(group.second.size())},
-                        {"outputs", json_object(outputs)}});
+    return Json{{"op", group.first.first},
+                {"dtype", group.first.second},
+                {"cases", group.second.size()},
+                {"outputs", worst}};
   });
 }
 
-std::string closest_json(const Verdicts& passed) {
+Json closest_json(const Verdicts& passed) {
   std::vector<std::pair<double, const Verdict*>> ranked;
   for (const Verdict* verdict : passed) ranked.emplace_back(-verdict->worst_ratio(), verdict);
   std::sort(ranked.begin(), ranked.end());
   ranked.resize(std::min(ranked.size(), max_table_rows));
   return json_array(ranked, [](const auto& entry) {
-    return json_object({{"name", text_json(entry.second->name)},
-                        {"ratio", json_number(-entry.first, 3)},
-                        {"absent", texts_json(entry.second->absent)},
-                        {"sampledRows", json_number(entry.second->sampled_rows)}});
+    return Json{{"name", text_json(entry.second->name)},
+                {"ratio", rounded(-entry.first, 3)},
+                {"absent", texts_json(entry.second->absent)},
+                {"sampledRows", entry.second->sampled_rows}};
   });
 }
 
 // Refusals, warnings and reasons for not supporting a case: each text once, the commonest first.
-std::string remarks_json(const Report& report) {
+Json remarks_json(const Report& report) {
   std::map<std::string, std::map<std::string, Verdicts>> by_kind;
   for (const Verdict& verdict : report.verdicts) {
     if (verdict.status == Status::unsupported || verdict.status == Status::refused) {
@@ -133,13 +122,13 @@ std::string remarks_json(const Report& report) {
     });
     texts.resize(std::min(texts.size(), max_table_rows));
     const auto remark_json = [](const auto& remark) {
-      return json_object({{"text", text_json(remark.first)},
-                          {"cases", json_number(remark.second.size())},
-                          {"example", text_json(remark.second.front()->name)}});
+      return Json{{"text", text_json(remark.first)},
+                  {"cases", remark.second.size()},
+                  {"example", text_json(remark.second.front()->name)}};
     };
-    return json_object({{"kind", json_string(kind.first)},
-                        {"remarks", json_array(texts, remark_json)},
-                        {"unlisted", json_number(kind.second.size() - texts.size())}});
+    return Json{{"kind", kind.first},
+                {"remarks", json_array(texts, remark_json)},
+                {"unlisted", kind.second.size() - texts.size()}};
   });
 }
 
@@ -151,55 +140,55 @@ char encode_cell(float ratio) {
   return static_cast<char>(63 + std::clamp(std::ceil(2 * std::log2(double{ratio})) + 18, 2., 63.));
 }
 
-std::string heat_map_json(const HeatMap& map) {
+Json heat_map_json(const HeatMap& map) {
   std::string cells(map.cells.size(), ' ');
   std::transform(map.cells.begin(), map.cells.end(), cells.begin(), encode_cell);
   const auto span_json = [](const HeatMap::Span& span) {
-    return joined({json_number(span.begin), json_number(span.end), json_number(span.label)});
+    return Json{span.begin, span.end, span.label};
   };
-  return json_object({{"tensor", json_string(map.tensor)},
-                      {"rows", json_number(map.rows)},
-                      {"heads", json_number(map.heads)},
-                      {"rowsPerColumn", json_number(map.rows_per_column)},
-                      {"headsPerLine", json_number(map.heads_per_line)},
-                      {"columns", json_number(map.columns)},
-                      {"lines", json_number(map.lines)},
-                      {"cells", json_string(cells)},
-                      {"sequences", json_array(map.sequences, span_json)},
-                      {"padding", json_array(map.padding, span_json)},
-                      {"ranks", json_array(map.ranks, span_json)}});
+  return {{"tensor", map.tensor},
+          {"rows", map.rows},
+          {"heads", map.heads},
+          {"rowsPerColumn", map.rows_per_column},
+          {"headsPerLine", map.heads_per_line},
+          {"columns", map.columns},
+          {"lines", map.lines},
+          {"cells", cells},
+          {"sequences", json_array(map.sequences, span_json)},
+          {"padding", json_array(map.padding, span_json)},
+          {"ranks", json_array(map.ranks, span_json)}};
 }
 
 // What a Verdict and its Shrunk have in common.
 template <typename Failure>
-page::JsonMembers account_of(const Failure& failure) {
+Json findings_json(const Failure& failure) {
   const auto finding_json = [](const Finding& finding) { return text_json(finding.message); };
   return {{"name", text_json(failure.name)},
-          {"command", json_string(failure.command)},
+          {"command", failure.command},
           {"findings", json_array(failure.findings, finding_json)},
           {"where", texts_json(failure.diagnosis.where)},
           {"moved", texts_json(failure.diagnosis.moved)},
           {"cause", text_json(failure.diagnosis.cause)}};
 }
 
-std::string failure_json(const Verdict& verdict, bool detailed) {
-  page::JsonMembers members = cell_members(verdict);
-  members.emplace_back("reason", text_json(verdict.reason));
+Json failure_json(const Verdict& verdict, bool detailed) {
+  Json members = cell_members(verdict);
+  members["reason"] = text_json(verdict.reason);
   if (!detailed) {
-    members.emplace_back("name", text_json(verdict.name));
-    return json_object(members);
+    members["name"] = text_json(verdict.name);
+    return members;
   }
-  for (auto& member : account_of(verdict)) members.push_back(std::move(member));
-  if (verdict.heat_map) members.emplace_back("heatMap", heat_map_json(*verdict.heat_map));
-  if (verdict.shrunk) members.emplace_back("shrunk", json_object(account_of(*verdict.shrunk)));
-  return json_object(members);
+  members.update(findings_json(verdict));
+  if (verdict.heat_map) members["heatMap"] = heat_map_json(*verdict.heat_map);
+  if (verdict.shrunk) members["shrunk"] = findings_json(*verdict.shrunk);
+  return members;
 }
 
-std::string failures_json(const Report& report) {
+Json failures_json(const Report& report) {
   const std::vector<Verdicts> groups = report.failure_groups();
   // The budget goes first to the first of each group, then to one for each of a group's cells in
-  // the grid, then to the rest; within a turn, the groups alternate.
-  std::vector<std::tuple<int, std::size_t, std::size_t>> queue;  // turn, member, group
+  // the grid, then to the rest; within a priority, the groups alternate.
+  std::vector<std::tuple<int, std::size_t, std::size_t>> queue;  // priority, member, group
   for (std::size_t group = 0; group < groups.size(); ++group) {
     std::set<decltype(cell_of(Verdict{}))> cells;
     for (std::size_t member = 0; member < groups[group].size(); ++member) {
@@ -209,44 +198,43 @@ std::string failures_json(const Report& report) {
   }
   std::sort(queue.begin(), queue.end());
 
-  std::vector<std::vector<std::string>> listed(groups.size());
+  std::vector<std::vector<Json>> listed(groups.size());
   std::size_t spent = 0;
-  for (const auto& [turn, member, group] : queue) {
-    if (turn > 0 && spent > listed_bytes) break;
+  for (const auto& [priority, member, group] : queue) {
+    if (priority > 0 && spent > listed_bytes) break;
     listed[group].push_back(failure_json(*groups[group][member], spent < detailed_bytes));
-    spent += listed[group].back().size();
+    spent += page::serialize(listed[group].back()).size();
   }
-  std::vector<std::string> result;
+  Json result = Json::array();
   for (std::size_t group = 0; group < groups.size(); ++group) {
     const Verdict& first = *groups[group].front();
     const bool has_finding = !first.findings.empty();
-    result.push_back(json_object(
-        {{"status", json_string(to_string(first.status))},
-         {"check", json_string(has_finding ? to_string(first.findings.front().check) : "")},
-         {"tensor", json_string(has_finding ? first.findings.front().tensor : "")},
-         {"count", json_number(groups[group].size())},
-         {"cases", joined(listed[group])}}));
+    result.push_back({{"status", to_string(first.status)},
+                      {"check", has_finding ? to_string(first.findings.front().check) : ""},
+                      {"tensor", has_finding ? first.findings.front().tensor : ""},
+                      {"count", groups[group].size()},
+                      {"cases", listed[group]}});
   }
-  return joined(result);
+  return result;
 }
 
 }  // namespace
 
 std::string render_html(const Report& report) {
   // An invalid case passes by being refused, and so says nothing about accuracy.
-  const Verdicts measured =
-      those(report, [](const Verdict& v) { return v.status == Status::pass && !v.ratios.empty(); });
+  const Verdicts measured = verdicts_where(
+      report, [](const Verdict& v) { return v.status == Status::pass && !v.ratios.empty(); });
   const Summary summary = report.summary();
-  const std::string data = json_object({{"backend", json_string(report.backend)},
-                                        {"device", json_string(report.device)},
-                                        {"seconds", json_number(report.seconds, 3)},
-                                        {"counts", summary_json(summary)},
-                                        {"exitCode", json_number(summary.exit_code())},
-                                        {"grid", grid_json(report)},
-                                        {"groups", failures_json(report)},
-                                        {"headroom", headroom_json(measured)},
-                                        {"closest", closest_json(measured)},
-                                        {"remarks", remarks_json(report)}});
+  const Json data = {{"backend", report.backend},
+                     {"device", report.device},
+                     {"seconds", rounded(report.seconds, 3)},
+                     {"counts", summary_json(summary)},
+                     {"exitCode", summary.exit_code()},
+                     {"grid", grid_json(report)},
+                     {"groups", failures_json(report)},
+                     {"headroom", headroom_json(measured)},
+                     {"closest", closest_json(measured)},
+                     {"remarks", remarks_json(report)}};
   return page::render({.title = "Seamcheck report",
                        .body = assets::body_html,
                        .data = data,

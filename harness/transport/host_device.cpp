@@ -17,7 +17,7 @@ class HostDevice final : public Device {
         return line.substr(colon + 2);
       }
     }
-    return "the host processor";
+    return "unknown";  // Benchmark histories are keyed by this text.
   }
   bool is_host() const override { return true; }
   void bind_thread() override {}

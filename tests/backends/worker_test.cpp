@@ -44,8 +44,11 @@ TEST(Worker, RunsTheCpuBackend) {
 }
 
 TEST(Worker, SaysWhyTheDefaultIsNotCuda) {
+  testing::internal::CaptureStderr();
   const BackendInfo info = open_backend({})(1)->info();
-  EXPECT_EQ(info.name == "cpu", info.device.find("cuda is unusable: ") != std::string::npos);
+  const std::string said = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(info.name == "cpu", said.find("cuda is unusable: ") != std::string::npos) << said;
+  EXPECT_EQ(info.device, open_backend({.backend = info.name})(1)->info().device);
 }
 
 TEST(Worker, ACrashCostsOneCase) {

@@ -73,8 +73,9 @@ TEST(Work, CountsOnlyThePairsThatAreSeen) {
 }
 
 TEST(Suite, CoversEveryOpRaggedShardedAndSwept) {
-  for (const char* backend : {"cuda", "cpu"}) {
+  for (const auto& [backend, size] : {std::pair{"cuda", 84}, {"cpu", 60}}) {
     const std::vector<Configuration> suite = suite_of(backend);
+    EXPECT_EQ(suite.size(), size) << backend;
     for (const Signature& op : signatures()) {
       std::set<std::string> names;
       std::set<int64_t> lengths;

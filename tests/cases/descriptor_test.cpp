@@ -25,12 +25,6 @@ TEST(Descriptors, MayComeFromAFileOrAPage) {
             parse_case("roll lens=7,11 cp=2"));
 }
 
-TEST(Descriptors, ACommaInANumberDrawsAWarning) {
-  testing::internal::CaptureStderr();
-  EXPECT_EQ(parse_case("roll lens=1,024"), parse_case("roll lens=1,24"));
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("as 1024"));
-}
-
 TEST(Descriptors, MistakesAreNamed) {
   const std::map<std::string, std::string> messages = {
       {"", "starts with an op"},
@@ -43,6 +37,7 @@ TEST(Descriptors, MistakesAreNamed) {
       {"roll cp=2 cp=4", "given twice"},
       {"roll cp=0", "cp must be from 1"},
       {"roll lens=7,,11", "empty entry"},
+      {"roll lens=1,024", "as 1024 for one sequence, or as 1,24 for two"},
       {"roll cu_seqlens=0,7,18", "lens=7,11"},
       {"roll lens=-1", "has length -1"},
       {"roll lens=1x99999999999", "sequences"},

@@ -53,10 +53,23 @@ Traits traits_of(const Case& c) {
   return traits;
 }
 
-TEST(Matrix, TiersAreLargeEnoughAndHoldNoCaseTwice) {
-  EXPECT_GE(standard().size(), 5000U);
-  EXPECT_EQ(descriptors_of(standard()).size(), standard().size());
-  EXPECT_GE(descriptors_of(select_cases({.tier = Tier::full})).size(), 50000U);
+// A change to the matrix changes these on purpose.
+TEST(Matrix, TiersHaveTheirSizesAndHoldNoCaseTwice) {
+  const std::map<std::string, std::vector<std::size_t>> sizes = {
+      {"partition", {34, 559, 4503}},   {"roll", {63, 1106, 9518}},
+      {"attention", {73, 1751, 11491}}, {"qsa_compress", {29, 443, 3391}},
+      {"qsa_select", {37, 639, 5096}},  {"qsa_attention", {43, 1350, 5738}},
+      {"qsa", {26, 396, 2846}},         {"gdn", {54, 1322, 7998}},
+      {"conv1d", {42, 760, 6260}}};
+  std::map<std::string, std::vector<std::size_t>> found;
+  for (const Tier tier : {Tier::smoke, Tier::standard, Tier::full}) {
+    for (const Signature& op : signatures()) {
+      const std::vector<Case> cases = select_cases({.ops = {op.name}, .tier = tier});
+      found[op.name].push_back(cases.size());
+      EXPECT_EQ(descriptors_of(cases).size(), cases.size()) << op.name << " " << to_string(tier);
+    }
+  }
+  EXPECT_EQ(found, sizes);
 }
 
 TEST(Matrix, EveryDescriptorGivesItsCaseBack) {
@@ -103,6 +116,11 @@ TEST(Matrix, EveryPairOfAxisValuesOccurs) {
 }
 
 TEST(Matrix, EveryOpMeetsTheSeams) {
+  // The cases with a tail, the invalid ones, and those with a broadcast gradient.
+  const std::map<std::string, std::vector<int>> counts = {
+      {"partition", {47, 30, 5}},    {"roll", {88, 29, 5}},       {"attention", {117, 33, 8}},
+      {"qsa_compress", {44, 31, 0}}, {"qsa_select", {51, 29, 0}}, {"qsa_attention", {116, 30, 6}},
+      {"qsa", {32, 29, 6}},          {"gdn", {94, 30, 7}},        {"conv1d", {55, 29, 5}}};
   for (const Signature& op : signatures()) {
     std::set<int64_t> lengths;
     int64_t most_sequences = 0;
@@ -124,14 +142,13 @@ TEST(Matrix, EveryOpMeetsTheSeams) {
         EXPECT_TRUE(lengths.contains(length)) << op.name << " " << length;
       }
     }
-    EXPECT_GE(most_sequences, 200) << op.name;
-    EXPECT_GT(tails, 0) << op.name;
-    EXPECT_GT(invalid, 0) << op.name;
+    EXPECT_EQ(most_sequences, 1033) << op.name;
+    EXPECT_EQ((std::vector{tails, invalid, broadcasts}), counts.at(op.name)) << op.name;
     EXPECT_EQ(broadcasts > 0, op.has_gradients()) << op.name;
   }
 }
 
-TEST(Matrix, EveryTierHasTheInputsOfTheFoundingFaults) {
+TEST(Matrix, EveryTierHasTheInputsOfTheWrongClaimsOfSupport) {
   const std::map<std::string, std::vector<std::string>> patterns = {
       {"roll", {"lens=7,11 padded=8,12 cp=2", "lens=3 padded=4 cp=2"}},
       {"partition", {"lens=18 padded=18 cp=2 expect=refuse"}},

@@ -11,9 +11,9 @@ namespace seamcheck {
 namespace {
 
 TEST(Matrix, EveryKernelVariantTakesGradientsOverSeveralTiles) {
-  for (const auto& [op, size, option] : {std::tuple{"attention", "d", "causal"},
-                                         {"gdn", "k", "l2norm"},
-                                         {"conv1d", "w", "activation"}}) {
+  for (const auto& [op, size, option, count] : {std::tuple{"attention", "d", "causal", 44U},
+                                                {"gdn", "k", "l2norm", 36U},
+                                                {"conv1d", "w", "activation", 20U}}) {
     using Variant = std::tuple<int64_t, std::string, DType>;
     std::set<Variant> all;
     std::set<Variant> tiled;
@@ -25,7 +25,7 @@ TEST(Matrix, EveryKernelVariantTakesGradientsOverSeveralTiles) {
       if (problem.gradients && std::ranges::max(problem.layout.lengths) > 192)
         tiled.insert(variant);
     }
-    EXPECT_GE(all.size(), 20U) << op;
+    EXPECT_EQ(all.size(), count) << op;
     EXPECT_EQ(tiled, all) << op;
   }
 }

@@ -107,7 +107,9 @@ class Goldens : public BackendTest, public testing::WithParamInterface<std::stri
 TEST_P(Goldens, AreReproduced) {
   CaseRunner runner(*executor_);
   Features ops;
-  for (const golden::Golden& golden : golden::load_goldens(golden::default_golden_folder())) {
+  const auto goldens = golden::load_goldens(golden::default_golden_folder());
+  ASSERT_EQ(goldens.size(), golden::golden_cases().size());
+  for (const golden::Golden& golden : goldens) {
     SCOPED_TRACE(describe(golden.c));
     const CallResult call = runner.call_backend(golden.c, golden.inputs);
     if (call.outcome.kind == Outcome::Kind::unsupported &&

@@ -19,15 +19,21 @@ TEST(FuzzInputs, AreAcceptedOrRefusedAsTheirNamesSay) {
                                                                      {"benchmark", benchmark},
                                                                      {"history", history}};
   set_memory_limit(kMemoryLimit);
+  std::map<std::string, int> counts;
   for (const auto& target : targets) {
     for (const auto& file : std::filesystem::directory_iterator(INPUTS "/" + target.first)) {
       SCOPED_TRACE(file.path());
+      ++counts[target.first];
       std::string refusal;
       EXPECT_NO_THROW(refusal = refusal_of([&] { target.second(read_file(file)); }));
       EXPECT_EQ(refusal != "(accepted)", file.path().filename().string().starts_with("bad-"))
           << refusal;
     }
   }
+  EXPECT_EQ(
+      counts,
+      (std::map<std::string, int>{
+          {"descriptor", 19}, {"case_file", 15}, {"lzf", 2}, {"benchmark", 6}, {"history", 1}}));
 }
 
 }  // namespace

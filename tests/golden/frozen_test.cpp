@@ -38,7 +38,7 @@ TEST(FrozenGoldens, LoadAndStillMeanTheSame) {
     EXPECT_EQ(call.problem.sharding, golden.c.problem.sharding);
     const reference::Results today =
         reference::evaluate(call.problem, reference::pack(call.problem, call.inputs));
-    ASSERT_FALSE(golden.results.empty());
+    ASSERT_EQ(golden.results.size(), today.size());
     for (const auto& [name, stored] : golden.results) {
       EXPECT_THAT(today.at(name).value.values(),
                   testing::Pointwise(testing::DoubleNear(1e-9), stored.value.values()))

@@ -149,7 +149,9 @@ TEST(GoldenSet, MatchesTheReference) {
 
 TEST(GoldenSet, IsSmallAndLoadsInTheShapesOfTheReference) {
   std::uintmax_t bytes = 0;
-  for (const Golden& golden : load_goldens(default_golden_folder())) {
+  const std::vector<Golden> goldens = load_goldens(default_golden_folder());
+  EXPECT_EQ(goldens.size(), 135);
+  for (const Golden& golden : goldens) {
     SCOPED_TRACE(describe(golden.c));
     bytes += fs::file_size(golden.file);
     for (const auto& [name, tensor] : make_inputs(golden.c)) {
@@ -163,7 +165,6 @@ TEST(GoldenSet, IsSmallAndLoadsInTheShapesOfTheReference) {
       EXPECT_EQ(stored.judge_selection == nullptr, today.judge_selection == nullptr) << name;
     }
   }
-  EXPECT_GT(bytes, 0);
   EXPECT_LT(bytes, 8'000'000);
 }
 

@@ -41,25 +41,31 @@ TEST(GoogleBenchmark, ReadsWhatTheLibraryWrites) {
 TEST(GoogleBenchmark, ReadsTheSameFromFilesSavedOnWindows) {
   const std::string clean = read_file(real_file);
   std::string crlf;
+  for (const char c : clean) crlf += c == '\n' ? "\r\n" : std::string(1, c);
+  for (const std::string& text : {"\xEF\xBB\xBF" + clean, crlf}) {
+    EXPECT_TRUE(is_same_measurement(parse_google_benchmark(text), parse_google_benchmark(clean)));
+  }
+}
+
+TEST(GoogleBenchmark, NamesTheEncodingOfAFileThatIsNotUtf8) {
   std::string little = "\xFF\xFE";
   std::string big = "\xFE\xFF";
-  for (const char c : clean) {
-    crlf += c == '\n' ? "\r\n" : std::string(1, c);
+  for (const char c : read_file(real_file)) {
     little += {c, '\0'};
     big += {'\0', c};
   }
-  for (const std::string& text : {"\xEF\xBB\xBF" + clean, crlf, little, big}) {
-    EXPECT_TRUE(is_same_measurement(parse_google_benchmark(text), parse_google_benchmark(clean)));
+  for (const std::string& text : {little, big, little.substr(2), big.substr(2)}) {
+    EXPECT_THAT([&] { parse_google_benchmark(text); }, is_refused_with("save it as UTF-8"));
   }
+  EXPECT_THAT([] { parse_rows("{\"name\": \"caf\xE9\"}"); }, is_refused_with("ill-formed UTF-8"));
 }
 
 TEST(GoogleBenchmark, KeepsNamesAsTheyAre) {
   const auto rows = parse_rows(
       "{\"name\": \"NaN \\\" [[ -inf\", \"real_time\": 1},"
-      "{\"name\": \"caf\xE9\", \"real_time\": 1}, {\"name\": \"\u6ce8\u610f\", \"real_time\": 1}");
+      "{\"name\": \"\u6ce8\u610f\", \"real_time\": 1}");
   EXPECT_EQ(rows.at(0).name, "NaN \" [[ -inf");
-  EXPECT_EQ(rows.at(1).name, "caf\u00e9");
-  EXPECT_EQ(rows.at(2).name, "\u6ce8\u610f");
+  EXPECT_EQ(rows.at(1).name, "\u6ce8\u610f");
 }
 
 TEST(GoogleBenchmark, ConvertsUnitsAndGathersInterleavedRows) {

@@ -68,8 +68,8 @@ def cut_short(request, tmp_path):
 def test_golden_regen(cut_short, tmp_path):
     folder = shutil.copytree(seamcheck.golden_files()[0].parent, tmp_path / "set")
     min(folder.glob("gdn-*")).write_bytes(b"damaged")
-    cut_short("golden", "regen", folder)
-    assert call("golden", "regen", folder)[0] == 0
+    cut_short("golden", "regen", "--dir", folder)
+    assert call("golden", "regen", "--dir", folder)[0] == 0
     assert min(folder.glob("gdn-*")).read_bytes().startswith(b"\x89HDF")
     assert not list(folder.glob(".*"))
 

@@ -31,8 +31,8 @@ def test_a_port_is_judged_from_exported_files_and_its_outputs_are_never_lost(tmp
 
 def test_diff_shows_what_moved_between_two_files(tmp_path):
     old, new = tmp_path / "old.h5", tmp_path / "new.h5"
-    golden("export", "--case=roll lens=4", old)
-    golden("export", "--case=roll lens=4 fill=7", new)
+    golden("export", "--case=roll lens=4", "--output", old)
+    golden("export", "--case=roll lens=4 fill=7", "--output", new)
     assert golden("diff", old, old)[0] == 0
     code, text = golden("diff", old, new)
     assert code == 1 and "/expected/y: 1 of 4 values moved, most at [3, 0]: 0 became 7" in text

@@ -8,26 +8,13 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <system_error>
 
 namespace seamcheck::backends {
 namespace {
 
-[[noreturn]] void throw_system_error(const char* action) {
-  throw std::system_error(errno, std::generic_category(), std::string("cannot ") + action);
-}
-
 bool should_retry() { return errno == EINTR || errno == EAGAIN; }
 
 }  // namespace
-
-Descriptor::Descriptor(int number, const char* action) : number_(number) {
-  if (number < 0) throw_system_error(action);
-}
-
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
 
 // Looks once more after the deadline, since this process may have been stopped meanwhile.
 bool LineSocket::await(short events, Clock::time_point deadline) const {
@@ -81,7 +68,7 @@ Arena::~Arena() {
 }
 
 Arena Arena::create() {
-  return Arena(Descriptor(memfd_create("seamcheck-arena", MFD_CLOEXEC), "make the arena"));
+  return Arena(FileDescriptor(memfd_create("seamcheck-arena", MFD_CLOEXEC), "make the arena"));
 }
 
 std::span<std::byte> Arena::reserve(std::size_t size) {

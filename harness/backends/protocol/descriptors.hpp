@@ -6,27 +6,10 @@
 #include <string>
 #include <utility>
 
+#include "core/files.hpp"
 #include "harness/transport/clock.hpp"
 
 namespace seamcheck::backends {
-
-class Descriptor {
- public:
-  Descriptor() = default;
-  // Takes a system call's result. If that is -1, throws std::system_error naming `action`.
-  Descriptor(int number, const char* action);
-  ~Descriptor();
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-
-  int get() const { return number_; }
-
- private:
-  int number_ = -1;
-};
 
 using transport::Clock;
 using transport::seconds_from_now;
@@ -36,7 +19,7 @@ class LineSocket {
   enum class Result { done, closed, late };
 
   LineSocket() = default;
-  explicit LineSocket(Descriptor socket) : socket_(std::move(socket)) {}
+  explicit LineSocket(FileDescriptor socket) : socket_(std::move(socket)) {}
 
   Result send(std::string line, Clock::time_point deadline = Clock::time_point::max());
   // Keeps a partial line for the next call.
@@ -46,14 +29,14 @@ class LineSocket {
  private:
   bool await(short events, Clock::time_point deadline) const;
 
-  Descriptor socket_;
+  FileDescriptor socket_;
   std::string unread_;
 };
 
 // A shared mapping of a memory file.
 class Arena {
  public:
-  explicit Arena(Descriptor file) : file_(std::move(file)) {}
+  explicit Arena(FileDescriptor file) : file_(std::move(file)) {}
   ~Arena();
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
@@ -69,7 +52,7 @@ class Arena {
   void map(std::size_t size);
 
  private:
-  Descriptor file_;
+  FileDescriptor file_;
   std::span<std::byte> bytes_;
 };
 

@@ -65,9 +65,9 @@ LoadedBackend load_default(int card_index) {
   try {
     return load_cuda(card_index);
   } catch (const InvalidInput& error) {
-    LoadedBackend loaded = load_cpu();
-    loaded.info.device += fmt::format("; {}", error.what());
-    return loaded;
+    // Of an MPI job's processes, one on each machine says so.
+    if (card_index == 0) fmt::print(stderr, "Using the cpu backend, since {}\n", error.what());
+    return load_cpu();
   }
 }
 

@@ -62,7 +62,7 @@ class Worker {
   }
 
   LineSocket& socket_;
-  Arena arena_{Descriptor(kArenaDescriptor, "use the arena")};
+  Arena arena_{FileDescriptor(kArenaDescriptor, "use the arena")};
   bool exact_ = wants_exact_allocations();
   LoadedBackend loaded_;
   std::deque<RankBuffers> buffers_;
@@ -80,7 +80,7 @@ int serve_judge(const std::function<LoadedBackend()>& load) {
   }
   std::setvbuf(stdout, nullptr, _IOLBF, 0);  // What a backend prints before it crashes is kept.
   report_crashes(kSocketDescriptor, "{\"crashed_rank\":", "}\n");
-  LineSocket socket(Descriptor(kSocketDescriptor, "use the socket"));
+  LineSocket socket(FileDescriptor(kSocketDescriptor, "use the socket"));
   try {
     Worker(socket, load()).serve();
     return 0;

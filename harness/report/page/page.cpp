@@ -2,11 +2,23 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
+#include <charconv>
 
 #include "page_assets.hpp"
 
 namespace seamcheck::page {
+
+std::string serialize(const Json& data) {
+  std::string text;
+  for (const char c : data.dump(-1, ' ', false, Json::error_handler_t::replace)) {
+    if (c == '<') {
+      text += "\\u003c";  // It can stand only in a string, where it might close the element.
+    } else {
+      text += c;
+    }
+  }
+  return text;
+}
 
 std::string render(const Page& page) {
   // The policy forbids every fetch, so the page is the same offline.
@@ -28,46 +40,17 @@ std::string render(const Page& page) {
 <script>
 {}</script>
 )",
-                  page.title, assets::style_css, page.body, page.data, assets::page_js);
+                  page.title, assets::style_css, page.body, serialize(page.data), assets::page_js);
   for (const std::string_view script : page.scripts) {
     html += fmt::format("<script>\n{}\n</script>\n", script);
   }
   return html + "</body>\n</html>\n";
 }
 
-std::string json_string(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\') {
-      quoted += {'\\', c};
-    } else if (static_cast<unsigned char>(c) < ' ' || c == '<' || c == '>' || c == '&') {
-      quoted += fmt::format("\\u{:04x}", static_cast<int>(c));
-    } else {
-      quoted += c;
-    }
-  }
-  return quoted + '"';
-}
-
-std::string json_number(double value, int digits) {
-  if (std::isnan(value)) return "null";
-  if (std::isinf(value)) return value > 0 ? "1e999" : "-1e999";
-  std::string text = fmt::format("{:.{}g}", value, digits);
-  if (const std::size_t exponent = text.find("e+0"); exponent != std::string::npos) {
-    text.erase(exponent + 1, 2);
-  }
-  return text;
-}
-
-std::string json_object(const JsonMembers& members) {
-  std::string text = "{";
-  for (const auto& [key, value] : members) {
-    if (text.size() > 1) text += ',';
-    text += json_string(key) + ':';
-    text += value;
-  }
-  text += '}';
-  return text;
+double rounded(double value, int digits) {
+  const std::string text = fmt::format("{:.{}g}", value, digits);
+  std::from_chars(text.data(), text.data() + text.size(), value);
+  return value;
 }
 
 }  // namespace seamcheck::page

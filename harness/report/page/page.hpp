@@ -4,41 +4,35 @@
 // scripts place it only in text nodes, so it can never become markup.
 #pragma once
 
+#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 namespace seamcheck::page {
 
+using Json = nlohmann::ordered_json;
+
 struct Page {
   std::string_view title;  // markup, like `body`: never users' text
   std::string_view body;
-  std::string_view data;                  // JSON from the functions below; scripts see `data`
+  const Json& data;  // scripts see `data`, with null for NaN and the infinities
   std::vector<std::string_view> scripts;  // run in order, after page.js
 };
 
 std::string render(const Page& page);
 
-// Safe inside a script element.
-std::string json_string(std::string_view text);
+// As it stands in a page: safe inside a script element.
+std::string serialize(const Json& data);
 
-// Rounds to `digits` significant digits. NaN is null; an infinity stays one in JavaScript.
-std::string json_number(double value, int digits = 12);
-
-// Keys, each with a value that is JSON already.
-using JsonMembers = std::vector<std::pair<std::string_view, std::string>>;
-std::string json_object(const JsonMembers& members);
+// To `digits` significant digits.
+double rounded(double value, int digits);
 
 template <typename Range, typename ToJson>
-std::string json_array(const Range& items, const ToJson& to_json) {
-  std::string text = "[";
-  for (const auto& item : items) {
-    if (text.size() > 1) text += ',';
-    text += to_json(item);
-  }
-  text += ']';
-  return text;
+Json json_array(const Range& items, const ToJson& to_json) {
+  Json array = Json::array();
+  for (const auto& item : items) array.push_back(to_json(item));
+  return array;
 }
 
 }  // namespace seamcheck::page

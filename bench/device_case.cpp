@@ -1,4 +1,4 @@
-#include "bench/stage.hpp"
+#include "bench/device_case.hpp"
 
 #include <algorithm>
 
@@ -9,43 +9,39 @@ namespace seamcheck::bench {
 
 using optimized::Pass;
 
-Stage::Stage(Platform& platform, const Case& c, const TensorMap& inputs)
-    : platform_(platform), kernels_(platform.kernels()), stream_(platform.device().make_stream()) {
+Call dense_call(const Problem& problem, int rank) {
+  Call call{.problem = problem, .rank = rank};
+  for (const auto& specs : {problem.inputs(), problem.outputs()}) {
+    for (const TensorSpec* spec : specs) {
+      const Shape shape = problem.shard_shape(*spec);
+      call.tensors[spec->name] = {nullptr, problem.dtype_of(*spec), shape, dense_strides(shape)};
+    }
+  }
+  return call;
+}
+
+DeviceCase::DeviceCase(Platform& platform, const Case& c, const TensorMap& inputs)
+    : platform_(platform), kernels_(platform.kernels()), memory_(platform.device()) {
   for (int rank = 0; rank < c.problem.sharding.ranks(); ++rank) allocate_call(c.problem, rank);
   for (const TensorSpec* spec : c.problem.inputs()) upload(c, *spec, inputs.at(spec->name));
   time(Pass::forward);
   if (c.problem.gradients) time(Pass::backward);
 }
 
-void* Stage::allocate(std::size_t bytes) {
-  return memory_.emplace_back(platform_.device().allocate(bytes)).get();
-}
-
-void Stage::copy(void* to, const void* from, std::size_t bytes) {
-  if (bytes == 0) return;
-  platform_.device().copy(to, from, bytes, stream_.get());
-  platform_.device().synchronize(stream_.get());
-}
-
-void Stage::allocate_call(const Problem& problem, int rank) {
-  Call& call = calls_.emplace_back(Call{.problem = problem, .rank = rank});
-  for (const auto& specs : {problem.inputs(), problem.outputs()}) {
-    for (const TensorSpec* spec : specs) {
-      const Shape shape = problem.shard_shape(*spec);
-      const DType dtype = problem.dtype_of(*spec);
-      call.tensors[spec->name] = {allocate(element_count(shape) * size_of(dtype)), dtype, shape,
-                                  dense_strides(shape)};
-    }
+void DeviceCase::allocate_call(const Problem& problem, int rank) {
+  Call& call = calls_.emplace_back(dense_call(problem, rank));
+  for (auto& [name, tensor] : call.tensors) {
+    tensor.data = memory_.allocate(element_count(tensor.shape) * size_of(tensor.dtype));
   }
   call.workspace_bytes =
       std::max(pass_workspace_bytes(kernels_, call, Pass::forward),
                problem.gradients ? pass_workspace_bytes(kernels_, call, Pass::backward) : 0);
-  call.workspace = allocate(call.workspace_bytes);
+  call.workspace = memory_.allocate(call.workspace_bytes);
 }
 
-void Stage::upload(const Case& c, const TensorSpec& spec, const Tensor& packed) {
+void DeviceCase::upload(const Case& c, const TensorSpec& spec, const Tensor& packed) {
   const auto give = [&](Call& call, const Tensor& tensor) {
-    copy(call.tensors.at(spec.name).data, tensor.data(), tensor.bytes());
+    memory_.copy(call.tensors.at(spec.name).data, tensor.data(), tensor.bytes());
   };
   if (!spec.has_tokens()) {
     for (Call& call : calls_) give(call, packed);
@@ -56,7 +52,7 @@ void Stage::upload(const Case& c, const TensorSpec& spec, const Tensor& packed) 
   for (Call& call : calls_) give(call, spec.whole ? whole : placement.shard(whole, call.rank));
 }
 
-Timing Stage::time(Pass pass) {
+Timing DeviceCase::time(Pass pass) {
   return platform_.time(static_cast<int>(calls_.size()),
                         [&](Communicator& communicator, void* stream) {
                           Call& call = calls_[communicator.rank()];
@@ -66,13 +62,13 @@ Timing Stage::time(Pass pass) {
                         });
 }
 
-std::size_t Stage::workspace_bytes(Pass pass) const {
+std::size_t DeviceCase::workspace_bytes(Pass pass) const {
   std::size_t most = 0;
   for (const Call& call : calls_) most = std::max(most, pass_workspace_bytes(kernels_, call, pass));
   return most;
 }
 
-Tensor Stage::last_rows(const std::string& name, int64_t count) {
+Tensor DeviceCase::last_rows(const std::string& name, int64_t count) {
   const TensorRef& tensor = calls_[0].tensors.at(name);
   const int leading = calls_[0].problem.layout.format == Format::thd ? 1 : 2;
   const int64_t width = tensor.strides[leading - 1];
@@ -80,7 +76,7 @@ Tensor Stage::last_rows(const std::string& name, int64_t count) {
   Tensor result(tensor.dtype, {std::min(count, rows), width});
   const auto* end =
       static_cast<const std::byte*>(tensor.data) + rows * width * size_of(tensor.dtype);
-  copy(result.data(), end - result.bytes(), result.bytes());
+  memory_.copy(result.data(), end - result.bytes(), result.bytes());
   return result;
 }
 

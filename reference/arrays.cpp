@@ -2,8 +2,8 @@
 
 namespace seamcheck::reference {
 
-using Eigen::ColMajor;
-using Eigen::RowMajor;
+constexpr int kByColumn = Eigen::ColMajor;
+constexpr int kByRow = Eigen::RowMajor;
 
 template <int kLeftOrder, int kRightOrder>
 Array product(const Operand<kLeftOrder>& a, const Operand<kRightOrder>& b) {
@@ -12,10 +12,10 @@ Array product(const Operand<kLeftOrder>& a, const Operand<kRightOrder>& b) {
   return result;
 }
 
-template Array product<RowMajor, RowMajor>(const Operand<RowMajor>&, const Operand<RowMajor>&);
-template Array product<RowMajor, ColMajor>(const Operand<RowMajor>&, const Operand<ColMajor>&);
-template Array product<ColMajor, RowMajor>(const Operand<ColMajor>&, const Operand<RowMajor>&);
+template Array product<kByRow, kByRow>(const Operand<kByRow>&, const Operand<kByRow>&);
+template Array product<kByRow, kByColumn>(const Operand<kByRow>&, const Operand<kByColumn>&);
+template Array product<kByColumn, kByRow>(const Operand<kByColumn>&, const Operand<kByRow>&);
 
-Column norms(const Operand<RowMajor>& x) { return x.square().rowwise().sum().sqrt(); }
+Column norms(const Operand<kByRow>& x) { return x.square().rowwise().sum().sqrt(); }
 
 }  // namespace seamcheck::reference

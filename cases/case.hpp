@@ -28,6 +28,7 @@ enum class Probe {
   isolation,  // Changing the other sequences leaves one sequence's results alone.
   causality,  // Changing later tokens leaves earlier outputs alone.
   repeat,     // After a call on other data, the same call gives the same result.
+  history,    // Earlier calls of the same shapes, with other options or offsets, leave no trace.
 };
 
 // A problem, its data and the way it is put to a backend.

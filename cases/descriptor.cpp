@@ -20,7 +20,9 @@ using cases::write_lengths;
 std::vector<std::string> poison_names() { return {"nan", "large", "zero"}; }
 std::vector<std::string> memory_names() { return {"dense", "strided", "fused", "broadcast"}; }
 std::vector<std::string> expect_names() { return {"pass", "refuse"}; }
-std::vector<std::string> probe_names() { return {"none", "isolation", "causality", "repeat"}; }
+std::vector<std::string> probe_names() {
+  return {"none", "isolation", "causality", "repeat", "history"};
+}
 
 DType default_dtype(const Signature& op) { return op.moves_rows ? DType::int64 : DType::bf16; }
 

@@ -89,6 +89,7 @@ class Generator {
     cover(plan(), Dice(random_[2]), [&](const std::vector<Choice>& all) { add_problem(all); });
     if (tier_ != Tier::smoke && rules_.sweeps != nullptr) add_all(rules_.sweeps());
     if (tier_ != Tier::smoke && op_.has_gradients()) add_broadcasts();
+    if (tier_ != Tier::smoke) add_histories();
     return std::move(cases_);
   }
 
@@ -162,6 +163,14 @@ class Generator {
   void add_crowds() {
     for (const char* layout : {"format=thd", "format=bshd cp=2"}) {
       add(parse_case(fmt::format("{} lens=1x700,0,2x330,9,3 {} {} grad={:d}", op_.name, layout,
+                                 rules_.slim, op_.has_gradients())));
+    }
+  }
+
+  // No other case has these lengths, so whatever a backend keeps for them comes from the decoys.
+  void add_histories() {
+    for (const char* layout : {"format=thd", "format=bshd", "format=thd cp=2"}) {
+      add(parse_case(fmt::format("{} lens=46,22,10 {} {} grad={:d} probe=history", op_.name, layout,
                                  rules_.slim, op_.has_gradients())));
     }
   }

@@ -48,6 +48,9 @@ struct Sample {
 Results evaluate(const Problem& problem, const TensorMap& inputs,
                  const std::optional<Sample>& sample = std::nullopt);
 
+// How far the latest of the evaluations' loops has come, from 0 to 1. Any thread may ask.
+double share_done();
+
 // What the limits of `output` are multiplied by under this sharding and these promises: 1 unless
 // ranks merge their partial results in 16 bits.
 double limit_factor(const Problem& problem, const Promises& promises, const TensorSpec& output);

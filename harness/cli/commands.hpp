@@ -28,9 +28,15 @@ struct ListFlags {
   bool no_fit = false;
 };
 
+struct KnownFlags {
+  std::string path;
+  bool update = false;
+};
+
 struct RunFlags : ListFlags {
   std::string shown_backend;  // Stands for a temporary file in the commands that repeat a case.
   ReportFlags reports;
+  KnownFlags known;
   int jobs = 0;
   bool fail_fast = false;
   bool no_shrink = false;
@@ -40,6 +46,7 @@ struct CheckFlags {
   std::vector<std::string> paths;
   int64_t sample = 0;
   ReportFlags reports;
+  KnownFlags known;
 };
 
 struct ShrinkFlags {

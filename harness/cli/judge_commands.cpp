@@ -10,10 +10,11 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "harness/cli/commands.hpp"
-#include "harness/cli/progress_bar.hpp"
+#include "harness/cli/monitor.hpp"
 #include "harness/faults/faults.hpp"
 #include "harness/files/case_file.hpp"
 #include "harness/judge/judge.hpp"
+#include "harness/judge/known.hpp"
 #include "harness/judge/shrink.hpp"
 #include "harness/judge/support.hpp"
 #include "harness/report/report.hpp"
@@ -81,44 +82,45 @@ std::string repeat_command(const BackendOptions& options) {
   return command;
 }
 
-void warn_if_nothing_ran(const std::vector<Case>& cases, const Report& report) {
-  const Summary summary = report.summary();
-  if (summary.unsupported == 0 || summary.fail + summary.error > 0) return;
-  for (std::size_t i = 0; i < report.verdicts.size(); ++i) {
-    if (report.verdicts[i].status == Status::pass && !cases[i].expect_refusal) return;
-  }
-  fmt::print(stderr, "seamcheck: {}\n",
-             summary.pass == 0
-                 ? "nothing was judged: the backend supports no selected case"
-                 : "no result was judged: the backend only refused the invalid cases");
+// A file that is to be written need not exist yet.
+std::string known_to_read(const KnownFlags& flags) {
+  return flags.update && !std::filesystem::exists(flags.path) ? "" : flags.path;
+}
+
+int conclude(Report report, const KnownFlags& known, const ReportFlags& reports) {
+  if (known.update) update_known_failures(known.path, report);
+  return publish(report, reports);
 }
 
 }  // namespace
 
 int run_command(const RunFlags& flags) {
-  check_report_paths(flags.reports);
+  claim_reports(flags.reports);
   ExecutorFactory backend;
   const std::vector<Case> cases = selected_cases(flags, backend);
   if (!backend) backend = open_named_backend(flags.backend);
   BackendOptions shown = flags.backend;
   if (!flags.shown_backend.empty()) shown.backend = flags.shown_backend;
-  const Report report =
+  std::optional<Monitor> monitor(std::in_place, flags.reports);
+  Report report =
       run_cases(cases, backend,
                 {.jobs = flags.backend.transport == "threads" ? flags.jobs : 1,
                  .stop_at_first_failure = flags.fail_fast,
-                 .explain = !flags.no_shrink,
+                 .explain = !flags.no_shrink && !flags.known.update,
                  .required = flags.required,
                  .command = repeat_command(shown),
                  .started =
                      [&](const BackendInfo& info) {
+                       monitor->start(info);
                        fmt::print("Judging {} case{} on the {} backend: {}\n\n", cases.size(),
                                   cases.size() == 1 ? "" : "s", info.name, info.device);
                        std::fflush(stdout);
                      },
-                 .progress = progress_bar()});
-  const int exit_code = publish(report, flags.reports);
-  warn_if_nothing_ran(cases, report);
-  return exit_code;
+                 .progress = monitor->progress(),
+                 .known = known_to_read(flags.known),
+                 .is_whole = flags.selection.shard.empty() && flags.selection.cases.empty()});
+  monitor.reset();
+  return conclude(std::move(report), flags.known, flags.reports);
 }
 
 int list_command(const ListFlags& flags) {
@@ -128,10 +130,16 @@ int list_command(const ListFlags& flags) {
 }
 
 int check_command(const CheckFlags& flags) {
-  check_report_paths(flags.reports);
-  return publish(check_files({flags.paths.begin(), flags.paths.end()},
-                             {.sample = flags.sample, .progress = progress_bar()}),
-                 flags.reports);
+  claim_reports(flags.reports);
+  std::optional<Monitor> monitor(std::in_place, flags.reports);
+  Report report = check_files(
+      {flags.paths.begin(), flags.paths.end()},
+      {.sample = flags.sample,
+       .known = known_to_read(flags.known),
+       .progress = monitor->progress(),
+       .provisional = [&](const Verdict& sampled) { monitor->hold_provisional(sampled); }});
+  monitor.reset();
+  return conclude(std::move(report), flags.known, flags.reports);
 }
 
 int shrink_command(const ShrinkFlags& flags) {

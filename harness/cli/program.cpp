@@ -75,6 +75,25 @@ void add_report_flags(CLI::App& app, ReportFlags& flags) {
   app.add_option("--json", flags.json, "Write a JSON report to this file");
   app.add_option("--junit", flags.junit, "Write a JUnit report to this file");
   app.add_option("--html", flags.html, "Write a self-contained page to this file");
+  app.add_flag("--force", flags.force, "Let a report replace a file that is no such report");
+}
+
+void add_known_flags(CLI::App& app, KnownFlags& flags) {
+  CLI::Option* file =
+      app.add_option("--known", flags.path, "A file of patterns, whose failures count as known");
+  app.add_flag("--update-known", flags.update, "Make that file list this run's failures")
+      ->needs(file);
+}
+
+// A slip in the flags must not leave an earlier run's green report in place either.
+void discard_old_reports(const CLI::App& app) {
+  for (const CLI::App* command : app.get_subcommands()) {
+    const auto path = [&](const char* flag) {
+      const CLI::Option* option = command->get_option_no_throw(flag);
+      return option == nullptr || option->empty() ? "" : option->results().back();
+    };
+    claim_reports({path("--json"), path("--junit"), path("--html")});
+  }
 }
 
 void add_run(CLI::App& app, int& exit_code) {
@@ -87,6 +106,7 @@ void add_run(CLI::App& app, int& exit_code) {
   run->add_flag("--fail-fast", flags->fail_fast, "Stop at the first failure");
   run->add_flag("--no-shrink", flags->no_shrink, "Do not shrink or diagnose failures");
   add_report_flags(*run, flags->reports);
+  add_known_flags(*run, flags->known);
 }
 
 void add_list(CLI::App& app, int& exit_code) {
@@ -102,6 +122,7 @@ void add_check(CLI::App& app, int& exit_code) {
   check->add_option("--sample", flags->sample, "Judge the rows at every edge and this many others")
       ->check(at_least(1));
   add_report_flags(*check, flags->reports);
+  add_known_flags(*check, flags->known);
   add_memory_flag(*check);
 }
 
@@ -175,7 +196,9 @@ int parse_and_run(int argc, char** argv, const std::vector<AddCommand>& more) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kNothingJudged;
+    if (app.exit(error) == 0) return 0;
+    discard_old_reports(app);
+    return kNothingJudged;
   }
   return exit_code;
 }

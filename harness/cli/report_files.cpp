@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <set>
 
 #include "core/error.hpp"
@@ -12,33 +13,46 @@
 #include "harness/report/report.hpp"
 
 namespace seamcheck::cli {
-namespace {
 
-bool is_hdf5(const std::string& path) {
-  constexpr std::string_view kSignature = "\x89HDF";
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return false;
-  std::string start(kSignature.size(), ' ');
-  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-  return start == kSignature || path.ends_with(".h5") || path.ends_with(".mat");
+namespace fs = std::filesystem;
+
+void claim_output(const std::string& path, std::string_view mark, bool force) {
+  std::error_code error;
+  if (path == "-" || fs::is_directory(path, error)) {
+    throw InvalidInput(fmt::format("a report needs the name of a file, not '{}'", path));
+  }
+  // A log that the shell has opened is appended to.
+  if (!fs::is_regular_file(path, error) || path.starts_with("/dev/") || path.starts_with("/proc/"))
+    return;
+  std::string start(1024, ' ');
+  start.resize(
+      std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start)).gcount());
+  if (!force && fs::file_size(path, error) != 0 && start.find(mark) == std::string::npos) {
+    throw InvalidInput(
+        fmt::format("{} exists, and is no report of this kind; --force replaces it", path));
+  }
+  if (!fs::remove(fs::canonical(path, error), error) && error) {
+    throw InvalidInput(fmt::format("cannot replace {}: {}", path, error.message()));
+  }
 }
 
-}  // namespace
-
-void check_report_paths(const ReportFlags& flags) {
-  std::set<std::filesystem::path> seen;
-  for (const std::string& path : {flags.json, flags.junit, flags.html}) {
-    std::error_code ignored;
-    if (path == "-" || std::filesystem::is_directory(path, ignored)) {
-      throw InvalidInput(fmt::format("a report needs the name of a file, not '{}'", path));
-    }
-    if (is_hdf5(path)) {
-      throw InvalidInput(fmt::format("the report would replace the case file {}", path));
-    }
-    if (!path.empty() && !seen.insert(std::filesystem::path(path).lexically_normal()).second) {
-      throw InvalidInput(fmt::format("two reports would both be written to {}", path));
+void claim_reports(const ReportFlags& flags) {
+  std::set<fs::path> seen;
+  std::optional<InvalidInput> refusal;
+  for (const auto& [path, mark] : {std::pair{flags.json, R"("seamcheck_report")"},
+                                   {flags.junit, R"(<testsuites name="seamcheck")"},
+                                   {flags.html, "<title>Seamcheck report</title>"}}) {
+    if (path.empty()) continue;
+    try {
+      claim_output(path, mark, flags.force);
+      if (!seen.insert(fs::path(path).lexically_normal()).second) {
+        throw InvalidInput(fmt::format("two reports would both be written to {}", path));
+      }
+    } catch (const InvalidInput& error) {
+      refusal = error;  // The other reports must still go.
     }
   }
+  if (refusal) throw InvalidInput(*refusal);
 }
 
 int publish(const Report& report, const ReportFlags& flags) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "harness/judge/verdict.hpp"
 
@@ -10,10 +11,14 @@ struct ReportFlags {
   std::string json;
   std::string junit;
   std::string html;
+  bool force = false;
 };
 
-// Call it before the work, so that a slip such as `check --json *.h5` costs no run and no dump.
-void check_report_paths(const ReportFlags& flags);
+// Call these before the work. They remove the output of an earlier run, so that it cannot be taken
+// for this one's, and refuse to replace any other file unless forced. An output of the same kind
+// has `mark` near its start.
+void claim_output(const std::string& path, std::string_view mark, bool force);
+void claim_reports(const ReportFlags& flags);
 
 // Prints the report, writes its files and returns the exit code.
 int publish(const Report& report, const ReportFlags& flags);

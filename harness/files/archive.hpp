@@ -42,6 +42,9 @@ struct Listing {
   std::vector<StoredArray> arrays;
 };
 
+// By its content. A pipe or a device is not.
+bool is_hdf5(const std::filesystem::path& file);
+
 // Refuses a file that leads to another file.
 Listing list_archive(const std::filesystem::path& file);
 Tensor read_array(const StoredArray& array);

@@ -60,6 +60,7 @@ Handle open_object(hid_t file, const std::string& path) {
   const hid_t object = H5Oopen(file, ("/" + path).c_str(), access);
   if (is_external) refuse_other_file(path, "an external link");
   if (object < 0) {
+    hdf5::refuse_newer_format();
     throw InvalidInput(
         fmt::format("/{} is damaged, or is a link that loops or leads nowhere", path));
   }
@@ -215,6 +216,12 @@ class Lister {
 };
 
 }  // namespace
+
+bool is_hdf5(const std::filesystem::path& file) {
+  std::error_code error;
+  const auto held = hdf5::lock();
+  return std::filesystem::is_regular_file(file, error) && H5Fis_hdf5(file.c_str()) > 0;
+}
 
 Listing list_archive(const std::filesystem::path& file) {
   const auto lock = hdf5::lock();

@@ -23,13 +23,19 @@ struct Dump {
 
 // Expands folders, and merges files with one `dump_id`. A file that cannot be read is a Dump of its
 // own, which read_dump refuses. Throws InvalidInput for a folder that holds no case file.
-std::vector<Dump> find_dumps(const std::vector<std::filesystem::path>& paths);
+// Whatever else a folder holds is added to `passed_over`.
+std::vector<Dump> find_dumps(const std::vector<std::filesystem::path>& paths,
+                             std::vector<std::string>& passed_over);
+
+// Whether its name is that of a dump of PyTorch, NumPy or safetensors.
+bool needs_converting(const std::filesystem::path& file);
 
 struct CaseFile {
   Observation observation;
   std::string origin;              // Free text from the file.
   std::string descriptor;          // Given if the file began as an exported case.
   std::vector<std::string> notes;  // What was set aside or taken for granted in reading it.
+  bool padding_is_stated = false;  // It says how many rows are padding, or we wrote its offsets.
 };
 
 // Validated and gathered. Throws InvalidInput, naming the cause and the cure, also when there is no

@@ -14,25 +14,42 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Links to folders are not followed, and hidden files, such as unfinished ones, are passed over.
-std::vector<fs::path> case_files_under(const fs::path& folder) {
-  std::vector<fs::path> files;
+bool has_extension(const fs::path& file, const std::vector<std::string>& extensions) {
+  return std::ranges::count(extensions, normalized(file.extension().string())) > 0;
+}
+
+bool is_case_file(const fs::path& file) {
+  return has_extension(file, {".h5", ".hdf5", ".hdf"}) || is_hdf5(file);
+}
+
+// Links are followed, each folder once. A dump that has not been converted is taken, to be refused.
+void collect(const fs::path& folder, std::set<fs::path>& visited, std::vector<fs::path>& files,
+             std::vector<std::string>& passed_over) {
   std::error_code error;
-  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string extension = normalized(entry->path().extension().string());
-    if (entry->path().filename().string().starts_with('.')) {
-      entry.disable_recursion_pending();
-    } else if (extension == ".h5" || extension == ".hdf5" || extension == ".hdf") {
-      std::error_code ignored;
-      if (!entry->is_directory(ignored)) files.push_back(entry->path());
+  if (!visited.insert(fs::canonical(folder, error)).second) return;
+  const fs::directory_iterator listing(folder, error);
+  if (error) throw InvalidInput(fmt::format("{}: {}", folder.string(), error.message()));
+  const std::set<fs::path> entries(begin(listing), end(listing));
+  for (const fs::path& entry : entries) {
+    const bool is_hidden = entry.filename().string().starts_with('.');
+    const bool is_unconverted =
+        needs_converting(entry) && !entries.contains(fs::path(entry).replace_extension(".h5"));
+    if (!is_hidden && fs::is_directory(entry, error)) {
+      collect(entry, visited, files, passed_over);
+    } else if (!is_hidden && (is_unconverted || is_case_file(entry))) {
+      files.push_back(entry);
+    } else {
+      passed_over.push_back(entry.string());
     }
   }
-  if (error) throw InvalidInput(fmt::format("{}: {}", folder.string(), error.message()));
-  if (files.empty()) {
-    throw InvalidInput(fmt::format("{} holds no case file (*.h5 or *.hdf5)", folder.string()));
-  }
-  std::ranges::sort(files);
+}
+
+std::vector<fs::path> case_files_under(const fs::path& folder,
+                                       std::vector<std::string>& passed_over) {
+  std::set<fs::path> visited;
+  std::vector<fs::path> files;
+  collect(folder, visited, files, passed_over);
+  if (files.empty()) throw InvalidInput(fmt::format("{} holds no case file", folder.string()));
   return files;
 }
 
@@ -46,14 +63,20 @@ std::string dump_id_of(const fs::path& file) {
 
 }  // namespace
 
-std::vector<Dump> find_dumps(const std::vector<fs::path>& paths) {
+bool needs_converting(const fs::path& file) {
+  return has_extension(file, {".pt", ".pth", ".npz", ".safetensors"}) && !is_hdf5(file);
+}
+
+std::vector<Dump> find_dumps(const std::vector<fs::path>& paths,
+                             std::vector<std::string>& passed_over) {
   std::vector<Dump> dumps;
   std::map<std::string, std::size_t> dump_with_id;
   std::set<fs::path> seen;
   for (const fs::path& path : paths) {
     std::error_code error;
     const bool is_folder = fs::is_directory(path, error);
-    for (const fs::path& file : is_folder ? case_files_under(path) : std::vector{path}) {
+    for (const fs::path& file :
+         is_folder ? case_files_under(path, passed_over) : std::vector{path}) {
       const fs::path identity = fs::weakly_canonical(file, error);
       if (!seen.insert(error ? file : identity).second) continue;
       const std::string id = dump_id_of(file);

@@ -30,6 +30,12 @@ herr_t keep_innermost(unsigned depth, const H5E_error2_t* error, void* reason) {
   return 0;
 }
 
+std::string last_reason() {
+  std::string reason = "unknown HDF5 error";
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &reason);
+  return reason;
+}
+
 Handle sixteen_bit_float(size_t exponent_bits) {
   Handle type(H5Tcopy(H5T_NATIVE_FLOAT));
   const size_t fraction_bits = 15 - exponent_bits;
@@ -54,10 +60,20 @@ std::unique_lock<std::recursive_mutex> lock() {
   return held;
 }
 
+void refuse_newer_format() {
+  const std::string reason = last_reason();
+  if (reason.find("version") == std::string::npos) return;
+  throw InvalidInput(
+      "the file seems to use a newer HDF5 format than this build's library, " H5_PACKAGE_VERSION
+      ", can read (" +
+      reason +
+      "). Save it without libver=\"latest\", or use a build of Seamcheck with a newer HDF5, as "
+      "conda-forge gives");
+}
+
 void throw_last_error() {
-  std::string reason = "unknown HDF5 error";
-  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &reason);
-  throw InvalidInput("the file is damaged, or is not HDF5: " + reason);
+  refuse_newer_format();
+  throw InvalidInput("the file is damaged, or is not HDF5: " + last_reason());
 }
 
 Handle memory_type(DType dtype) {

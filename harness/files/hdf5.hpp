@@ -16,6 +16,9 @@ namespace seamcheck::files::hdf5 {
 // Throws InvalidInput with HDF5's own reason for its last failure.
 [[noreturn]] void throw_last_error();
 
+// Throws InvalidInput if the last failure was for a file format that this HDF5 does not know.
+void refuse_newer_format();
+
 template <class Result>
 Result checked(Result result) {
   if (result < 0) throw_last_error();

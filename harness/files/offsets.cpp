@@ -74,20 +74,6 @@ Layout read_pack(const Settings& settings, Axis axis) {
   return layout;
 }
 
-// Rows past the last offset are legal, but two common slips also produce them.
-std::string explain_tail(const Layout& layout, const Problem& problem) {
-  const int64_t addressed = total(layout.padded);
-  const int64_t rows = addressed + layout.tail;
-  std::string note =
-      fmt::format("the {} rows past the last offset were taken as padding", layout.tail);
-  if (rows == addressed * problem.sharding.cp) {
-    note += "; if the offsets were divided by cp, store the global ones";
-  } else if (rows == total(offsets_of(layout.padded))) {
-    note += "; if cu_seqlens holds lengths, store their running sums";
-  }
-  return note;
-}
-
 Layout read_thd(Contents& contents, const Problem& problem, Axis axis, const TokenAxes& axes) {
   Layout layout = read_pack(contents.settings, axis);
   const int64_t addressed = total(layout.padded);
@@ -100,7 +86,8 @@ Layout read_thd(Contents& contents, const Problem& problem, Axis axis, const Tok
   }
   layout.tail = axes.length - addressed;
   if (layout.tail > 0 && axis == Axis::query) {
-    contents.notes.push_back(explain_tail(layout, problem));
+    contents.notes.push_back(
+        fmt::format("the {} rows past the last offset were taken as padding", layout.tail));
   }
   return layout;
 }

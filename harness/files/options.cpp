@@ -22,9 +22,9 @@ Names common_settings() {
 }
 
 bool is_reserved(const std::string& name) {
-  static const std::set<std::string> others = {"seamcheck_format", "op",     "format", "dtype",
-                                               "descriptor",       "origin", "scheme", "call",
-                                               "deterministic",    "group",  "rank"};
+  static const std::set<std::string> others = {
+      "seamcheck_format", "op",   "format",        "dtype", "descriptor", "origin",
+      "scheme",           "call", "deterministic", "group", "rank",       "padding_rows"};
   return others.contains(name) || std::ranges::count(common_settings(), name) > 0;
 }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/error.hpp"
+#include "core/text.hpp"
 #include "harness/files/case_file.hpp"
 #include "harness/files/options.hpp"
 #include "harness/files/shapes.hpp"
@@ -141,15 +142,27 @@ CaseFile read_contents(Contents contents, bool needs_output) {
     observation.outputs[name] =
         read_output(problem, *problem.signature().output(name), stored, contents.notes);
   }
+  const std::optional<std::string> stated = contents.settings.text("padding_rows");
+  const int64_t padding = problem.layout.rows() - problem.layout.tokens();
+  if (stated && parse_integer("padding_rows", *stated) != padding) {
+    throw InvalidInput(fmt::format("padding_rows is {}, but the offsets leave {} rows as padding",
+                                   *stated, padding));
+  }
   return {.observation = std::move(observation),
           .origin = contents.settings.first_text("origin"),
           .descriptor = contents.settings.first_text("descriptor"),
-          .notes = std::move(contents.notes)};
+          .notes = std::move(contents.notes),
+          .padding_is_stated = stated || contents.settings.has("descriptor")};
 }
 
 }  // namespace
 
-CaseFile read_dump(const Dump& dump) { return read_contents(list_contents(dump), true); }
+CaseFile read_dump(const Dump& dump) {
+  if (needs_converting(dump.files.at(0))) {
+    throw InvalidInput("this is no case file; `seamcheck convert` makes one of it");
+  }
+  return read_contents(list_contents(dump), true);
+}
 
 CaseFile read_call(const Archive& call) { return read_contents(list_contents(call), false); }
 

@@ -34,7 +34,23 @@ std::vector<std::string> cases_on_command_line() {
 struct SharedSuite final : testing::Environment {
   explicit SharedSuite(ConformanceSuite given) : suite(std::move(given)) {}
 
-  void TearDown() override { factory = nullptr; }
+  // Skips alone would let the program exit with 0.
+  void TearDown() override {
+    factory = nullptr;
+    if (skipped_whole_suite()) {
+      ADD_FAILURE() << suite.name << " has no evidence: every test was skipped";
+    }
+  }
+
+  // ctest may run each test in a process of its own, and a single skip is no failure.
+  bool skipped_whole_suite() const {
+    const testing::UnitTest& tests = *testing::UnitTest::GetInstance();
+    for (int i = 0; i < tests.total_test_suite_count(); ++i) {
+      const testing::TestSuite& own = *tests.GetTestSuite(i);
+      if (own.name() == suite.name) return own.skipped_test_count() == own.total_test_count();
+    }
+    return false;
+  }
 
   const ExecutorFactory& open() {
     if (factory) return factory;
@@ -74,10 +90,7 @@ class ConformanceTest final : public testing::Test {
     RecordProperty("pass", std::to_string(summary.pass));
     RecordProperty("unsupported", std::to_string(summary.unsupported));
     if (summary.fail + summary.error > 0) FAIL() << render_text(report);
-    // Refusing invalid cases says nothing of a kernel.
-    for (std::size_t i = 0; i < cases.size(); ++i) {
-      if (report.verdicts[i].status == Status::pass && !cases[i].expect_refusal) return;
-    }
+    if (!summary.lacks_evidence()) return;
     GTEST_SKIP() << "The backend supports no such case. " << report.verdicts.front().reason;
   }
 
@@ -108,6 +121,7 @@ void add_conformance_tests(ConformanceSuite suite) {
     suite.run.command =
         shell_word(this_program()) + " " + shell_word("--gtest_filter=" + suite.name + ".*");
   }
+  suite.run.is_whole = false;
   std::vector<std::string> ops;
   for (const std::string& op : suite.selection.ops) ops.push_back(signature_of(op).name);
 

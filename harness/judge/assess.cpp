@@ -131,6 +131,7 @@ void assess(const Observation& observation, const Geometry& geometry,
   for (const OutputErrors& output : errors) {
     const std::string& name = output.spec->name;
     verdict.ratios[name] = output.worst.ratio;
+    verdict.has_evidence |= output.judged_rows > 0 && !output.zeros_would_pass;
     if (output.failed()) {
       add_finding(verdict, worst_of(observation, geometry, output));
       if (!verdict.heat_map) verdict.heat_map = heat_map_of(geometry, output);

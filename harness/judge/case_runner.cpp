@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cases/decoys.hpp"
 #include "cases/fill.hpp"
 #include "core/crash_note.hpp"
 #include "core/error.hpp"
@@ -55,7 +56,8 @@ void record_outcome(Verdict& verdict, const Outcome& outcome, bool expect_refusa
 Verdict CaseRunner::judge(const Case& c, bool diagnose) {
   const judge::Stopwatch stopwatch;
   Verdict verdict = judge::blank_verdict(c.problem);
-  verdict.name = describe(c);
+  verdict.name = verdict.descriptor = describe(c);
+  verdict.is_invalid_case = c.expect_refusal;
   verdict.fitted = c.fitted;
   const CrashNote note(verdict.name);
   judge_into(verdict, c, diagnose);
@@ -81,6 +83,11 @@ void CaseRunner::judge_into(Verdict& verdict, const Case& c, bool diagnose) {
     key_ = key;
   }
 
+  if (c.probe == Probe::history && !c.expect_refusal) {
+    for (const Case& decoy : decoys_of(c)) {
+      if (!call_decoy(verdict, decoy)) return;
+    }
+  }
   const CallResult first = call_backend(c, geometry, inputs_);
   if (first.outcome.kind != Outcome::Kind::ok) {
     return record_outcome(verdict, first.outcome, c.expect_refusal);
@@ -104,6 +111,8 @@ void CaseRunner::judge_into(Verdict& verdict, const Case& c, bool diagnose) {
     blame_padding(verdict, c, geometry);
   } else if (c.probe == Probe::repeat) {
     probe_repeat(verdict, c, geometry, first.observation);
+  } else if (c.probe == Probe::history) {
+    probe_history(verdict, c, geometry);
   } else if (c.probe != Probe::none) {
     probe_independence(verdict, c, geometry);
   }

@@ -4,24 +4,58 @@
 #include <limits>
 #include <new>
 
+#include "cases/fill.hpp"
 #include "core/crash_note.hpp"
 #include "core/error.hpp"
 #include "harness/files/case_file.hpp"
 #include "harness/judge/assess.hpp"
 #include "harness/judge/axis_order.hpp"
 #include "harness/judge/diagnose.hpp"
+#include "harness/judge/evidence.hpp"
 #include "harness/judge/judge.hpp"
+#include "harness/judge/known.hpp"
 #include "harness/judge/stopwatch.hpp"
 
 namespace seamcheck {
 namespace {
 
-Verdict check_dump(const files::Dump& dump, const CheckOptions& options) {
+// Each query meets each key or block, so the whole may take an hour where a sample takes seconds.
+bool takes_long(const Problem& problem) {
+  constexpr double kManyPairs = 0x1p26;
+  double pairs = 0;
+  for (int64_t i = 0; i < problem.layout.sequences(); ++i) {
+    pairs += static_cast<double>(problem.layout.lengths[i]) *
+             static_cast<double>(problem.keys().lengths[i]);
+  }
+  return pairs > kManyPairs && std::ranges::any_of(problem.inputs(), [](const TensorSpec* spec) {
+           return spec->axis == Axis::key || spec->axis == Axis::block;
+         });
+}
+
+Verdict named(Verdict verdict, const files::Dump& dump, int64_t sample) {
+  verdict.name = dump.name;
+  verdict.command = "seamcheck check";
+  for (const auto& file : dump.files) verdict.command += " " + shell_word(file.string());
+  if (sample > 0) verdict.command += fmt::format(" --sample {}", sample);
+  return verdict;
+}
+
+Verdict check_dump(const files::Dump& dump, const CheckOptions& options, KnownFailures& known) {
   const CrashNote note(dump.name);
   try {
     const files::CaseFile file = files::read_dump(dump);
+    if (!file.padding_is_stated) judge::refuse_local_offsets(file.observation);
+    const Case c{.problem = file.observation.problem,
+                 .data = fill_names(file.observation.problem.op)[0]};
+    if (options.provisional && options.sample == 0 && takes_long(c.problem)) {
+      constexpr int64_t kFirstRows = 64;
+      options.provisional(
+          named(check_observation(file.observation, {.sample = kFirstRows}), dump, kFirstRows));
+    }
     Verdict verdict = check_observation(file.observation, options);
     verdict.warnings.insert(verdict.warnings.end(), file.notes.begin(), file.notes.end());
+    verdict.descriptor = describe(c);
+    known.review(c, verdict);
     return verdict;
   } catch (const InvalidInput& error) {
     return {.status = Status::refused, .reason = error.what()};
@@ -48,10 +82,7 @@ Verdict check_observation(const Observation& observation, const CheckOptions& op
   }
   const std::vector<judge::OutputErrors> errors = judge::measure(observation, geometry, results);
   judge::assess(observation, geometry, errors, verdict);
-  if (!verdict.failed() &&
-      std::ranges::all_of(errors, [](const auto& output) { return output.judged_rows == 0; })) {
-    throw InvalidInput("there is nothing to judge: no output has a real row; check the lengths");
-  }
+  if (!verdict.failed()) judge::require_evidence({observation, geometry, results, errors});
   for (const TensorSpec* spec : problem.outputs()) {
     if (!spec->feeds_reference || observation.outputs.contains(spec->name)) continue;
     verdict.warnings.push_back(fmt::format(
@@ -67,18 +98,17 @@ Verdict check_observation(const Observation& observation, const CheckOptions& op
 }
 
 Report check_files(const std::vector<std::filesystem::path>& paths, const CheckOptions& options) {
-  const std::vector<files::Dump> dumps = files::find_dumps(paths);
+  KnownFailures known(options.known);
   Report report;
+  const std::vector<files::Dump> dumps = files::find_dumps(paths, report.passed_over);
   for (const files::Dump& dump : dumps) {
     const judge::Stopwatch stopwatch;
-    Verdict& verdict = report.verdicts.emplace_back(check_dump(dump, options));
-    verdict.name = dump.name;
-    verdict.command = "seamcheck check";
-    for (const auto& file : dump.files) verdict.command += " " + shell_word(file.string());
-    if (options.sample > 0) verdict.command += fmt::format(" --sample {}", options.sample);
+    Verdict& verdict =
+        report.verdicts.emplace_back(named(check_dump(dump, options, known), dump, options.sample));
     report.seconds += verdict.seconds = stopwatch.seconds();
     if (options.progress) options.progress(verdict, report.verdicts.size(), dumps.size());
   }
+  report.stale_known = known.stale_lines();
   return report;
 }
 

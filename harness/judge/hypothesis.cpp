@@ -21,7 +21,8 @@ Tensor without_nan(const Tensor& tensor) {
   return finite;
 }
 
-bool passes_anew(const Observation& restated, const RowFilter& filter) {
+bool passes_anew(const Observation& restated, const RowFilter& filter,
+                 const std::optional<reference::Sample>& sample = std::nullopt) {
   try {
     validate(restated.problem);
     check_memory(restated.problem);
@@ -29,13 +30,15 @@ bool passes_anew(const Observation& restated, const RowFilter& filter) {
   } catch (const InvalidInput&) {
     return false;
   }
-  return is_clean(measure(restated, Geometry(restated.problem), evaluate(restated), filter));
+  return is_clean(
+      measure(restated, Geometry(restated.problem), evaluate(restated, sample), filter));
 }
 
-bool takes_in_wrong_rows(const Evidence& evidence, const std::vector<int64_t>& rows,
-                         bool may_skip_rows) {
+bool takes_in_wrong_rows(const Evidence& evidence, const Grouping& sequences, bool may_skip_rows) {
   std::vector<bool> taken(evidence.observation.problem.layout.rows());
-  for (const int64_t row : rows) taken[row] = true;
+  for (const std::vector<int64_t>& rows : sequences) {
+    for (const int64_t row : rows) taken[row] = true;
+  }
   bool any = false;
   for (const OutputErrors& errors : evidence.errors) {
     if (!errors.spec->has_tokens()) continue;
@@ -91,6 +94,12 @@ bool passes_as_measured(const Evidence& evidence, const Observation& restated) {
 }
 
 bool passes_regrouped(const Evidence& evidence, const Grouping& sequences, bool may_skip_rows) {
+  return takes_in_wrong_rows(evidence, sequences, may_skip_rows) &&
+         is_right_regrouped(evidence, sequences, std::nullopt);
+}
+
+bool is_right_regrouped(const Evidence& evidence, const Grouping& sequences,
+                        const std::optional<reference::Sample>& sample) {
   const Problem& problem = evidence.observation.problem;
   const auto has_blocks = [](const TensorSpec* spec) { return spec->axis == Axis::block; };
   if (problem.key_layout || std::ranges::any_of(problem.inputs(), has_blocks)) return false;
@@ -111,7 +120,6 @@ bool passes_regrouped(const Evidence& evidence, const Grouping& sequences, bool 
     ends.push_back(is_end ? last.sequence : -1);
   }
   layout.padded = layout.lengths;
-  if (!takes_in_wrong_rows(evidence, rows, may_skip_rows)) return false;
 
   Observation restated =
       transformed(evidence.observation, [&](const TensorSpec& spec, Tensor tensor) {
@@ -131,9 +139,10 @@ bool passes_regrouped(const Evidence& evidence, const Grouping& sequences, bool 
   restated.problem.layout = layout;
   restated.problem.sharding = {};
   restated.problem.ignored_offsets.clear();
-  return passes_anew(restated, [&](const TensorSpec& /*spec*/, int64_t row) {
-    return origins[rows[row]].packed >= 0;
-  });
+  return passes_anew(
+      restated,
+      [&](const TensorSpec& /*spec*/, int64_t row) { return origins[rows[row]].packed >= 0; },
+      sample);
 }
 
 Hypothesis heads_tiled(const Evidence& evidence, const std::string& heads,

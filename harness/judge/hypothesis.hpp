@@ -47,6 +47,10 @@ using Grouping = std::vector<std::vector<int64_t>>;
 bool passes_regrouped(const Evidence& evidence, const Grouping& sequences,
                       bool may_skip_rows = false);
 
+// The same for a call that has no wrong rows, and on a sample of the new sequences' rows.
+bool is_right_regrouped(const Evidence& evidence, const Grouping& sequences,
+                        const std::optional<reference::Sample>& sample);
+
 // Applies `change` to every input and every copy of every output.
 Observation transformed(Observation observation,
                         const std::function<Tensor(const TensorSpec&, const Tensor&)>& change);

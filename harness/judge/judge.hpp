@@ -24,6 +24,9 @@ struct RunOptions {
   std::string command = "seamcheck run";            // What repeats a case, less its --case.
   std::function<void(const BackendInfo&)> started;  // Called once the backend is known.
   Progress progress;
+  std::string known;  // The path of a file of known failures.
+  bool is_whole =
+      true;  // Else a known failure may be in another part of the run, and is not missed.
 };
 
 // Verdicts come in the order of `cases`.
@@ -32,10 +35,14 @@ Report run_cases(const std::vector<Case>& cases, const ExecutorFactory& backend,
 
 struct CheckOptions {
   int64_t sample = 0;  // If positive, the rows at every edge and this many others are judged.
+  std::string known;
   Progress progress;
+  // Called with a sampled verdict, before a large file is judged whole.
+  std::function<void(const Verdict&)> provisional;
 };
 
-// Judges and diagnoses one call. Throws InvalidInput if it is invalid, or has no real row.
+// Judges and diagnoses one call. Throws InvalidInput if it is invalid, or if its pass would prove
+// nothing.
 Verdict check_observation(const Observation& observation, const CheckOptions& options = {});
 
 // One verdict for each dump among these files and folders.

@@ -26,8 +26,9 @@ void locate_among_outputs(Lines& lines, const std::vector<OutputErrors>& errors)
     if (output.failed() && !output.spec->is_gradient()) gradients_only = false;
   }
   if (right.empty()) return;
-  lines.push_back(fmt::format("{}{} wrong; {} right", gradients_only ? "in gradients only: " : "",
-                              fmt::join(wrong, ", "), fmt::join(right, ", ")));
+  lines.push_back(fmt::format("{}{} wrong; the real rows of {} right",
+                              gradients_only ? "in gradients only: " : "", fmt::join(wrong, ", "),
+                              fmt::join(right, ", ")));
 }
 
 void locate_among_heads(Lines& lines, const OutputErrors& errors) {
@@ -126,8 +127,19 @@ std::vector<std::string> locate(const Evidence& evidence) {
   locate_among_outputs(lines, evidence.errors);
   // Later outputs mostly inherit the first one's fault.
   const OutputErrors& first = *std::ranges::find_if(evidence.errors, &OutputErrors::failed);
-  if (first.spec->has_tokens()) RowLocator(lines, evidence, first).locate();
-  locate_among_heads(lines, first);
+  Lines own;
+  if (first.spec->has_tokens()) RowLocator(own, evidence, first).locate();
+  locate_among_heads(own, first);
+  // What holds for one output need not hold for the others, nor for the rows that a sample left
+  // out.
+  const bool are_several = std::ranges::count_if(evidence.errors, &OutputErrors::failed) > 1;
+  const bool is_sampled =
+      evidence.results.contains(first.spec->name) && evidence.results.at(first.spec->name).rows;
+  if (!own.empty()) {
+    lines.push_back(fmt::format("{}{}{}", is_sampled ? "among the sampled rows, " : "",
+                                are_several ? first.spec->name + " is wrong " : "",
+                                fmt::join(own, "; ")));
+  }
   if (std::isnan(first.worst.got)) {
     lines.emplace_back("NaN: an element never written, padding that was read, or an overflow");
   }

@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cases/decoys.hpp"
 #include "cases/fill.hpp"
 #include "core/plugin.h"
 #include "harness/judge/assess.hpp"
 #include "harness/judge/case_runner.hpp"
+#include "harness/judge/support.hpp"
 
 namespace seamcheck {
 namespace {
@@ -108,6 +110,30 @@ void CaseRunner::probe_independence(Verdict& verdict, const Case& c, const Geome
       verdict, isolation ? Check::isolation : Check::causality,
       isolation ? "after its neighbouring sequences changed" : "after later tokens changed",
       second.observation, geometry, measure(c, geometry, second.observation, is_judged));
+}
+
+// Its results are not judged, and the backend may decline it. Returns whether the backend survived.
+bool CaseRunner::call_decoy(Verdict& verdict, const Case& decoy) {
+  if (undeclared_need(executor_.info(), decoy)) return true;
+  const Outcome outcome = call_backend(decoy, make_inputs(decoy)).outcome;
+  if (outcome.kind != Outcome::Kind::error) return true;
+  record_outcome(
+      verdict,
+      {outcome.kind, fmt::format("on the earlier call {}: {}", describe(decoy), outcome.message)},
+      false);
+  return false;
+}
+
+// The case came after all its decoys, which shows a cache that keeps its first entry. Here it comes
+// after each, which shows one that keeps its last.
+void CaseRunner::probe_history(Verdict& verdict, const Case& c, const Geometry& geometry) {
+  for (const Case& decoy : decoys_of(c)) {
+    if (verdict.failed() || !call_decoy(verdict, decoy)) return;
+    const CallResult again = call_backend(c, geometry, inputs_);
+    if (!record_call(verdict, again)) return;
+    record_errors(verdict, Check::history, "after the call " + describe(decoy), again.observation,
+                  geometry, measure(c, geometry, again.observation));
+  }
 }
 
 void CaseRunner::probe_repeat(Verdict& verdict, const Case& c, const Geometry& geometry,

@@ -7,9 +7,12 @@
 #include <mutex>
 #include <thread>
 
+#include "cases/words.hpp"
 #include "core/plugin.h"
+#include "harness/judge/explain.hpp"
 #include "harness/judge/judge.hpp"
-#include "harness/judge/shrink.hpp"
+#include "harness/judge/known.hpp"
+#include "harness/judge/left_out.hpp"
 #include "harness/judge/stopwatch.hpp"
 
 namespace seamcheck {
@@ -18,8 +21,9 @@ namespace {
 // Processes take turns on a GPU, so more lanes than this only wait.
 constexpr int kMostGpuLanes = 4;
 constexpr int kMostLanes = 16;
-constexpr double kShrinkSeconds = 4;
-constexpr double kExplainSeconds = 30;
+constexpr double kExplainSeconds = 60;
+// The report of a few cases shows each, with its absent outputs.
+constexpr std::size_t kFewCases = 8;
 
 // Neighbouring cases that share a reference result.
 struct Group {
@@ -55,6 +59,7 @@ class Run {
         backend_(backend),
         options_(options),
         required_(options.required),
+        known_(options.known),
         groups_(groups_of(cases)),
         verdicts_(cases.size()),
         first_failure_(cases.size()) {}
@@ -81,6 +86,9 @@ class Run {
 
     verdicts_.resize(std::min(verdicts_.size(), first_failure_ + 1));
     Report report{.backend = info.name, .device = info.device, .verdicts = std::move(verdicts_)};
+    if (cases_.size() > kFewCases) report.left_out = left_out_of(cases_, report.verdicts);
+    if (options_.is_whole && report.verdicts.size() == cases_.size())
+      report.stale_known = known_.stale_lines();
     if (options_.explain) explain(report, runner);
     report.seconds = stopwatch.seconds();
     return report;
@@ -116,32 +124,47 @@ class Run {
     for (std::size_t i = group.begin; i < group.end && i < first_failure_; ++i) {
       Verdict& verdict = verdicts_[i] = runner.judge(cases_[i]);
       verdict.command = command_for(verdict.name);
-      if (verdict.status == Status::unsupported && !options_.required.empty() &&
-          required_.matches(cases_[i])) {
-        verdict.status = Status::fail;
-        verdict.reason = "the case is required, but unsupported: " + verdict.reason;
-        verdict.command += " --require " + shell_word(options_.required);
-      }
+      if (!options_.required.empty() && required_.matches(cases_[i])) insist(cases_[i], verdict);
       const std::lock_guard lock(mutex_);
+      known_.review(cases_[i], verdict);
       if (options_.stop_at_first_failure && verdict.failed() && i < first_failure_)
         first_failure_ = i;
       if (options_.progress) options_.progress(verdict, ++done_, cases_.size());
     }
   }
 
+  // A pattern that names `grad` or `with` also requires the outputs that those add.
+  void insist(const Case& c, Verdict& verdict) const {
+    const cases::Words named = cases::read_words(options_.required);
+    std::string lack =
+        verdict.status == Status::unsupported ? "unsupported: " + verdict.reason : "";
+    for (const std::string& name : verdict.absent) {
+      const TensorSpec& spec = *c.problem.signature().output(name);
+      const bool is_required =
+          spec.is_gradient() ? named.contains("grad") : spec.optional && named.contains("with");
+      if (is_required && verdict.status == Status::pass) lack = "the backend did not give " + name;
+    }
+    if (lack.empty()) return;
+    verdict.status = Status::fail;
+    verdict.reason = "the case is required, but " + lack;
+    verdict.command += " --require " + shell_word(options_.required);
+  }
+
   void explain(Report& report, CaseRunner& runner) const {
     const judge::Stopwatch stopwatch;
+    const Explainer explainer{
+        runner, [&](const Case& c) { return CaseRunner(*backend_(usable_cores())).judge(c); },
+        [&](const std::string& descriptor) { return command_for(descriptor); }};
     for (const std::vector<const Verdict*>& group : report.failure_groups()) {
       const std::size_t index = group[0] - report.verdicts.data();
       Verdict& verdict = report.verdicts[index];
-      // A hang would cost its whole deadline again at every step.
-      if (verdict.seconds > kShrinkSeconds || stopwatch.seconds() > kExplainSeconds) continue;
       if (verdict.status == Status::fail && verdict.findings.empty()) continue;
-      verdict.diagnosis = runner.judge(cases_[index], true).diagnosis;
-      const Case smallest = shrink(cases_[index], verdict, runner, kShrinkSeconds);
-      if (describe(smallest) == verdict.name) continue;
-      const Verdict small = explain_shrunk(smallest, runner);
-      verdict.shrunk = {small.name, command_for(small.name), small.findings, small.diagnosis};
+      if (stopwatch.seconds() < kExplainSeconds) {
+        explainer.explain(cases_[index], verdict);
+      } else {
+        verdict.warnings.emplace_back(
+            "not shrunk or diagnosed, for lack of time; the command that repeats it does so");
+      }
     }
   }
 
@@ -153,6 +176,7 @@ class Run {
   const ExecutorFactory& backend_;
   const RunOptions& options_;
   Pattern required_;
+  KnownFailures known_;
   std::vector<Group> groups_;
   std::vector<Verdict> verdicts_;
   std::atomic<std::size_t> first_failure_;

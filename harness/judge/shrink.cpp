@@ -45,8 +45,11 @@ void add_both(std::vector<Edit>& edits, const Edit& edit) {
 void add_setting_edits(std::vector<Edit>& edits, const Case& now) {
   edits.insert(
       edits.end(),
-      {[](Case& c) { c.probe = Probe::none; }, [](Case& c) { c.memory = Memory::dense; },
-       [](Case& c) { c.problem.deterministic = false; },
+      {// Without its earlier calls, a case might fail only by what other cases have left behind.
+       [](Case& c) {
+         if (c.probe != Probe::history) c.probe = Probe::none;
+       },
+       [](Case& c) { c.memory = Memory::dense; }, [](Case& c) { c.problem.deterministic = false; },
        [](Case& c) { c.problem.ignored_offsets.clear(); },
        [](Case& c) { c.problem.scheme = Scheme::automatic; },
        [](Case& c) { c.problem.key_layout.reset(); }, [](Case& c) { c.problem.gradients = false; },

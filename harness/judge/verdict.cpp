@@ -5,15 +5,15 @@
 namespace seamcheck {
 
 std::string to_string(Status status) {
-  constexpr const char* kNames[] = {"pass", "fail", "unsupported", "error", "refused"};
+  constexpr const char* kNames[] = {"pass", "fail", "unsupported", "error", "refused", "known"};
   return kNames[static_cast<int>(status)];
 }
 
 std::string to_string(Check check) {
-  constexpr const char* kNames[] = {
-      "value",      "output_padding",   "nan_padding",  "finite_padding",
-      "guard_band", "input_changed",    "isolation",    "causality",
-      "repeat",     "accepted_invalid", "refused_valid"};
+  constexpr const char* kNames[] = {"value",          "output_padding",   "nan_padding",
+                                    "finite_padding", "guard_band",       "input_changed",
+                                    "isolation",      "causality",        "repeat",
+                                    "history",        "accepted_invalid", "refused_valid"};
   return kNames[static_cast<int>(check)];
 }
 
@@ -29,19 +29,26 @@ std::string Verdict::kind() const {
   return op + " " + to_string(first.check) + (first.tensor.empty() ? "" : " of " + first.tensor);
 }
 
-void Summary::add(Status status) {
-  int64_t* const counts[] = {&pass, &fail, &unsupported, &error, &refused};
-  ++*counts[static_cast<int>(status)];
+void Summary::add(const Verdict& verdict) {
+  int64_t* const counts[] = {&pass, &fail, &unsupported, &error, &refused, &known};
+  ++*counts[static_cast<int>(verdict.status)];
+  invalid_cases += verdict.is_invalid_case ? 1 : 0;
+  with_evidence += verdict.has_evidence || verdict.status == Status::known ? 1 : 0;
+}
+
+bool Summary::lacks_evidence() const {
+  const bool all_are_invalid = invalid_cases == pass + fail + unsupported + error + refused + known;
+  return all_are_invalid ? pass + known == 0 : with_evidence == 0;
 }
 
 int Summary::exit_code() const {
-  if (fail + error > 0) return 1;
-  return refused > 0 || pass == 0 ? 2 : 0;
+  if (fail + error > 0 || has_stale_known) return 1;
+  return refused > 0 || interrupted || lacks_evidence() ? 2 : 0;
 }
 
 Summary Report::summary() const {
-  Summary counts;
-  for (const Verdict& verdict : verdicts) counts.add(verdict.status);
+  Summary counts{.has_stale_known = !stale_known.empty(), .interrupted = interrupted};
+  for (const Verdict& verdict : verdicts) counts.add(verdict);
   return counts;
 }
 

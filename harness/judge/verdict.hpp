@@ -16,6 +16,7 @@ enum class Status {
   unsupported,  // Never a pass.
   error,        // A crash or a hang; it counts as a failure.
   refused,      // A file that could not be judged.
+  known,        // A failure that the user has listed.
 };
 
 enum class Check {
@@ -28,6 +29,7 @@ enum class Check {
   isolation,
   causality,
   repeat,
+  history,  // Wrong after calls that differ only in an option or in the offsets.
   accepted_invalid,
   refused_valid,
 };
@@ -97,9 +99,10 @@ struct Shrunk {
 };
 
 struct Verdict {
-  std::string name;     // A descriptor, or a file's path.
-  std::string command;  // Repeats it.
-  std::string op;       // These four are empty or 0 for a file that could not be read.
+  std::string name;        // A descriptor, or a file's path.
+  std::string command;     // Repeats it.
+  std::string descriptor;  // The same as `name`, or for a file the shape of its call.
+  std::string op;          // These four are empty or 0 for a file that could not be read.
   std::string format;
   std::string dtype;
   int cp = 0;
@@ -112,6 +115,8 @@ struct Verdict {
   std::vector<std::string> absent;       // Outputs that the implementation did not give.
   std::map<std::string, double> ratios;  // The worst error over limit of each output.
   int64_t sampled_rows = 0;              // 0 if all were judged.
+  bool is_invalid_case = false;
+  bool has_evidence = false;  // Values were compared, and zeros in their place would have failed.
   double seconds = 0;
 
   std::optional<HeatMap> heat_map;
@@ -130,9 +135,17 @@ struct Summary {
   int64_t unsupported = 0;
   int64_t error = 0;
   int64_t refused = 0;
+  int64_t known = 0;
+  int64_t invalid_cases = 0;
+  int64_t with_evidence = 0;
+  bool has_stale_known = false;
+  bool interrupted = false;
 
-  void add(Status status);
-  // 1 if something failed; else 2 if a file was refused or nothing was judged; else 0.
+  void add(const Verdict& verdict);
+  // Refusals prove nothing of a kernel, unless invalid cases are all that was asked for.
+  bool lacks_evidence() const;
+  // 1 if something failed; else 2 if a file was refused, or the run was cut short or lacks
+  // evidence.
   int exit_code() const;
 };
 
@@ -141,6 +154,11 @@ struct Report {
   std::string device;
   double seconds = 0;
   std::vector<Verdict> verdicts;
+  // By op: the features, cp sizes and outputs of its matrix that no case judged.
+  std::map<std::string, std::vector<std::string>> left_out;
+  std::vector<std::string> passed_over;  // What a folder holds that is no case file.
+  std::vector<std::string> stale_known;  // Lines of the known failures whose cases all pass.
+  bool interrupted = false;
 
   Summary summary() const;
   // The failures by kind. The first of each is the one that was shrunk and diagnosed.

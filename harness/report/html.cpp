@@ -57,6 +57,7 @@ Json summary_json(const Summary& summary) {
           {"fail", summary.fail},
           {"error", summary.error},
           {"unsupported", summary.unsupported},
+          {"known", summary.known},
           {"refused", summary.refused}};
 }
 
@@ -66,7 +67,7 @@ Json grid_json(const Report& report) {
     Summary summary;
     double worst = 0;
     for (const Verdict* verdict : cell.second) {
-      summary.add(verdict->status);
+      summary.add(*verdict);
       if (verdict->status == Status::pass) worst = std::max(worst, verdict->worst_ratio());
     }
     Json members = cell_members(*cell.second.front());
@@ -110,7 +111,8 @@ Json closest_json(const Verdicts& passed) {
 Json remarks_json(const Report& report) {
   std::map<std::string, std::map<std::string, Verdicts>> by_kind;
   for (const Verdict& verdict : report.verdicts) {
-    if (verdict.status == Status::unsupported || verdict.status == Status::refused) {
+    if (verdict.status == Status::unsupported || verdict.status == Status::refused ||
+        verdict.status == Status::known) {
       by_kind[to_string(verdict.status)][verdict.reason].push_back(&verdict);
     }
     for (const std::string& text : verdict.warnings) by_kind["warning"][text].push_back(&verdict);
@@ -230,6 +232,7 @@ std::string render_html(const Report& report) {
                      {"seconds", rounded(report.seconds, 3)},
                      {"counts", summary_json(summary)},
                      {"exitCode", summary.exit_code()},
+                     {"caveats", render_caveats(report)},
                      {"grid", grid_json(report)},
                      {"groups", failures_json(report)},
                      {"headroom", headroom_json(measured)},

@@ -86,7 +86,13 @@ std::string render_json(const Report& report) {
                  {"unsupported", all.unsupported},
                  {"error", all.error}}},
                {"refused", all.refused},
+               {"left_out", report.left_out},
+               {"passed_over", report.passed_over},
+               {"stale_known", report.stale_known},
+               {"interrupted", report.interrupted},
+               {"exit_code", all.exit_code()},
                {"cases", Json::array()}};
+  if (all.known > 0) json["summary"]["known"] = all.known;
   for (const Verdict& verdict : report.verdicts) json["cases"].push_back(to_json(verdict));
   return json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
 }

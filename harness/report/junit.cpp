@@ -35,12 +35,12 @@ std::string counts_of(const std::vector<const Verdict*>& verdicts) {
   Summary counts;
   double seconds = 0;
   for (const Verdict* verdict : verdicts) {
-    counts.add(verdict->status);
+    counts.add(*verdict);
     seconds += verdict->seconds;
   }
   return fmt::format(R"(tests="{}" failures="{}" errors="{}" skipped="{}" time="{:.3f}")",
                      verdicts.size(), counts.fail, counts.error + counts.refused,
-                     counts.unsupported, seconds);
+                     counts.unsupported + counts.known, seconds);
 }
 
 std::string test_case(const std::string& suite, const Verdict& verdict) {
@@ -49,7 +49,7 @@ std::string test_case(const std::string& suite, const Verdict& verdict) {
   if (verdict.status == Status::pass) return opening + "/>\n";
   const char* tag = "error";
   if (verdict.status == Status::fail) tag = "failure";
-  if (verdict.status == Status::unsupported) tag = "skipped";
+  if (verdict.status == Status::unsupported || verdict.status == Status::known) tag = "skipped";
   return fmt::format("{0}>\n      <{1} message=\"{2}\">{3}</{1}>\n    </testcase>\n", opening, tag,
                      escaped(verdict.reason),
                      verdict.failed() ? escaped(render_failure(verdict)) : "");
@@ -60,6 +60,13 @@ std::string test_case(const std::string& suite, const Verdict& verdict) {
 std::string render_junit(const Report& report) {
   std::vector<const Verdict*> all;
   std::map<std::string, std::vector<const Verdict*>> suites;
+  // A reader of this file alone must not take a run that failed as a whole for a success.
+  const Summary summary = report.summary();
+  const Verdict whole{
+      .name = "the run as a whole", .status = Status::error, .reason = render_caveats(report)};
+  if (summary.exit_code() != 0 && summary.fail + summary.error + summary.refused == 0) {
+    all.push_back(suites["seamcheck"].emplace_back(&whole));
+  }
   for (const Verdict& verdict : report.verdicts) {
     all.push_back(&verdict);
     const std::string source = report.backend.empty() ? "files" : report.backend;

@@ -49,7 +49,7 @@ void add_diagnosis(std::string& text, const Diagnosis& diagnosis) {
 }
 
 std::string heading(const Verdict& verdict) {
-  constexpr const char* kLabels[] = {"PASS", "FAIL", "UNSUPPORTED", "ERROR", "REFUSED"};
+  constexpr const char* kLabels[] = {"PASS", "FAIL", "UNSUPPORTED", "ERROR", "REFUSED", "KNOWN"};
   const std::string cut = verdict.name.size() > kLongestName ? " ..." : "";
   return fmt::format("{} {}{}\n", kLabels[static_cast<int>(verdict.status)],
                      verdict.name.substr(0, kLongestName), cut);
@@ -105,17 +105,20 @@ std::string render_fitting(const Report& report) {
 
 std::string render_tallies(const Report& report) {
   std::map<std::string, int64_t> reasons;
+  std::map<std::string, int64_t> known;
   std::map<std::string, int64_t> absent;
   std::map<std::string, int64_t> warnings;
   for (const Verdict& verdict : report.verdicts) {
     if (verdict.status == Status::unsupported) ++reasons[verdict.reason];
+    if (verdict.status == Status::known) ++known[verdict.reason];
     for (const std::string& name : verdict.absent) ++absent[verdict.op + " " + name];
     for (const std::string& warning : verdict.warnings) {
       // In the matrix, other cases prove what one with all-zero results cannot.
       if (!warning.ends_with(kProvesLittle)) ++warnings[verdict.op + ": " + warning];
     }
   }
-  return render_fitting(report) + render_counts("Unsupported, and so not judged:", reasons) +
+  return render_fitting(report) + render_counts("Known failures:", known) +
+         render_counts("Unsupported, and so not judged:", reasons) +
          render_counts("Outputs that the backend did not give:", absent) +
          render_counts("Warnings:", warnings);
 }
@@ -131,7 +134,7 @@ std::string render_table(const Report& report) {
     for (const Verdict& verdict : report.verdicts) {
       if (verdict.op != op.name) continue;
       any = true;
-      counts.add(verdict.status);
+      counts.add(verdict);
       worst = std::max(worst, verdict.worst_ratio());
     }
     if (!any) continue;
@@ -141,7 +144,37 @@ std::string render_table(const Report& report) {
   return text + "\n";
 }
 
+std::string render_list(const std::string& title, const std::vector<std::string>& lines,
+                        std::size_t most) {
+  std::string text = lines.empty() ? "" : title + "\n";
+  for (std::size_t i = 0; i < std::min(lines.size(), most); ++i) text += "  " + lines[i] + "\n";
+  if (lines.size() > most)
+    text += fmt::format("  and {} more, in the JSON report\n", lines.size() - most);
+  return text;
+}
+
 }  // namespace
+
+std::string render_caveats(const Report& report) {
+  std::vector<std::string> left_out;
+  for (const auto& [op, names] : report.left_out)
+    left_out.push_back(fmt::format("{}: {}", op, fmt::join(names, ", ")));
+  std::string text =
+      render_list("Passed over, as no case files:", report.passed_over, kMostReasons) +
+      render_list("Never judged:", left_out, left_out.size()) +
+      render_list("These known failures now pass, so remove their lines:", report.stale_known,
+                  kMostReasons);
+  const Summary all = report.summary();
+  if (all.interrupted) {
+    text += "The run was interrupted, and this is what it had judged.\n";
+  } else if (all.exit_code() == 2 && all.refused == 0) {
+    text += fmt::format(
+        "There is no evidence, as nothing was judged: {}.\n",
+        all.pass == 0 ? "the backend supports no selected case"
+                      : "the cases that passed were invalid ones, or ones that zeros would pass");
+  }
+  return printable(text);
+}
 
 std::string render_failure(const Verdict& verdict) {
   std::string text = heading(verdict);
@@ -181,9 +214,11 @@ std::string render_text(const Report& report) {
   if (!lists_all) text += render_tallies(report);
   const auto has_op = [](const Verdict& verdict) { return !verdict.op.empty(); };
   if (std::ranges::count_if(report.verdicts, has_op) > 1) text += render_table(report);
+  text += render_caveats(report);
   const Summary all = report.summary();
   text += fmt::format("{} passed, {} failed, {} unsupported, {} errors", all.pass, all.fail,
                       all.unsupported, all.error);
+  if (all.known > 0) text += fmt::format(", {} known", all.known);
   if (all.refused > 0) text += fmt::format(", {} refused", all.refused);
   if (!report.backend.empty()) text += " on " + report.backend;
   return printable(text + fmt::format(" in {:.1f} s\n", report.seconds));

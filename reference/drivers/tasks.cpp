@@ -3,13 +3,23 @@
 #include <exception>
 #include <limits>
 
+#include "reference/reference.hpp"
+
 namespace seamcheck::reference {
+namespace {
+
+std::atomic<double> latest_share;
+
+}  // namespace
+
+double share_done() { return latest_share; }
 
 void run_tasks(int64_t count, const std::function<void(int64_t)>& task) {
   std::atomic<int64_t> next = 0;
   std::exception_ptr failure;
 #pragma omp parallel if (count > 1)
   for (int64_t index = next++; index < count; index = next++) {
+    latest_share = static_cast<double>(index) / static_cast<double>(count);
     try {
       task(index);
     } catch (...) {

@@ -56,11 +56,11 @@ Traits traits_of(const Case& c) {
 // A change to the matrix changes these on purpose.
 TEST(Matrix, TiersHaveTheirSizesAndHoldNoCaseTwice) {
   const std::map<std::string, std::vector<std::size_t>> sizes = {
-      {"partition", {34, 559, 4503}},   {"roll", {63, 1106, 9518}},
-      {"attention", {73, 1751, 11491}}, {"qsa_compress", {29, 443, 3391}},
-      {"qsa_select", {37, 639, 5096}},  {"qsa_attention", {43, 1350, 5738}},
-      {"qsa", {26, 396, 2846}},         {"gdn", {54, 1322, 7998}},
-      {"conv1d", {42, 760, 6260}}};
+      {"partition", {34, 562, 4506}},   {"roll", {63, 1109, 9521}},
+      {"attention", {73, 1754, 11494}}, {"qsa_compress", {29, 446, 3394}},
+      {"qsa_select", {37, 642, 5099}},  {"qsa_attention", {43, 1353, 5741}},
+      {"qsa", {26, 399, 2849}},         {"gdn", {54, 1325, 8001}},
+      {"conv1d", {42, 763, 6263}}};
   std::map<std::string, std::vector<std::size_t>> found;
   for (const Tier tier : {Tier::smoke, Tier::standard, Tier::full}) {
     for (const Signature& op : signatures()) {
@@ -148,7 +148,7 @@ TEST(Matrix, EveryOpMeetsTheSeams) {
   }
 }
 
-TEST(Matrix, EveryTierHasTheInputsOfTheWrongClaimsOfSupport) {
+TEST(Matrix, EveryTierHasTheInputsOfPublicReports) {
   const std::map<std::string, std::vector<std::string>> patterns = {
       {"roll", {"lens=7,11 padded=8,12 cp=2", "lens=3 padded=4 cp=2"}},
       {"partition", {"lens=18 padded=18 cp=2 expect=refuse"}},

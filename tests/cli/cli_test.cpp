@@ -57,7 +57,7 @@ TEST_F(Cli, BadUsageExitsWithTwoAndNamesTheCause) {
       {"", "Usage"},
       {"chek", "Did you mean 'check'?"},
       {"golden verfy", "Did you mean 'verify'?"},
-      {"convert a.pt a.h5", "Python package"},
+      {"convert a.pt a.h5 causal", "NAME=VALUE"},
       {"run --seed -1", "at least 0"},
       {"run --nonsense", "--nonsense"},
       {"run --op rol", "Did you mean 'roll'?"},
@@ -65,7 +65,6 @@ TEST_F(Cli, BadUsageExitsWithTwoAndNamesTheCause) {
       {"run --tier smoke --backend ./missing.so", "missing.so"},
       {"run --case 'roll lens=18 padded=18 cp=2'", "next valid length is 20"},
       {"run --case roll --require cp=2", "matches no selected case"},
-      {"run --backend cpu --case 'attention dtype=fp64'", "nothing was judged"},
       {"run --case 'attention lens=900000000'", "--max-memory"},
       {"run --case 'roll lens=0x100000,2048 cp=1024'", "tables would take 18.3 GiB"},
       {"run --case roll --backend fault:roll-unpaded-offsets", "'roll-unpadded-offsets'?"},
@@ -143,14 +142,6 @@ TEST_F(Cli, OnePartOfAJobArrayMayLackTheRequiredCases) {
   EXPECT_EQ(run(command + "0/2 --require conv1d"), 0);
   EXPECT_EQ(run(command + "1/2 --require conv1d"), 0);
   EXPECT_EQ(run(command + "1/2 --require gdn"), 2);
-}
-
-TEST_F(Cli, RefusalsAloneEarnAWarning) {
-  const std::string command = "run --backend cpu --case 'gdn hk=2 hv=3 expect=refuse'";
-  EXPECT_EQ(run(command), 0);
-  EXPECT_EQ(file("err"), "");
-  EXPECT_EQ(run(command + " --case 'gdn dtype=fp64'"), 0);
-  EXPECT_THAT(file("err"), HasSubstr("no result was judged"));
 }
 
 TEST_F(Cli, TheCommandThatRepeatsACaseKeepsItsDeadline) {

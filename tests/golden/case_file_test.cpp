@@ -115,7 +115,8 @@ TEST_F(CaseFiles, FilesMergeByDumpIdAndAnUnreadableOneStandsAlone) {
   write("b0.h5", "b", "rank1/outputs/y");
   write("host/a1.h5", "a", "rank0/outputs/y");
   write_file_atomically(folder / "c.h5", "not HDF5");
-  const std::vector<Dump> dumps = find_dumps({folder, folder / "a0.h5"});
+  std::vector<std::string> passed_over;
+  const std::vector<Dump> dumps = find_dumps({folder, folder / "a0.h5"}, passed_over);
   ASSERT_EQ(dumps.size(), 3);
   EXPECT_THAT(dumps[0].files, ElementsAre(folder / "a0.h5", folder / "host/a1.h5"));
   EXPECT_TRUE(same_values(read_dump(dumps[0]).observation.outputs.at("y")[0],

@@ -1,7 +1,9 @@
 // The grid, the failures and the tables. A failure is drawn only when it is opened.
 "use strict";
 
-const TONES = { pass: "good", fail: "bad", error: "bad", unsupported: "plain", refused: "warn" };
+const TONES = {
+  pass: "good", fail: "bad", error: "bad", unsupported: "plain", refused: "warn", known: "warn",
+};
 const OPEN_GROUPS = 8;
 let picked = null; // the cell of the grid whose failures alone are shown
 
@@ -85,8 +87,8 @@ function showFailures() {
 
 function gridCell(cell) {
   if (!cell) return element("td");
-  const { pass, fail, error, unsupported, refused } = cell.counts;
-  const total = pass + fail + error + unsupported + refused;
+  const { pass, fail, error, unsupported, refused, known } = cell.counts;
+  const total = pass + fail + error + unsupported + refused + known;
   const node = element("td", { title: tallies(cell.counts).map(([, text]) => text).join(", ") });
   if (pass) node.title += `; worst passing error over limit ${cell.worst}`;
   if (fail + error) {
@@ -99,7 +101,7 @@ function gridCell(cell) {
     node.className = "bad";
     node.append(element("button", { onclick }, `✗ ${fail + error}/${total}`));
   } else {
-    node.className = refused ? "warn" : pass ? "good" : "plain";
+    node.className = refused + known ? "warn" : pass ? "good" : "plain";
     node.append(pass === total ? `✓ ${pass}` : `${pass ? "✓" : "–"} ${pass}/${total}`);
   }
   return node;
@@ -121,7 +123,9 @@ function showGrid() {
 }
 
 function showRemarks() {
-  const titles = { refused: "Refused", unsupported: "Unsupported", warning: "Warnings" };
+  const titles = {
+    refused: "Refused", unsupported: "Unsupported", known: "Known failures", warning: "Warnings",
+  };
   for (const { kind, remarks, unlisted } of data.remarks) {
     byId("remarks").append(element("section", {}, element("h2", {}, titles[kind]),
       table([
@@ -162,6 +166,7 @@ function showHeadroom() {
   ].filter(Boolean).join(" · ");
   byId("counts").append(
     ...tallies(data.counts).flatMap(([status, text]) => [badge(TONES[status], text), " "]));
+  byId("caveats").textContent = data.caveats;
   byId("grid-section").hidden = !data.grid.length;
   byId("failures-section").hidden = !data.groups.length;
   byId("headroom-section").hidden = !data.headroom.length;

@@ -12,7 +12,7 @@ from ..core.signature import KEY_OFFSETS, OFFSETS, Signature, signature_of, voca
 from ..declaring.conventions import GATE_PARAMETERS, Conventions, Translator
 from ..layout import Layout
 
-_ATTRIBUTES = ("format", "dtype", "cp", "sp", "partition", "rank")
+_ATTRIBUTES = ("format", "dtype", "cp", "sp", "partition", "rank", "padding_rows")
 _LABELS = ("dump_id", "origin", "call", "group")
 
 

@@ -1,0 +1,42 @@
+// The failures that a team knows of, so that the suite can stay on while they are open.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cases/case.hpp"
+#include "harness/judge/verdict.hpp"
+
+namespace seamcheck {
+
+// A file with one pattern on each line, and perhaps a `# reason`. A line that is a whole
+// descriptor, as reports print it, stands for that case alone.
+class KnownFailures {
+ public:
+  // An empty path lists nothing. Throws InvalidInput, naming the line.
+  explicit KnownFailures(const std::filesystem::path& path);
+
+  // Makes a listed failure `known`. Not for several threads at once.
+  void review(const Case& c, Verdict& verdict);
+
+  // The lines that have matched a passing case, and no failing one.
+  std::vector<std::string> stale_lines() const;
+
+ private:
+  struct Line {
+    std::string text;
+    std::string reason;
+    std::string descriptor;
+    Pattern pattern;
+    bool met_pass = false;
+    bool met_failure = false;
+  };
+  std::vector<Line> lines_;
+};
+
+// Drops the report's stale lines from the file, and adds its failures, which then count as known.
+void update_known_failures(const std::filesystem::path& path, Report& report);
+
+}  // namespace seamcheck

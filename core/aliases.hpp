@@ -1,5 +1,5 @@
-// What PyTorch, FlashAttention, Transformer Engine, flash-linear-attention and Megatron call our
-// tensors, offsets and options.
+// What PyTorch, transformers, FlashAttention, Transformer Engine, flash-linear-attention and
+// Megatron call our tensors, offsets and options.
 #pragma once
 
 #include <string_view>
@@ -14,19 +14,76 @@ struct Alias {
 
 inline constexpr Alias kAliases[] = {
     {"query", "q"},
+    {"query_layer", "q"},
+    {"query_states", "q"},
     {"key", "k"},
+    {"key_layer", "k"},
+    {"key_states", "k"},
     {"value", "v"},
+    {"value_layer", "v"},
+    {"value_states", "v"},
     {"tensor", "x"},
+    {"input", "x"},
+    {"hidden_states", "x"},
+    {"indices", "blocks"},
+    {"block_indices", "blocks"},
+    {"topk_indices", "blocks"},
+    {"initial_state", "h0"},
     {"is_causal", "causal"},
     {"softmax_scale", "scale"},
+    {"sm_scale", "scale"},
+    {"scaling", "scale"},
+    {"window_size_left", "window_left"},
+    {"window_size_right", "window_right"},
     {"shifts", "shift"},
-    {"initial_state", "h0"},
     {"use_qk_l2norm_in_kernel", "l2norm"},
+    {"qkv_format", "format"},
     {"cu_seqlens_q", "cu_seqlens", true},
     {"cu_seqlens_q_padded", "cu_seqlens_padded", true},
     {"cu_seqlens_kv", "cu_seqlens_k", true},
     {"cu_seqlens_kv_padded", "cu_seqlens_k_padded", true},
+    {"offsets", "cu_seqlens"},
+    {"query_start_loc", "cu_seqlens"},
+    {"cu_seq_q", "cu_seqlens"},
+    {"cu_seq_k", "cu_seqlens_k"},
+    {"cu_seq_lens_q", "cu_seqlens"},
+    {"cu_seq_lens_k", "cu_seqlens_k"},
+    {"max_seqlen_q", "max_seqlen"},
+    {"max_seqlen_kv", "max_seqlen_k"},
+    {"max_q", "max_seqlen"},
+    {"max_k", "max_seqlen_k"},
+    {"max_length_q", "max_seqlen"},
+    {"max_length_k", "max_seqlen_k"},
     {"cp_group", "group"},
+};
+
+// Their arguments that choose how a result is computed or returned, and not what it should be.
+inline constexpr std::string_view kHarmlessArguments[] = {
+    "backend",
+    "checkpoint_core_attention",
+    "chunk_indices",
+    "chunk_size",
+    "cu_seqlens_cpu",
+    "deterministic",
+    "dtype",
+    "enable_gqa",
+    "fast_zero_fill",
+    "kernel_options",
+    "max_seqlen",
+    "max_seqlen_k",
+    "num_splits",
+    "out",
+    "output_final_state",
+    "pack_gqa",
+    "pad_between_seqs",
+    "qkv_interleave_dim",
+    "return_attn_probs",
+    "return_aux",
+    "return_lse",
+    "return_softmax_lse",
+    "sm_margin",
+    "te_forward_mask_type",
+    "total_tokens",
 };
 
 }  // namespace seamcheck

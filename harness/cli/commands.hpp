@@ -62,6 +62,7 @@ struct ConvertFlags {
   std::string target;
   std::vector<std::string> settings;
   std::vector<std::string> renames;
+  bool force = false;
 };
 
 struct LayoutFlags {

@@ -150,6 +150,7 @@ void add_convert(CLI::App& app, int& exit_code) {
       "The op, options, offsets and conventions: op=attention causal=1 heads_first=1");
   convert->add_option("--rename", flags->renames, "THEIRS=OURS; THEIRS= leaves that entry out")
       ->allow_extra_args(false);
+  convert->add_flag("--force", flags->force, "Replace TARGET if it exists");
 }
 
 void add_layout(CLI::App& app, int& exit_code) {

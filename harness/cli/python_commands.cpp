@@ -36,7 +36,7 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__")
 }  // namespace
 
 int convert_command(const ConvertFlags& flags) {
-  std::vector<std::string> arguments = {flags.source, flags.target};
+  std::vector<std::string> arguments = {flags.source, flags.target, flags.force ? "force" : ""};
   for (const auto& [kind, pairs] : {std::pair{"set", flags.settings}, {"rename", flags.renames}}) {
     for (const std::string& pair : pairs) {
       const std::size_t equals = pair.find('=');

@@ -1,6 +1,7 @@
-// A file is built in memory, without time stamps, so that the caller can put it in place at once.
+// Files have no time stamps. A whole archive is built in memory, to be put in place at once.
 #include <set>
 
+#include "harness/files/amend.hpp"
 #include "harness/files/archive.hpp"
 #include "harness/files/hdf5.hpp"
 
@@ -80,12 +81,21 @@ std::set<std::string> groups_of(const TensorMap& arrays) {
   return groups;
 }
 
-void write_contents(hid_t file, const Archive& archive) {
-  write_attributes(file, archive.attributes);
+bool has_link(hid_t file, const std::string& path) {
+  return checked(H5Lexists(file, path.c_str(), H5P_DEFAULT)) > 0;
+}
+
+void write_groups(hid_t file, const TensorMap& arrays) {
   const Handle creation = timeless(H5P_GROUP_CREATE);
-  for (const std::string& path : groups_of(archive.arrays)) {
+  for (const std::string& path : groups_of(arrays)) {
+    if (has_link(file, path)) continue;
     const Handle group(H5Gcreate2(file, path.c_str(), H5P_DEFAULT, creation, H5P_DEFAULT));
   }
+}
+
+void write_contents(hid_t file, const Archive& archive) {
+  write_attributes(file, archive.attributes);
+  write_groups(file, archive.arrays);
   for (const auto& [path, tensor] : archive.arrays) {
     const Handle dataset = write_dataset(file, path, tensor);
     const auto attributes = archive.array_attributes.find(path);
@@ -126,13 +136,60 @@ class Image {
   std::string bytes_;
 };
 
+Handle file_access() {
+  Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  // The layout of HDF5 1.10 is compact, and its metadata carry checksums.
+  checked(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110));
+  return access;
+}
+
+template <class Edit>
+void edit_file(const std::filesystem::path& path, Edit edit) {
+  const auto lock = hdf5::lock();
+  const Handle access = file_access();
+  checked(H5Pset_file_locking(access, false, true));  // Cluster file systems often have no locks.
+  const Handle file(H5Fopen(path.c_str(), H5F_ACC_RDWR, access));
+  edit(file);
+  checked(H5Fflush(file, H5F_SCOPE_LOCAL));
+}
+
 }  // namespace
+
+void amend_attributes(const std::filesystem::path& file,
+                      const std::map<std::string, Attribute>& attributes) {
+  edit_file(file, [&](hid_t root) {
+    for (const auto& [name, value] : attributes) {
+      if (checked(H5Aexists(root, name.c_str())) > 0) checked(H5Adelete(root, name.c_str()));
+    }
+    write_attributes(root, attributes);
+  });
+}
+
+void amend_array(const std::filesystem::path& file, const std::string& path, const Shape& whole,
+                 const Shape& start, const Tensor& part) {
+  edit_file(file, [&](hid_t root) {
+    write_groups(root, {{path, part}});
+    if (part.shape() == whole) {
+      write_dataset(root, path, part);
+      return;
+    }
+    const Handle type = hdf5::memory_type(part.dtype());
+    const Handle space = space_of(whole);
+    const Handle dataset(has_link(root, path)
+                             ? H5Dopen2(root, path.c_str(), H5P_DEFAULT)
+                             : H5Dcreate2(root, path.c_str(), type, space, H5P_DEFAULT,
+                                          timeless(H5P_DATASET_CREATE), H5P_DEFAULT));
+    const std::vector<hsize_t> first(start.begin(), start.end());
+    const std::vector<hsize_t> count(part.shape().begin(), part.shape().end());
+    checked(
+        H5Sselect_hyperslab(space, H5S_SELECT_SET, first.data(), nullptr, count.data(), nullptr));
+    checked(H5Dwrite(dataset, type, space_of(part.shape()), space, H5P_DEFAULT, part.data()));
+  });
+}
 
 std::string serialize(const Archive& archive) {
   const auto lock = hdf5::lock();
-  const Handle access(H5Pcreate(H5P_FILE_ACCESS));
-  // The layout of HDF5 1.10 is compact, and its metadata carry checksums.
-  checked(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110));
+  const Handle access = file_access();
   Image image(access);
   {
     // HDF5 first looks for a file of this name, and none can exist.

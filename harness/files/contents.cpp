@@ -92,6 +92,9 @@ void Settings::add(const std::string& name, const Attribute& value,
     add("window_left", real_attribute(value.numbers.get(0)), file);
     return add("window_right", real_attribute(value.numbers.get(1)), file);
   }
+  if (name == "activation" && normalized(value.text.value_or("")) == "swish") {
+    return add(name, text_attribute("silu"), file);
+  }
   // Two different values are enough to tell of a disagreement.
   std::vector<Given>& given = values_[name];
   if (given.empty() || (given.size() == 1 && !same_setting(given[0].value, value))) {

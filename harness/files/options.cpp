@@ -120,6 +120,11 @@ void review_unknown_setting(const std::string& name, const Problem& problem, Con
   refuse_tensor_outside_groups(name, problem.signature());
   refuse_option_of_other_op(name, text, problem);
   if (const auto known = likely_meaning(name, problem, contents.settings)) {
+    if (name == "sliding_window") {
+      throw InvalidInput(
+          "sliding_window=W counts the query itself, and window_left does not; in its place, store "
+          "window_left = W - 1");
+    }
     throw InvalidInput(fmt::format("{} has no option '{}'. Did you mean '{}'? Rename or remove it.",
                                    problem.op, name, *known));
   }
@@ -181,6 +186,9 @@ void require_input(const TensorSpec& spec, const Problem& problem, bool has_forw
 
 Problem read_options(Contents& contents) {
   const Settings& settings = contents.settings;
+  // The file's writer knows that it lacks something that the call had.
+  if (settings.has("seamcheck_refusal"))
+    throw InvalidInput(settings.first_text("seamcheck_refusal"));
   Problem problem;
   problem.op = signature_of(normalized(required(settings, "op", "attention"))).name;
   problem.layout.format = parse_format(required(settings, "format", "thd"));

@@ -12,6 +12,7 @@
 #include "core/plugin.h"
 #include "core/text.hpp"
 #include "core/version.hpp"
+#include "harness/files/amend.hpp"
 #include "harness/files/export.hpp"
 #include "reference/placement.hpp"
 
@@ -89,10 +90,12 @@ Json list_signatures(const Json& /*request*/, Reply& /*reply*/) {
                                  {"outputs", tensors_json(op.outputs)},
                                  {"sizes", Json::array()},
                                  {"options", Json::array()},
+                                 {"flags", Json::array()},
                                  {"features", features_of(op)},
                                  {"moves_rows", op.moves_rows}};
     for (const ParameterSpec& spec : op.parameters) {
       json[spec.kind == ParameterSpec::Kind::size ? "sizes" : "options"].push_back(spec.name);
+      if (spec.kind == ParameterSpec::Kind::flag) json["flags"].push_back(spec.name);
     }
   }
   return ops;
@@ -117,6 +120,7 @@ Json list_vocabulary(const Json& /*request*/, Reply& /*reply*/) {
                  {"deterministic", SEAMCHECK_DETERMINISTIC},
                  {"bf16_accumulation", SEAMCHECK_BF16_ACCUMULATION}}}};
   for (const Alias& alias : kAliases) json["aliases"][std::string(alias.theirs)] = alias.ours;
+  for (const std::string_view name : kHarmlessArguments) json["harmless"].push_back(name);
   return json;
 }
 
@@ -171,6 +175,18 @@ Json write_file(const Json& request, Reply& /*reply*/) {
   return {};
 }
 
+Json amend_attributes(const Json& request, Reply& /*reply*/) {
+  files::amend_attributes(text_at(request, "path"), archive_from(request).attributes);
+  return {};
+}
+
+Json amend_array(const Json& request, Reply& /*reply*/) {
+  files::amend_array(text_at(request, "path"), text_at(request, "name"),
+                     request.at("whole").get<Shape>(), request.at("start").get<Shape>(),
+                     tensor_from(request.at("part")));
+  return {};
+}
+
 Json answer(const Json& request, Reply& reply) {
   const std::map<std::string, std::function<Json(const Json&, Reply&)>> commands = {
       {"version", [](const Json&, Reply&) { return version(); }},
@@ -187,7 +203,9 @@ Json answer(const Json& request, Reply& reply) {
       {"place", place_rows},
       {"evaluate", evaluate},
       {"read", read_file},
-      {"write", write_file}};
+      {"write", write_file},
+      {"amend_attributes", amend_attributes},
+      {"amend_array", amend_array}};
   return commands.at(text_at(request, "command"))(request, reply);
 }
 

@@ -7,7 +7,7 @@ Given the outputs' gradients, such as `do`, it returns the inputs' too. Output p
 from collections.abc import Callable
 from typing import Any
 
-from .core.arrays import Array, to_numpy
+from .core.arrays import Array, to_numpy, widened
 from .core.errors import InvalidInput
 from .core.library import call
 from .core.signature import signature_of, signatures
@@ -27,7 +27,9 @@ def evaluate(op: str, *tensors: Any, **values: Any) -> Results:
     if len(tensors) > len(inputs) or values.keys() & inputs[: len(tensors)]:
         raise InvalidInput(f"{op} takes {', '.join(inputs)}, each once")
     values.update(zip(inputs, tensors, strict=False))
-    evaluated = CaseFile(**call("evaluate", **contents_of(op, values, Conventions())))
+    contents = contents_of(op, values, Conventions())
+    arrays = {path: widened(array) for path, array in contents.arrays}
+    evaluated = CaseFile(**call("evaluate", attributes=contents.attributes, arrays=arrays))
     results = Results(evaluated.expected)
     results.limits = evaluated.limits
     if signature_of(op).moves_rows:  # Their trailing axes were counted as one.

@@ -1,4 +1,5 @@
 import functools
+import re
 import subprocess
 import sys
 import textwrap
@@ -6,6 +7,9 @@ import textwrap
 import pytest
 
 pytest.register_assert_rewrite("dumps")
+
+# These lines come only on a slow machine.
+PROGRESS = re.compile(r"^seamcheck: (no verdict yet|\d+ of \d+ judged).*\n", re.MULTILINE)
 
 
 @pytest.fixture
@@ -17,7 +21,7 @@ def python(tmp_path):
             (tmp_path / name).write_text(textwrap.dedent(text))
         command = [sys.executable, *map(str, arguments)]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
-        return done.returncode, done.stdout + done.stderr
+        return done.returncode, done.stdout + PROGRESS.sub("", done.stderr)
 
     return run
 

@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
+import warnings
 
 import numpy as np
 import pytest
 import torch
 
 import seamcheck
-from seamcheck import Conventions, _token_ids
+from seamcheck import Conventions
+from seamcheck.declaring import token_ids
 
 FLASH = Conventions(heads_first=True, lse_base=2, padding_as_tokens=True)
 RAW = Conventions(state="vk", gate="raw", beta="raw")
@@ -128,6 +130,40 @@ def test_token_ids_as_an_input():
     assert judged(seamcheck.run(gathering, cases="qsa_attention format=bshd lens=23 topk=2 d=8"))
 
 
+@pytest.mark.parametrize("unit", ["blocks", "tokens"])
+def test_ids_that_count_from_the_start_of_the_pack(tmp_path, unit):
+    conventions = Conventions(blocks=unit, ids_from="pack")
+
+    @seamcheck.implements("qsa_attention", arrays="numpy", conventions=conventions)
+    def gathering(q, k, v, blocks, cu_seqlens):
+        if unit == "blocks":  # Each sequence is one block, so the blocks and rows line up.
+            assert blocks[[3, 7], 0].tolist() == [0, 1]
+            tail = np.where(np.arange(8)[:, None] % 4 < 3, np.arange(8)[:, None] - [0, 1, 2], -1)
+            tail[tail // 4 != np.arange(8)[:, None] // 4] = -1
+            blocks = np.hstack([np.where(blocks < 0, -1, blocks * 4 + np.arange(4)), tail])
+        scores = np.einsum("thd,tnd->thn", q, k[blocks, 0]) / math.sqrt(q.shape[-1])
+        weights = np.exp(scores) * (blocks >= 0)[:, None]
+        return np.einsum("thn,tnd->thd", weights / weights.sum(-1, keepdims=True), v[blocks, 0])
+
+    assert judged(seamcheck.run(gathering, cases="qsa_attention lens=4,4 topk=1 d=8"))
+
+    # The second sequence's last query selects its own block, and then the first sequence's.
+    q, k_blocks = np.ones((4, 1, 8), "f4"), np.ones((2, 8), "f4")
+    own, other = {"blocks": ([1], [0]), "tokens": ([2, 3, -1], [0, 1, -1])}[unit]
+    first = {"blocks": [[-1], [0], [-1]], "tokens": [[0, -1, -1], [0, 1, -1], [2, -1, -1]]}[unit]
+    values = dict(
+        q=q, k_blocks=k_blocks, cu_seqlens=[0, 2, 4], block_size=2, conventions=conventions
+    )
+    seamcheck.save(tmp_path / "own.h5", "qsa_select", blocks=[*first, own], **values)
+    assert seamcheck.check(tmp_path / "own.h5")
+    select = seamcheck.capture(
+        lambda q: np.array([*first, other]), "qsa_select", tmp_path, **values
+    )
+    with warnings.catch_warnings(record=True):
+        select(q)
+    assert not seamcheck.check(tmp_path / "lambda-call0-rank0.h5")
+
+
 @pytest.mark.parametrize(
     ("tokens", "blocks"),
     [
@@ -143,10 +179,10 @@ def test_token_ids_as_an_input():
 def test_token_ids_must_be_whole_blocks(tokens, blocks):
     arguments = np.array([tokens]), np.array([9]), 4, 1
     if blocks:
-        assert _token_ids.to_blocks(*arguments).tolist() == [blocks]
+        assert token_ids.to_blocks(*arguments).tolist() == [blocks]
     else:
         with pytest.raises(seamcheck.InvalidInput, match="position 9"):
-            _token_ids.to_blocks(*arguments)
+            token_ids.to_blocks(*arguments)
 
 
 def test_a_dump_in_other_conventions_passes_only_if_it_declares_them(tmp_path):

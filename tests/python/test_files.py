@@ -69,11 +69,56 @@ def test_a_pt_file_is_read_as_weights_only(tmp_path):
         seamcheck.convert(tmp_path / "objects.pt", tmp_path / "a.h5", "roll")
 
 
+def test_a_pt_file_is_not_opened_by_a_torch_that_could_run_its_code(tmp_path, monkeypatch):
+    torch.save({"x": torch.ones(1, 2), "y": torch.ones(1, 2)}, tmp_path / "a.pt")
+    monkeypatch.setattr(torch, "__version__", "2.9.1+cu128")
+    with pytest.raises(seamcheck.InvalidInput, match="PyTorch 2.10"):
+        seamcheck.convert(tmp_path / "a.pt", tmp_path / "a.h5", "roll")
+    monkeypatch.setattr(torch, "__version__", "2.10.0+cpu")
+    seamcheck.convert(tmp_path / "a.pt", tmp_path / "a.h5", "roll")
+
+
+def test_no_file_is_replaced_unless_forced(tmp_path):
+    path, x = tmp_path / "a.h5", np.array([[1, 2]])
+    path.touch()
+    for _ in range(2):  # Neither an empty file nor an equal one is lost.
+        seamcheck.save(path, "roll", x=x, y=x)
+    before = path.read_bytes()
+    with pytest.raises(seamcheck.InvalidInput, match="force=True"):
+        seamcheck.save(path, "roll", x=x, y=2 * x)
+    assert path.read_bytes() == before
+    seamcheck.save(path, "roll", x=x, y=2 * x, force=True)
+    assert seamcheck.load(path).outputs["y"].tolist() == [[2, 4]]
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_large_view_is_written_in_pieces(tmp_path):
+    x = torch.randn(2, 3, 1500, 70).bfloat16()
+    conventions = seamcheck.Conventions(heads_first=True)
+    seamcheck.save(tmp_path / "a.h5", "attention", q=x, conventions=conventions)
+    assert (
+        seamcheck.load(tmp_path / "a.h5").inputs["q"] == x.transpose(1, 2).float().numpy()
+    ).all()
+
+
+def test_swish_is_silu_and_sliding_window_is_one_more_than_window_left(tmp_path, tensors, check):
+    x, weight = np.ones((1, 3, 2), "f4"), np.ones((2, 2), "f4")
+    swish, silu = (seamcheck.reference.conv1d(x, weight, activation=a) for a in ("swish", "silu"))
+    assert (swish["y"] == silu["y"]).all()
+    with pytest.raises(seamcheck.InvalidInput, match="window_left = W - 1"):
+        seamcheck.save(tmp_path / "a.h5", "attention", sliding_window=4, **tensors)
+    assert "window_left = W - 1" in " ".join(check({"sliding_window": 4})[1].split())
+
+
 def test_the_convert_command(python, tmp_path):
     np.savez(tmp_path / "a.npz", ids=[[1, 2, 3]], y=[[2, 0, 0]], step=7)
     settings = ["op=roll", "cu_seqlens=0,2,3", "tokens_last=1", "--rename=ids=x", "--rename=step="]
     assert python("-m", "seamcheck", "convert", "a.npz", "a.h5", *settings)[0] == 0
     assert seamcheck.check(tmp_path / "a.h5").ok
+    again = ["-m", "seamcheck", "convert", "a.npz", "a.h5", *settings, "shift=1"]
+    code, text = python(*again)
+    assert code == 2 and "--force" in text and seamcheck.check(tmp_path / "a.h5").ok
+    assert python(*again, "--force")[0] == 0 and not seamcheck.check(tmp_path / "a.h5").ok
     assert python("-m", "seamcheck", "convert", "absent.npz", "a.h5", *settings)[0] == 2
 
 

@@ -42,6 +42,21 @@ def test_trouble_on_one_rank_costs_one_case():
     assert "rank 1 crashed" in crashed
 
 
+def test_groups_that_the_function_makes_do_not_hang_later_cases():
+    @seamcheck.implements("roll", formats="bshd", gradients=False)
+    def roll(x, group, case):
+        own = dist.new_group(use_local_synchronization=case.c == 2)
+        shards = [torch.empty_like(x) for _ in range(own.size())]
+        dist.all_gather(shards, x, own)
+        y = torch.nn.functional.pad(case.layout.gather(shards)[:, 1:], (0, 0, 0, 1))
+        return case.layout.shard(y, group.rank())
+
+    cases = ["cp=3", "cp=2", "cp=3 c=3", "cp=1", "cp=2 c=2", "cp=3 c=2"]
+    cases = [f"roll format=bshd lens=12 {case}" for case in cases]
+    result = seamcheck.run(roll, cases=cases, timeout=30)
+    assert [verdict.status for verdict in result.verdicts] == ["pass"] * 6, result
+
+
 def test_gradients_of_weights_are_summed_over_the_ranks():
     @seamcheck.implements("conv1d", cp=2, w=1)
     def pointwise(x, weight, bias):

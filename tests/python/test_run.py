@@ -1,6 +1,7 @@
 """From a function to a verdict, with NumPy alone."""
 
 import os
+import re
 import subprocess
 
 import numpy as np
@@ -214,6 +215,36 @@ def test_the_matrix_as_pytest_tests(python):
     tail = "    test_roll = seamcheck.as_tests(roll)\n"
     files = {f"test_{fill}.py": ROLL.format(fill=fill) + tail for fill in (0, 1)}
     code, text = python("-m", "pytest", "-v", "test_0.py", files=files)
-    assert code == 0 and "test_roll[roll format=bshd" in text and " passed, " in text
+    assert code == 0 and "test_roll[roll format=bshd" in text and " passed" in text
     code, text = python("-m", "pytest", "test_1.py")
     assert code == 1 and "Smallest failing case: roll" in text
+
+
+def test_pytest_needs_evidence_and_its_ids_are_descriptors(python):
+    declining = """
+        import seamcheck
+
+        @seamcheck.implements("gdn", arrays="numpy")
+        def gdn(q, k, v, g, beta, case):
+            raise seamcheck.Unsupported("needs a licence")
+
+        test_gdn = seamcheck.as_tests(gdn)
+    """
+    code, text = python("-m", "pytest", "-v", "test_a.py", files={"test_a.py": declining})
+    assert code == 1 and "a skip is no pass" in text and "1 failed" in text, text
+    ids = re.findall(r"^test_a.py::test_gdn\[(.*)\] ", text, re.MULTILINE)
+    assert max(map(len, ids)) > 100 and all(id.startswith("gdn ") for id in ids)
+
+
+def test_known_failures(python, tmp_path):
+    tail = "    test_roll = seamcheck.as_tests(roll, where='grad=0', known='known.txt')\n"
+    files = {f"test_{fill}.py": ROLL.format(fill=fill) + tail for fill in (0, 1)}
+    code, text = python("-m", "pytest", "test_1.py", files={**files, "known.txt": "roll # fill"})
+    assert code == 0 and " xfailed" in text, text
+    code, text = python("-m", "pytest", "test_0.py")
+    assert code == 1 and "take them off the list" in text and "1 failed" in text, text
+
+    x, known = np.array([[1, 2]]), tmp_path / "new.txt"
+    seamcheck.save(tmp_path / "a.h5", "roll", x=x, y=x)
+    assert seamcheck.check(tmp_path / "a.h5", known=known, update_known=True).summary["known"] == 1
+    assert statuses(seamcheck.check(tmp_path / "a.h5", known=known)) == ["known"]

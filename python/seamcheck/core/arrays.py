@@ -5,6 +5,7 @@ NumPy has no bf16, so its values are held as float32 here, and as raw bits in sh
 
 import math
 import sys
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,9 +28,14 @@ STORAGE: dict[str, np.dtype[Any]] = {
 
 _GARBAGE = 0x3B
 
+# For dumps, whose tensors are too large to be widened whole.
+_BF16_BITS = np.dtype([("bf16", np.uint16)])
+
 
 def widen_bf16(bits: Array) -> Array:
-    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+    wide = bits.astype(np.uint32, order="C")
+    wide <<= 16
+    return np.asarray(wide).view(np.float32)
 
 
 def from_storage(stored: Array, dtype: str) -> Array:
@@ -56,6 +62,17 @@ def is_torch(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
+def is_tensor(value: Any) -> bool:
+    return is_torch(value) or isinstance(value, np.ndarray)
+
+
+def snapshot(value: Any) -> Any:
+    """A tensor's copy on the host, in its own type. Anything else is returned as it is."""
+    if is_torch(value):
+        return value.detach().to("cpu", copy=True)
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
 def to_numpy(value: Any) -> Array:
     """The values on the host. They may share memory with `value`."""
     if is_torch(value):
@@ -66,13 +83,32 @@ def to_numpy(value: Any) -> Array:
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
+def to_compact(value: Any) -> Array:
+    """As `to_numpy`, but torch's bf16 stays as it is, to be viewed, sliced and then `widened`."""
+    if is_torch(value) and value.dtype == sys.modules["torch"].bfloat16:
+        return value.detach().cpu().view(sys.modules["torch"].int16).numpy().view(_BF16_BITS)
+    return to_numpy(value)
+
+
+def widened(array: Array) -> Array:
+    return widen_bf16(array["bf16"]) if array.dtype == _BF16_BITS else array
+
+
+def fingerprint(tensor: Any) -> int:
+    """Of its bits, so that NaN equals itself."""
+    return zlib.crc32(np.ascontiguousarray(to_compact(tensor)).reshape(-1).view(np.uint8).data)
+
+
 def to_torch(values: Array, dtype: str, device: Any) -> Any:
     import torch
 
     stored = to_storage(values, dtype)
     if dtype == "bf16":
-        return torch.from_numpy(stored.view(np.int16)).view(torch.bfloat16).to(device)
-    return torch.from_numpy(stored).to(device)
+        tensor = torch.from_numpy(stored.view(np.int16)).view(torch.bfloat16)
+    else:
+        tensor = torch.from_numpy(stored)
+    # NumPy gives an empty array strides of 0, which kernels refuse.
+    return (tensor if stored.size else tensor.new_empty(tensor.shape)).to(device)
 
 
 def with_strides(dense: Any, strides: Sequence[int]) -> Any:

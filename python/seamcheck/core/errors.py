@@ -9,6 +9,10 @@ class Unsupported(Exception):
     """An implementation may raise this, on every rank alike, for a case that it does not serve."""
 
 
+class WrongResult(Exception):
+    """An implementation returned, but not what it should."""
+
+
 def describe_exception(error: BaseException) -> str:
     """The exception and the line that raised it."""
     text = f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"

@@ -39,12 +39,17 @@ class Signature:
     outputs: dict[str, TensorSpec]
     sizes: list[str]
     options: list[str]
+    flags: list[str]  # The options that are on or off.
     features: list[str]
     moves_rows: bool
 
     @property
     def tensors(self) -> dict[str, TensorSpec]:
         return {**self.inputs, **self.outputs}
+
+    @property
+    def incoming_gradients(self) -> dict[str, TensorSpec]:
+        return {name: spec for name, spec in self.inputs.items() if spec.gradient_of}
 
     def gradient_name(self, name: str) -> str | None:
         return next((key for key, spec in self.tensors.items() if spec.gradient_of == name), None)
@@ -68,6 +73,7 @@ class Vocabulary:
     partitions: list[str]
     flags: dict[str, int]  # Of a backend.
     aliases: dict[str, str]  # From other libraries' names of arguments to ours.
+    harmless: list[str]  # Their arguments that do not change the result.
 
 
 @functools.cache

@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..core.arrays import Array
+from ..core.arrays import Array, widened
 from ..core.errors import InvalidInput
 from ..core.library import require_known
 from ..core.signature import Signature, TensorSpec
+from ..layout import Layout
 from . import token_ids
 
 
@@ -38,7 +39,9 @@ class Conventions:
     beta: Literal["linear", "raw"] = "linear"
     """Raw is before the sigmoid."""
     blocks: Literal["blocks", "tokens"] = "blocks"
-    """What the ids in `blocks` count. Both count from the start of the sequence."""
+    """What the ids in `blocks` count."""
+    ids_from: Literal["sequence", "pack"] = "sequence"
+    """Where they count from. A batch counts as a pack of its padded sequences."""
     accumulate: Literal["fp32", "bf16"] = "fp32"
     """The type in which ranks merge partial results."""
     finite_padding: bool = False
@@ -53,6 +56,7 @@ class Conventions:
         require_known("gate", self.gate, ["log", "linear", "raw"])
         require_known("beta", self.beta, ["linear", "raw"])
         require_known("blocks", self.blocks, ["blocks", "tokens"])
+        require_known("ids_from", self.ids_from, ["sequence", "pack"])
         require_known("accumulate", self.accumulate, ["fp32", "bf16"])
         if self.heads_first and self.tokens_last:
             raise InvalidInput("heads_first and tokens_last exclude each other")
@@ -66,6 +70,8 @@ GATE_PARAMETERS = ("A_log", "dt_bias")
 _LEAST_DECAY_RATE = 1e-20
 _BETA_RANGE = (1e-20, 1 - 1e-9)
 
+_IMPOSSIBLE_ID = 2**31 - 1
+
 
 def _sigmoid(x: Array) -> Array:
     return np.exp(-np.logaddexp(0, -x))
@@ -78,8 +84,9 @@ class Translator:
     format: str
     settings: Mapping[str, Any]
     """Options, and A_log and dt_bias for a raw gate."""
-    positions: Callable[[], Array]
-    """Of the query tokens, with -1 for padding."""
+    layout: Callable[[], Layout]
+    """Of the query tokens. It is only asked for if ids have to be translated."""
+    rank: int
 
     def to_theirs(self, name: str, ours: Array) -> Array:
         spec = self.signature.tensors[name]
@@ -101,8 +108,8 @@ class Translator:
         values = self._axes_to_ours(spec, given[name])
         with np.errstate(all="ignore"):
             if spec.gradient_of and self._is_recoded(spec):
-                gate = self._axes_to_ours(spec, given[spec.primal]).astype(np.float64)
-                return self._gate_gradient(spec, gate, values)
+                gate = self._axes_to_ours(spec, widened(given[spec.primal])).astype(np.float64)
+                return self._gate_gradient(spec, gate, widened(values))
             return self._values_to_ours(spec, values)
 
     @property
@@ -147,8 +154,8 @@ class Translator:
         return np.exp(a_log), bias
 
     def _values_to_theirs(self, spec: TensorSpec, ours: Array) -> Array:
-        if spec.holds_block_ids and self.conventions.blocks == "tokens":
-            return token_ids.from_blocks(ours, self.positions(), self.settings["block_size"])
+        if spec.holds_block_ids:
+            return self._ids_to_theirs(ours)
         if not self._is_recoded(spec) or spec.gradient_of:
             return ours
         exact = ours.astype(np.float64)
@@ -162,13 +169,13 @@ class Translator:
         return (softplus + np.log(-np.expm1(-softplus)) - bias).astype(ours.dtype)
 
     def _values_to_ours(self, spec: TensorSpec, theirs: Array) -> Array:
-        if spec.holds_block_ids and self.conventions.blocks == "tokens":
-            size, topk = self.settings.get("block_size", 4), self.settings.get("topk")
-            return token_ids.to_blocks(theirs, self.positions(), size, topk)
+        if spec.holds_block_ids:
+            return self._ids_to_ours(theirs)
         if spec.role == "log_sum_exp" and self.conventions.lse_base != math.e:
-            return theirs.astype(np.float64) * math.log(self.conventions.lse_base)
+            return widened(theirs).astype(np.float64) * math.log(self.conventions.lse_base)
         if not self._is_recoded(spec) or spec.gradient_of:
             return theirs
+        theirs = widened(theirs)
         exact = theirs.astype(np.float64)
         if spec.role == "write_strength":
             ours = _sigmoid(exact)
@@ -178,6 +185,41 @@ class Translator:
             rate, bias = self._gate_parameters()
             ours = -rate * np.logaddexp(0, exact + bias)
         return ours.astype(np.promote_types(theirs.dtype, np.float32))
+
+    @property
+    def _block_size(self) -> int:
+        return self.settings.get("block_size", 4)
+
+    def _positions(self) -> Array:
+        layout = self.layout()
+        return np.where(layout.is_real(self.rank), layout.positions(self.rank), -1)
+
+    def _first_ids(self, dtype: Any) -> Array:
+        """For each token, the id in the pack of its sequence's first token or block."""
+        layout = self.layout()
+        counts = np.array(layout.padded)
+        if self.conventions.blocks == "blocks":
+            told = counts if self.conventions.padding_as_tokens else np.array(layout.lengths)
+            counts = told // self._block_size
+        return np.cumsum([0, *counts]).astype(dtype)[layout.sequences(self.rank)][..., None]
+
+    def _ids_to_theirs(self, ids: Array) -> Array:
+        if self.conventions.blocks == "tokens":
+            ids = token_ids.from_blocks(ids, self._positions(), self._block_size)
+        if self.conventions.ids_from == "pack":
+            ids = np.where(ids < 0, ids, ids + self._first_ids(ids.dtype))
+        return ids
+
+    def _ids_to_ours(self, ids: Array) -> Array:
+        if self.conventions.ids_from == "pack":
+            own = ids - self._first_ids(np.promote_types(ids.dtype, np.int32))
+            own[own < 0] = _IMPOSSIBLE_ID  # One of an earlier sequence is no unused slot.
+            np.copyto(own, ids, where=ids < 0)
+            ids = own
+        if self.conventions.blocks == "tokens":
+            topk = self.settings.get("topk")
+            ids = token_ids.to_blocks(ids, self._positions(), self._block_size, topk)
+        return ids
 
     def _gate_gradient(self, spec: TensorSpec, gate: Array, gradient: Array) -> Array:
         """By the chain rule."""

@@ -7,6 +7,7 @@ from typing import Any
 from ..core.signature import KEY_OFFSETS, signature_of
 from .case import Case, is_causal
 from .conventions import Conventions
+from .parameters import WINDOWS
 
 _MOST_CHOICES = 64
 
@@ -18,13 +19,16 @@ def _listed(values: Collection[Any]) -> str:
 @dataclass(frozen=True)
 class Declaration:
     op: str
-    arguments: frozenset[str]
+    parameters: Mapping[str, str]
+    """Our name for each of the function's parameters that is filled."""
     allowed: Mapping[str, Sequence[Any]]
     """The values that a size, an option or a field of the case may have."""
     where: Callable[[Case], Any] | None
     padded: bool
     strided: bool
     gradients: bool
+    own_gradients: bool
+    """It returns its gradients, which otherwise come from autograd."""
     refuses_invalid: bool
     deterministic: bool
     max_ranks: int
@@ -32,19 +36,32 @@ class Declaration:
     device: str
     conventions: Conventions
 
+    @property
+    def arguments(self) -> frozenset[str]:
+        """All that it is told, by our names."""
+        given = self.parameters.values()
+        return frozenset(name for ours in given for name in WINDOWS.get(ours, [ours]))
+
+    @property
+    def uses_autograd(self) -> bool:
+        return self.gradients and not self.own_gradients
+
     def features(self) -> list[str]:
-        """The op's, less the options, optional inputs and key lengths that it cannot learn of."""
+        """The op's, less those that it cannot learn of, and gradients that it cannot give."""
         signature = signature_of(self.op)
-        inputs = [name for name, spec in signature.inputs.items() if not spec.gradient_of]
+        incoming = signature.incoming_gradients
+        inputs = [name for name in signature.inputs if self.own_gradients or name not in incoming]
         untold = {*inputs, *signature.options, "key_lengths"} - self.arguments - set(self.allowed)
         if "case" in self.arguments:
             untold &= set(inputs)
         if not self.arguments.isdisjoint(KEY_OFFSETS):
             untold.discard("key_lengths")
+        has_gradients = self.uses_autograd or (self.gradients and self.arguments & incoming.keys())
         return [
             feature
             for feature in signature.features
             if feature.partition(".")[2].partition("=")[0] not in untold
+            and (has_gradients or feature != "gradients")
         ]
 
     def choices(self) -> dict[str, list[str]]:
@@ -54,8 +71,11 @@ class Declaration:
             for name, values in self.allowed.items()
         }
 
-    def objection(self, case: Case) -> str | None:
-        """Why a case that needs only its features is unsupported, if it is."""
+    def objection(self, case: Case, views: Collection[str]) -> str | None:
+        """Why a case that needs only its features is unsupported, if it is.
+
+        `views` names the case's tensors that are not dense.
+        """
         if not case.is_valid and not self.refuses_invalid:
             return "it does not promise to refuse invalid input (refuses_invalid)"
         for name, values in self.allowed.items():
@@ -66,6 +86,14 @@ class Declaration:
             return f"it runs on at most {self.max_ranks} ranks (max_ranks)"
         if case.is_valid and (reason := self._padding_gap(case)):
             return reason
+        incoming = signature_of(self.op).incoming_gradients
+        if views and not self.strided and incoming.keys().isdisjoint(views):
+            return "it takes dense inputs only (strided)"
+        if case.gradients and self.uses_autograd and "int" in case.dtype:
+            return f"autograd gives no gradients in {case.dtype}"
+        has_window = case.parameters.get("window_left", -1) >= 0
+        if has_window and "sliding_window" in self.parameters.values() and not case.causal:
+            return "libraries disagree on what sliding_window means without a causal mask"
         verdict = self.where(case) if self.where else True
         if isinstance(verdict, str):
             return verdict

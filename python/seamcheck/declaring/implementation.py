@@ -6,30 +6,16 @@ Its parameters say much: it is given what it names, and spared the cases that ne
 import functools
 import importlib.util
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from ..core.errors import InvalidInput
 from ..core.library import dtype_named, require_known
-from ..core.signature import KEY_OFFSETS, OFFSETS, Signature, signature_of, vocabulary
+from ..core.signature import signature_of, vocabulary
 from .case import Case
-from .conventions import GATE_PARAMETERS, Conventions
+from .conventions import Conventions
 from .declaration import Declaration
-
-GROUPS = ("group", "cp_group", "sp_group")
-PER_TOKEN = ("positions", "sequences", "is_real")
-OF_CASE = ("format", "cp", "sp", "partition", "deterministic")
-MAX_SEQLENS = ("max_seqlen", "max_seqlen_k")
-
-
-def argument_names(signature: Signature, conventions: Conventions) -> list[str]:
-    """All that a function may ask for."""
-    return [
-        *signature.inputs,
-        *signature.options,
-        *(GATE_PARAMETERS if conventions.gate == "raw" else ()),
-        *(*OFFSETS, *KEY_OFFSETS, *MAX_SEQLENS, *PER_TOKEN, *OF_CASE, *GROUPS, "rank", "case"),
-    ]
+from .parameters import GROUPS, match_parameters, parameters_of
 
 
 class Implementation:
@@ -61,28 +47,10 @@ def _as_sequence(given: Any) -> Sequence[Any]:
     return [int(value) if isinstance(value, bool) else value for value in values]
 
 
-def _arguments_of(
-    function: Callable[..., Any], op: str, conventions: Conventions
-) -> frozenset[str]:
-    known = argument_names(signature_of(op), conventions)
-    taken = set()
-    for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            return frozenset(known)
-        if name in known:
-            taken.add(name)
-        elif (
-            parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
-        ):
-            require_known(f"parameter for {op}:", name, known)
-    for name, spec in signature_of(op).inputs.items():
-        if not (name in taken or spec.optional or spec.gradient_of):
-            raise InvalidInput(f"an implementation of {op} must take the input `{name}`")
-    return frozenset(taken)
-
-
-def _default_axes(arguments: frozenset[str]) -> dict[str, Sequence[Any]]:
+def _default_axes(parameters: Mapping[str, str]) -> dict[str, Sequence[Any]]:
     """One value on each axis that the function has no way to learn of."""
+    # Those who take `offsets` may mean those of a batch, so it does not ask for a pack.
+    arguments = {ours for theirs, ours in parameters.items() if theirs != "offsets"}
 
     def takes(*names: str) -> bool:
         return not arguments.isdisjoint([*names, "case"])
@@ -117,12 +85,14 @@ def implements(
     arrays: Literal["torch", "numpy"] | None = None,
     device: str = "cpu",
     conventions: Conventions | None = None,
+    names: Mapping[str, str | None] | None = None,
     **parameters: Any,
 ) -> Callable[[Callable[..., Any]], Implementation]:
     """Declares that a function implements `op`, and which cases it supports.
 
     `parameters` restricts sizes and options, as in `d=[64, 128]` or `causal=True`. `where` may
-    return False, or a reason as text, to decline a case. docs/how-to/python.md lists the rest.
+    return False, or a reason as text, to decline a case. `names` maps the function's parameters to
+    ours, or to None to leave one at its default. docs/how-to/python.md lists the rest.
     """
     signature = signature_of(op)
     declared: dict[str, Sequence[Any]] = {}
@@ -130,8 +100,8 @@ def implements(
         known = vocabulary().formats
         declared["format"] = [require_known("format", f, known) for f in _as_sequence(formats)]
     if partitions is not None:
-        names, known = _as_sequence(partitions), vocabulary().partitions
-        declared["partition"] = [require_known("partition", name, known) for name in names]
+        listed, known = _as_sequence(partitions), vocabulary().partitions
+        declared["partition"] = [require_known("partition", name, known) for name in listed]
     if dtypes is not None:
         declared["dtype"] = [dtype_named(dtype) for dtype in _as_sequence(dtypes)]
     keywords = [*signature.sizes, *signature.options, *inspect.signature(implements).parameters]
@@ -144,17 +114,19 @@ def implements(
     chosen = conventions or Conventions()
 
     def decorate(function: Callable[..., Any]) -> Implementation:
-        arguments = _arguments_of(function, op, chosen)
-        allowed = {**_default_axes(arguments), **declared}
+        filled = match_parameters(function, op, chosen, names or {})
+        allowed = {**_default_axes(filled), **declared}
         most = max(allowed.get("cp", [max_ranks])) * max(allowed.get("sp", [max_ranks]))
+        named = {filled.get(name) for name in parameters_of(function)}
         declaration = Declaration(
             op=op,
-            arguments=arguments,
+            parameters=filled,
             allowed=allowed,
             where=where,
             padded=padded,
             strided=strided,
             gradients=gradients,
+            own_gradients=arrays == "numpy" or not named.isdisjoint(signature.incoming_gradients),
             refuses_invalid=refuses_invalid,
             deterministic=deterministic,
             max_ranks=min(most, max_ranks),

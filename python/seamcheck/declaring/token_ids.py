@@ -8,6 +8,8 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.errors import InvalidInput
 
+_IDS_AT_ONCE = 2**17
+
 
 def _tail_start(positions: Array, block_size: int) -> Array:
     return (positions[..., None] + 1) // block_size * block_size
@@ -25,6 +27,17 @@ def from_blocks(blocks: Array, positions: Array, block_size: int) -> Array:
 
 def to_blocks(tokens: Array, positions: Array, block_size: int, topk: int | None) -> Array:
     """Refuses a row that is not whole blocks, with all of the tail or none of it."""
+    if tokens.shape[:-1] != positions.shape:
+        raise InvalidInput(f"token ids of shape {tokens.shape} need axes {positions.shape} first")
+    # In pieces, since the work takes many times the memory of the ids.
+    pieces = tokens.size // _IDS_AT_ONCE + 1
+    rows = np.array_split(tokens.reshape(positions.size, tokens.shape[-1]), pieces)
+    pairs = zip(rows, np.array_split(positions.reshape(-1), pieces), strict=True)
+    blocks = np.concatenate([_rows_to_blocks(*pair, block_size, topk) for pair in pairs])
+    return blocks.reshape(*positions.shape, blocks.shape[-1])
+
+
+def _rows_to_blocks(tokens: Array, positions: Array, block_size: int, topk: int | None) -> Array:
     tokens = tokens.astype(np.int64)
     tail_start = _tail_start(positions, block_size)
     in_tail = (tokens >= tail_start) & (tokens <= positions[..., None])

@@ -1,4 +1,4 @@
-"""The work of `seamcheck convert`: SOURCE TARGET, then triples of set or rename, NAME and VALUE."""
+"""The work of `seamcheck convert`: SOURCE TARGET FORCE, then triples of KIND, NAME and VALUE."""
 
 import ast
 import dataclasses
@@ -17,13 +17,13 @@ def _literal(text: str) -> Any:
         return text
 
 
-def main(source: str, target: str, *words: str) -> None:
+def main(source: str, target: str, force: str, *words: str) -> None:
     triples = list(zip(words[::3], words[1::3], words[2::3], strict=True))
     values = {name: _literal(text) for kind, name, text in triples if kind == "set"}
     names = {theirs: ours or None for kind, theirs, ours in triples if kind == "rename"}
     fields = [field.name for field in dataclasses.fields(Conventions)]
     conventions = Conventions(**{name: values.pop(name) for name in fields if name in values})
-    convert(source, target, names=names, conventions=conventions, **values)
+    convert(source, target, names=names, conventions=conventions, force=bool(force), **values)
     print(f"Wrote {target}")
 
 

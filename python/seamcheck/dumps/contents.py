@@ -1,11 +1,12 @@
 """One call, given as named values, as the attributes and arrays of a case file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, dtype_of, to_numpy
+from ..core.arrays import Array, dtype_of, to_compact, to_numpy
 from ..core.errors import InvalidInput
 from ..core.library import dtype_named, require_known
 from ..core.signature import KEY_OFFSETS, OFFSETS, Signature, signature_of, vocabulary
@@ -14,6 +15,22 @@ from ..layout import Layout
 
 _ATTRIBUTES = ("format", "dtype", "cp", "sp", "partition", "rank", "padding_rows")
 _LABELS = ("dump_id", "origin", "call", "group")
+
+
+@dataclass(frozen=True)
+class Contents:
+    attributes: dict[str, Any]
+    arrays: Iterator[tuple[str, Array]]
+    """By path. Each is translated when its turn comes, and is yet to be `widened`."""
+
+
+def require_name(what: str, name: str, known: list[str]) -> str:
+    if name == "sliding_window" and name not in known and "window_left" in known:
+        raise InvalidInput(
+            "sliding_window=W counts the query itself, and window_left does not; "
+            "in its place, give window_left = W - 1"
+        )
+    return require_known(what, name, known)
 
 
 def value_names(signature: Signature) -> list[str]:
@@ -40,7 +57,7 @@ def infer_dtype(signature: Signature, values: Mapping[str, Any]) -> str:
     raise InvalidInput(f"no tensor is given, such as {next(iter(signature.inputs))}")
 
 
-def _positions(settings: Mapping[str, Any], token_axes: tuple[int, ...]) -> Array:
+def _layout(settings: Mapping[str, Any], token_axes: tuple[int, ...]) -> Layout:
     format, rank = settings["format"], settings.get("rank")
     sharding = {key: settings[key] for key in ("cp", "sp", "partition") if key in settings}
     sharding = {} if rank is None else sharding
@@ -48,11 +65,9 @@ def _positions(settings: Mapping[str, Any], token_axes: tuple[int, ...]) -> Arra
     if format == "thd":
         lengths = np.diff(settings["cu_seqlens"]).tolist()
         padded = np.diff(settings.get("cu_seqlens_padded", settings["cu_seqlens"])).tolist()
-        layout = Layout(lengths, padded, format, tail=length - sum(padded), **sharding)
-    else:
-        padded = [length] * token_axes[format != "bshd"]
-        layout = Layout(settings.get("seqlens", padded), padded, format, **sharding)
-    return np.where(layout.is_real(rank or 0), layout.positions(rank or 0), -1)
+        return Layout(lengths, padded, format, tail=length - sum(padded), **sharding)
+    padded = [length] * token_axes[format != "bshd"]
+    return Layout(settings.get("seqlens", padded), padded, format, **sharding)
 
 
 def _settings_of(
@@ -70,36 +85,49 @@ def _settings_of(
     return settings
 
 
-def contents_of(op: str, given: Mapping[str, Any], conventions: Conventions) -> dict[str, Any]:
-    """With `rank` among the values, the tensors are that rank's."""
+def contents_of(
+    op: str, given: Mapping[str, Any], conventions: Conventions, *, joins_rows: bool = False
+) -> Contents:
+    """With `rank` among the values, the tensors are that rank's.
+
+    With `joins_rows` they are a batch, whose rows are put end to end to make the pack.
+    """
     signature = signature_of(op)
     known = value_names(signature)
     values = {
-        require_known(f"name for {op}:", name, known): value
+        require_name(f"name for {op}:", name, known): value
         for name, value in given.items()
         if value is not None
     }
     settings = _settings_of(signature, values, conventions)
-    theirs = {name: to_numpy(values[name]) for name in signature.tensors if name in values}
-    arrays = {name: settings[name] for name in (*OFFSETS, *KEY_OFFSETS) if name in settings}
+    theirs = {name: to_compact(values[name]) for name in signature.tensors if name in values}
+    offsets = {name: settings[name] for name in (*OFFSETS, *KEY_OFFSETS) if name in settings}
     attributes = {
         name: as_attribute(value)
         for name, value in settings.items()
-        if name not in arrays and name not in GATE_PARAMETERS
+        if name not in offsets and name not in GATE_PARAMETERS
     }
     attributes.update(op=op, accumulate=conventions.accumulate)
     attributes["zero_padding"] = as_attribute(conventions.zero_padding)
 
-    ours: dict[str, Array] = {}
+    shapes: list[tuple[int, ...]] = []
     translator = Translator(
         conventions,
         signature,
-        settings["format"],
+        "bshd" if joins_rows else settings["format"],
         settings,
-        lambda: _positions(settings, next(iter(ours.values())).shape),
+        lambda: _layout(settings, shapes[0]),
+        settings.get("rank", 0),
     )
     group = f"rank{settings['rank']}/" if "rank" in settings else ""
-    for name in theirs:
-        side = "inputs" if name in signature.inputs else "outputs"
-        arrays[f"{group}{side}/{name}"] = ours[name] = translator.to_ours(name, theirs)
-    return {"attributes": attributes, "arrays": arrays}
+
+    def arrays() -> Iterator[tuple[str, Array]]:
+        yield from offsets.items()
+        for name in theirs:
+            ours = translator.to_ours(name, theirs)
+            if joins_rows and signature.tensors[name].has_tokens:
+                ours = ours.reshape(-1, *ours.shape[2:])
+            shapes.append(ours.shape)
+            yield f"{group}{'inputs' if name in signature.inputs else 'outputs'}/{name}", ours
+
+    return Contents(attributes, arrays())

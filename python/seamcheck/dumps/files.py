@@ -1,5 +1,6 @@
 """Case files: writing tensors in hand, reading any, and converting other kinds of dump."""
 
+import filecmp
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,19 +14,35 @@ from ..core.errors import InvalidInput
 from ..core.library import call, prefix, require_known
 from ..core.signature import signature_of
 from ..declaring.conventions import Conventions
-from .contents import contents_of, value_names
+from .contents import contents_of, require_name, value_names
+from .writing import drafted
 
 PathLike = str | os.PathLike[str]
 
 
-def save(path: PathLike, op: str, *, conventions: Conventions | None = None, **values: Any) -> None:
+def save(
+    path: PathLike,
+    op: str,
+    *,
+    conventions: Conventions | None = None,
+    force: bool = False,
+    **values: Any,
+) -> None:
     """Writes one call: `save("a.h5", "attention", q=q, k=k, v=v, o=o, causal=True)`.
 
     `values` are the op's tensors and options, offsets, and the file's attributes. `dtype` defaults
     to that of the first tensor, and `format` to thd if there is a `cu_seqlens`, else bshd. With
     `rank`, the tensors are that rank's, and the files of one call need the same `dump_id`.
+    Only with `force` does it replace a file that holds something else.
     """
-    call("write", path=os.fspath(path), **contents_of(op, values, conventions or Conventions()))
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise InvalidInput(f"cannot write {path}: it is not a regular file")
+    with drafted(target, contents_of(op, values, conventions or Conventions())) as draft:
+        has_content = target.exists() and target.stat().st_size > 0
+        if has_content and not force and not filecmp.cmp(draft, target, shallow=False):
+            raise InvalidInput(f"{path} exists; force=True, or --force in a command, replaces it")
+        draft.replace(target)
 
 
 @dataclass(frozen=True)
@@ -86,6 +103,12 @@ def golden_files() -> list[Path]:
 def _read_pt(path: Path) -> tuple[Any, set[str]]:
     import torch
 
+    # Before that, a crafted file could run code although it was read as weights only.
+    if torch.torch_version.TorchVersion(torch.__version__.partition("+")[0]) < "2.10.0a0":
+        raise InvalidInput(
+            f"reading it safely needs PyTorch 2.10 or later, and this is {torch.__version__}; "
+            "upgrade, or save the tensors as .safetensors or .npz"
+        )
     return torch.load(path, map_location="cpu", weights_only=True), set()
 
 
@@ -136,12 +159,13 @@ def convert(
     *,
     names: Mapping[str, str | None] | None = None,
     conventions: Conventions | None = None,
+    force: bool = False,
     **values: Any,
 ) -> None:
     """Turns a dict of tensors in a .pt, .safetensors or .npz file into a case file.
 
-    `names` maps the file's names to ours, or to None to leave one out. `values` are as for `save`,
-    and take precedence. A .pt file is read as weights only, so it runs no code.
+    `names` maps the file's names to ours, or to None to leave one out. `values` and `force` are as
+    for `save`, and `values` take precedence. A .pt file is read as weights only.
     """
     if Path(source).resolve() == Path(target).resolve():
         raise InvalidInput("the case file would replace its source")
@@ -153,7 +177,7 @@ def convert(
         raise InvalidInput(f"{source} does not name its op; give one")
     signature = signature_of(op)
     for name, value in found.items():
-        require_known(
+        require_name(
             f"name in {source} (rename it, or leave it out):", name, value_names(signature)
         )
         if name not in signature.tensors and is_torch(value) and value.ndim == 0:
@@ -161,4 +185,4 @@ def convert(
     first = next((name for name in signature.tensors if name in found), None)
     if first in {renamed[theirs] for theirs in bf16}:
         found.setdefault("dtype", "bf16")
-    save(target, op, conventions=conventions, **{**found, **values})
+    save(target, op, conventions=conventions, force=force, **{**found, **values})

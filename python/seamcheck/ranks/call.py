@@ -1,5 +1,6 @@
 """Runs a function on one rank of one case: from that rank's bytes, and back into them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,19 +10,23 @@ import numpy as np
 from ..core.arrays import (
     STORAGE,
     Array,
+    fingerprint,
     from_storage,
+    is_tensor,
     is_torch,
     to_numpy,
     to_storage,
     to_torch,
     with_strides,
 )
-from ..core.errors import InvalidInput, Unsupported, describe_exception
+from ..core.errors import InvalidInput, Unsupported, WrongResult, describe_exception
 from ..core.signature import KEY_OFFSETS, OFFSETS, TensorSpec, signature_of
 from ..declaring.case import case_of
 from ..declaring.conventions import GATE_PARAMETERS, Translator
-from ..declaring.implementation import OF_CASE, PER_TOKEN, Implementation
+from ..declaring.implementation import Implementation
+from ..declaring.parameters import OF_CASE, PER_TOKEN
 from ..layout import Layout
+from . import autograd
 
 Request = Mapping[str, Any]
 
@@ -50,8 +55,14 @@ def view(slot: Mapping[str, Any], memory: memoryview) -> Array:
     return np.ndarray(slot["shape"], storage, memory, slot["offset"], strides)
 
 
-class _WrongResult(Exception):
-    """The function returned, but not what it should."""
+def views_of(request: Request) -> set[str]:
+    """The tensors that are not dense."""
+    return {
+        name
+        for name, slot in slots_of(request, 0).items()
+        for axis, stride in enumerate(slot["strides"])
+        if stride != math.prod(max(extent, 1) for extent in slot["shape"][axis + 1 :])
+    }
 
 
 class _Call:
@@ -66,6 +77,7 @@ class _Call:
         self.rank = rank
         self.memory = memory
         self.slots = slots_of(request, rank)
+        self.lent: list[tuple[str, Any, int]] = []
         self.settings = dict(self.case.parameters)
         for spec in self.signature.inputs.values():
             if spec.role == "log_decay":
@@ -73,7 +85,12 @@ class _Call:
                 heads = np.arange(self.case.value(spec.dims[0]), dtype=np.float32)
                 self.settings.update(A_log=heads % 3 / 4, dt_bias=heads % 4 / 8 - 0.25)
         self.translator = Translator(
-            self.conventions, self.signature, self.case.format, self.settings, self._positions
+            self.conventions,
+            self.signature,
+            self.case.format,
+            self.settings,
+            lambda: self.case.layout,
+            rank,
         )
 
     def run(self, groups: Mapping[str, Any]) -> Outcome:
@@ -83,36 +100,49 @@ class _Call:
         if self.declaration.strided:
             tensors = {name: self._laid_out(name, tensor) for name, tensor in tensors.items()}
         arguments = {
-            name: tensors[name] if name in tensors else self._argument(name, groups)
-            for name in self.declaration.arguments
+            theirs: tensors[ours] if ours in tensors else self._argument(theirs, ours, groups)
+            for theirs, ours in self.declaration.parameters.items()
         }
+        for theirs, value in arguments.items():
+            if is_tensor(value):
+                self._lend(self.declaration.parameters[theirs], value)
         returned = self.function(**arguments)
         try:
             results = self.signature.name_results(returned)
         except InvalidInput as error:
-            raise _WrongResult(error) from None
+            raise WrongResult(error) from None
         if not self.case.is_valid:
             return Outcome()
         for name in results.keys() & self.slots.keys():
             self._write(name, {**given, name: to_numpy(results[name])})
-        gradients = self._differentiate(results, tensors, leaves)
+        has_own_gradients = any(self.signature.outputs[name].gradient_of for name in results)
+        needs_autograd = self.case.gradients and results and not has_own_gradients
+        gradients = self._differentiate(results, tensors, leaves) if needs_autograd else {}
         for name, gradient in gradients.items():
             self._write(name, {**given, name: to_numpy(gradient)})
+        self._report_changed_inputs()
         return self._outcome({*results, *gradients})
+
+    def _lend(self, name: str, tensor: Any) -> Any:
+        self.lent.append((name, tensor, fingerprint(tensor)))
+        return tensor
+
+    def _report_changed_inputs(self) -> None:
+        """The function had copies, and the judge looks at the originals."""
+        for name in {name for name, tensor, before in self.lent if fingerprint(tensor) != before}:
+            if name not in self.slots:
+                raise WrongResult(f"it changed its input {name}")
+            self.memory[self.slots[name]["offset"]] ^= 1
 
     def _outcome(self, produced: set[str]) -> Outcome:
         wanted = [spec for name, spec in self.signature.outputs.items() if name in self.slots]
         if not any(spec.name in produced for spec in wanted):
-            raise _WrongResult(f"it returned no output, such as {wanted[0].name}")
+            raise WrongResult(f"it returned no output, such as {wanted[0].name}")
         shared = [spec.name for spec in wanted if spec.gradient_of and not spec.sharded]
         return Outcome(
             skipped=[spec.name for spec in wanted if spec.name not in produced],
             partial=[] if self.conventions.reduces_gradients else sorted(produced & set(shared)),
         )
-
-    def _positions(self) -> Array:
-        layout = self.case.layout
-        return np.where(layout.is_real(self.rank), layout.positions(self.rank), -1)
 
     def _layout_of(self, spec: TensorSpec) -> Layout:
         return self.case.keys if spec.axis == "key" else self.case.layout
@@ -153,15 +183,23 @@ class _Call:
                 raise InvalidInput(f"its shape is {theirs[name].shape}, but should be {wanted}")
             target[...] = to_storage(values, slot["dtype"])
         except ValueError as error:
-            raise _WrongResult(f"it returned a wrong {name}: {error}") from None
+            raise WrongResult(f"it returned a wrong {name}: {error}") from None
 
     def _native(self, values: Array, dtype: str) -> Any:
         if self.declaration.uses_torch:
             return to_torch(values, dtype, self.declaration.device)
         return np.array(values, order="C")
 
-    def _argument(self, name: str, groups: Mapping[str, Any]) -> Any:
+    def _argument(self, their_name: str, name: str, groups: Mapping[str, Any]) -> Any:
         case = self.case
+        if name == "window_size":
+            return case.window_left, case.window_right
+        if name == "sliding_window":
+            return None if case.window_left < 0 else case.window_left + 1
+        if name in self.signature.flags and their_name != name:
+            return bool(case.parameters[name])
+        if their_name == "offsets" and case.format != "thd":
+            return None
         if name in OFFSETS or name == "max_seqlen":
             return self._lengths(case.layout, name)
         if name in KEY_OFFSETS or name == "max_seqlen_k":
@@ -196,8 +234,7 @@ class _Call:
         leaves = {}
         for name, spec in self.signature.outputs.items():
             tensor: Any = tensors.get(spec.gradient_of)
-            wanted = self.declaration.gradients and name in self.slots
-            if wanted and is_torch(tensor) and tensor.is_floating_point():
+            if name in self.slots and is_torch(tensor) and tensor.is_floating_point():
                 leaves[name] = tensor.requires_grad_()
                 tensors[spec.gradient_of] = tensor.clone()  # A leaf may not be changed in place.
         return leaves
@@ -205,24 +242,23 @@ class _Call:
     def _differentiate(
         self, results: Mapping[str, Any], tensors: Mapping[str, Any], leaves: Mapping[str, Any]
     ) -> dict[str, Any]:
-        if not leaves or results.keys() & leaves.keys():
-            return {}
-        import torch
+        incoming = self.signature.incoming_gradients
+        seeds = {spec.gradient_of: name for name, spec in incoming.items() if name in tensors}
+        for output, name in seeds.items():
+            if output not in results:
+                raise Unsupported(f"it returns no {output}, so {name} cannot flow back")
+        if not leaves:
+            raise WrongResult("it returned no gradient; if it has none, say gradients=False")
 
-        specs = [self.signature.inputs[name] for name in tensors]
-        seeds = {spec.gradient_of: tensors[spec.name] for spec in specs if spec.gradient_of}
-        if not all(is_torch(results.get(name)) and results[name].requires_grad for name in seeds):
-            return {}
-        gradients = torch.autograd.grad(
-            [results[name] for name in seeds],
-            list(leaves.values()),
-            [seed.to(results[name].dtype) for name, seed in seeds.items()],
-            allow_unused=True,
-        )
-        return {
-            name: torch.zeros_like(leaf) if gradient is None else gradient
-            for (name, leaf), gradient in zip(leaves.items(), gradients, strict=True)
-        }
+        def seed(output: str) -> Any:
+            name, dtype = seeds[output], results[output].dtype
+            dense = tensors[name].to(dtype).contiguous()
+            # Autograd hands views to any function, so this does not wait for `strided`.
+            return self._lend(name, self._laid_out(name, dense))
+
+        has_tokens = self.case.layout.is_real(self.rank).any()
+        outputs = {name: results[name] for name in seeds}
+        return autograd.gradients(outputs, seed, leaves, may_be_detached=not has_tokens)
 
 
 def _device_is_lost(implementation: Implementation) -> bool:
@@ -248,7 +284,7 @@ def run_rank(
         return _Call(implementation, request, rank, memory).run(groups)
     except Unsupported as error:
         return Outcome("unsupported", str(error) or "it raised Unsupported")
-    except _WrongResult as error:
+    except WrongResult as error:
         return Outcome("error", f"rank {rank}: {error}")
     except (Exception, SystemExit) as error:
         lost = "CUDA" in str(error) and _device_is_lost(implementation)

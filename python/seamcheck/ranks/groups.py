@@ -1,5 +1,6 @@
 """The torch.distributed groups of a case: the first cp * sp processes of a larger world."""
 
+import collections
 import contextlib
 import datetime
 import os
@@ -65,14 +66,30 @@ class Groups:
         return own
 
 
+# How many groups the function has made, by the default group at the time and their ranks.
+_made_by_function: collections.Counter[str] = collections.Counter()
+
+
+def has_made_many_groups() -> bool:
+    """Each holds threads and sockets until the process ends."""
+    return _made_by_function.total() >= 32
+
+
 @contextlib.contextmanager
 def as_default_group(group: Any) -> Iterator[None]:
     """So that code that names no group also sees the case's ranks alone."""
-    import torch.distributed as dist
+    import torch.distributed.distributed_c10d as c10d
 
-    world = dist.GroupMember.WORLD
-    dist.GroupMember.WORLD = group
+    # Ranks meet under a new group's name, which torch takes from the number of groups so far. The
+    # ranks that sit a case out would fall behind in that count, so the function gets its own.
+    def name_group(ranks: list[int], use_hashed_name: bool) -> str:
+        kind = f"{group.group_name}:{'_'.join(map(str, ranks))}"
+        _made_by_function[kind] += 1
+        return f"{kind}:{_made_by_function[kind]}"
+
+    usual = c10d.GroupMember.WORLD, c10d._process_group_name
+    c10d.GroupMember.WORLD, c10d._process_group_name = group, name_group
     try:
         yield
     finally:
-        dist.GroupMember.WORLD = world
+        c10d.GroupMember.WORLD, c10d._process_group_name = usual

@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from ..core.process import started
 from ..declaring.implementation import Implementation
 from .server import RunRanks, Server
 
@@ -42,11 +43,8 @@ def serve_here(
         listener.bind(address)
         listener.listen()
         variables = {**environment, _ADDRESS_VARIABLE: address}
-        with subprocess.Popen(command, env=variables, **options) as judge:
-            try:
-                _serve(implementation, run_ranks, listener, judge)
-            finally:
-                judge.kill()
+        with started(command, variables, **options) as judge:
+            _serve(implementation, run_ranks, listener, judge)
     return judge.returncode
 
 

@@ -15,7 +15,7 @@ from ..core.errors import describe_exception
 from ..declaring.implementation import Implementation
 from ..declaring.loading import load_target
 from .call import Outcome, Request, memory_of, run_rank
-from .groups import Groups, as_default_group, backend_for, choose_card
+from .groups import Groups, as_default_group, backend_for, choose_card, has_made_many_groups
 
 # Longer than any case, since it is the pool that watches the time.
 _GROUP_TIMEOUT_SECONDS = 24 * 3600
@@ -52,7 +52,9 @@ def _serve_rank(
         with open(arena_path, "r+b") as file:
             arena = memoryview(mmap.mmap(file.fileno(), request["arena_bytes"]))
         with as_default_group(own["group"]):
-            pipe.send(run_rank(implementation, request, rank, memory_of(request, rank, arena), own))
+            outcome = run_rank(implementation, request, rank, memory_of(request, rank, arena), own)
+        outcome.poisoned |= has_made_many_groups()
+        pipe.send(outcome)
 
 
 class Pool:
@@ -89,7 +91,8 @@ class Pool:
         self._shapes_seen.add(shape)
         outcomes = self._collect(ranks, deadline, request["timeout_seconds"])
         statuses = {outcome.status for outcome in outcomes}
-        if len(outcomes) < ranks or len(statuses) > 1 or "error" in statuses:
+        is_spent = any(outcome.poisoned for outcome in outcomes)
+        if is_spent or len(outcomes) < ranks or len(statuses) > 1 or "error" in statuses:
             self.stop()  # Messages may be under way, and would reach the next case.
         return outcomes
 

@@ -14,7 +14,7 @@ from ..core.errors import describe_exception
 from ..core.signature import vocabulary
 from ..declaring.case import case_of
 from ..declaring.implementation import Implementation
-from .call import Outcome, Request, memory_of, slots_of, view
+from .call import Outcome, Request, memory_of, slots_of, view, views_of
 from .groups import needs_groups
 
 # Runs every rank on the arena, which is also given as a descriptor.
@@ -43,7 +43,7 @@ def greeting(implementation: Implementation, device: str) -> dict[str, Any]:
     declaration = implementation.declaration
     conventions = declaration.conventions
     promises = {
-        "strided": declaration.strided,
+        "strided": declaration.strided or declaration.uses_autograd,
         "zero_padding": conventions.zero_padding,
         "finite_padding": conventions.finite_padding,
         "deterministic": declaration.deterministic,
@@ -114,7 +114,7 @@ class Server:
 
     def _reply_to(self, request: Request) -> dict[str, Any]:
         try:
-            objection = self._declaration.objection(case_of(request))
+            objection = self._declaration.objection(case_of(request), views_of(request))
         except Exception as error:
             message = f"asking for support raised {describe_exception(error)}"
             return {"status": "error", "message": message}

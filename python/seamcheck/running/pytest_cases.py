@@ -1,14 +1,16 @@
 """The matrix as pytest tests."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ..declaring.implementation import Implementation
 from ..declaring.loading import is_importing
-from .result import Verdict
+from ..dumps.files import PathLike
+from .result import Result, Verdict
 from .run import list_cases, require_implementation, run
 
-# Starting a worker takes seconds, so a test also runs the selected cases that follow it.
+# Starting a worker takes seconds, so a test also runs the selected cases around it.
 _BATCH = 400
 
 
@@ -27,6 +29,33 @@ def _explanation(details: Mapping[str, Any]) -> Iterator[str]:
         yield f"Repeat: {details['command']}"
 
 
+class _Batches:
+    """The verdicts on the cases that pytest has selected, made when they are first needed."""
+
+    def __init__(self, judge: Callable[[list[str]], Result], selected: list[str], size: int):
+        self._judge, self._selected, self._size = judge, selected, size
+        self._judged: dict[str, tuple[Verdict, Result]] = {}
+
+    def judged(self, descriptor: str) -> tuple[Verdict, Result]:
+        if descriptor not in self._judged:
+            start = self._selected.index(descriptor) // self._size * self._size
+            result = self._judge(self._selected[start : start + self._size])
+            self._judged.update((verdict.name, (verdict, result)) for verdict in result.verdicts)
+        return self._judged[descriptor]
+
+    def complaint(self, descriptor: str) -> str | None:
+        """About the selection as a whole. Its first test carries it, in whichever process."""
+        if descriptor != self._selected[0]:
+            return None
+        result = self.judged(descriptor)[1]
+        if stale := result.report["stale_known"]:
+            return "\n".join(["These known failures now pass, so take them off the list:", *stale])
+        valid = [case for case in self._selected if "expect=refuse" not in case] or self._selected
+        if all(self.judged(case)[1].exit_code == 2 for case in valid):
+            return f"No selected case gave evidence, and a skip is no pass.\n{result}"
+        return None
+
+
 def as_tests(
     function: Implementation,
     *,
@@ -35,10 +64,12 @@ def as_tests(
     seed: int | None = None,
     require: str | None = None,
     timeout: float | None = None,
+    known: PathLike | None = None,
 ) -> Callable[..., None]:
     """A test for each case, with its descriptor as id: `test_roll = seamcheck.as_tests(my_roll)`.
 
-    A case that cannot be fitted to the function is skipped. One that matches `require` must run.
+    A case that cannot be fitted to the function is skipped, unless it matches `require` or all
+    would be. A failure that the file `known` lists is an expected one.
     """
     import pytest
 
@@ -46,21 +77,33 @@ def as_tests(
         return lambda: None
     op = require_implementation(function).declaration.op
     required = set(list_cases(op, tier=tier, where=require, seed=seed) if require else [])
-    verdicts: dict[str, Verdict] = {}
+
+    selection: dict[str, Any] = {"tier": tier, "where": where, "seed": seed, "require": require}
+    descriptors = list(dict.fromkeys(list_cases(function, **selection)))
+    judge = functools.partial(run, function, timeout=timeout, known=known)
+
+    @functools.cache
+    def batches_of(session: Any) -> _Batches:
+        own = [item for item in session.items if getattr(item, "obj", None) is test]
+        selected = [item.callspec.params["descriptor"] for item in own]
+        if known and len(selected) == len(descriptors):
+            # Only a run of the whole tier can show that a known failure is gone.
+            return _Batches(lambda _: judge(**selection), selected, len(selected))
+        return _Batches(lambda cases: judge(cases=cases), selected, _BATCH)
 
     def test(descriptor: str, request: Any) -> None:
-        if descriptor not in verdicts:
-            own = [item for item in request.session.items if getattr(item, "obj", None) is test]
-            selected = [item.callspec.params["descriptor"] for item in own]
-            batch = selected[selected.index(descriptor) :][:_BATCH] if own else [descriptor]
-            result = run(function, cases=batch, timeout=timeout)
-            verdicts.update((verdict.name, verdict) for verdict in result.verdicts)
-        verdict = verdicts.pop(descriptor)
-        if verdict.status == "unsupported" and descriptor not in required:
-            pytest.skip(verdict.reason)
-        if verdict.status != "pass":
+        batches = batches_of(request.session)
+        verdict = batches.judged(descriptor)[0]
+        if verdict.failed or (verdict.status == "unsupported" and descriptor in required):
             lines = dict.fromkeys([verdict.reason, *_explanation(verdict.details)])
             pytest.fail("\n".join(filter(None, lines)), pytrace=False)
+        if complaint := batches.complaint(descriptor):
+            pytest.fail(complaint, pytrace=False)
+        if verdict.status == "known":
+            pytest.xfail(verdict.reason or "a known failure")
+        if verdict.status != "pass":
+            pytest.skip(verdict.reason)
 
-    descriptors = list_cases(function, tier=tier, where=where, seed=seed, require=require)
-    return pytest.mark.parametrize("descriptor", descriptors)(test)
+    # Left to itself, pytest numbers the long ones.
+    cases = [pytest.param(descriptor, id=descriptor) for descriptor in descriptors]
+    return pytest.mark.parametrize("descriptor", cases)(test)

@@ -11,7 +11,7 @@ class Verdict:
     name: str
     """A descriptor, or a file's path."""
     status: str
-    """pass, fail, unsupported, error, or refused for a file that could not be judged."""
+    """pass, fail, unsupported, error, known (a listed failure), or refused (a file not judged)."""
     reason: str
     details: Mapping[str, Any]
     """Its whole entry in the JSON report."""

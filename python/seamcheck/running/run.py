@@ -1,18 +1,19 @@
 """Runs the `seamcheck` program, and reads its report."""
 
+import dataclasses
 import functools
 import json
 import os
 import resource
-import subprocess
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
-from typing import Any
+from typing import IO, Any
 
 from ..core.errors import InvalidInput
 from ..core.library import program
+from ..core.process import echoing, run_to_end
 from ..declaring.implementation import Implementation
 from ..declaring.loading import stop_if_importing
 from ..declaring.shipping import file_target, ship
@@ -29,7 +30,11 @@ def environment() -> dict[str, str]:
 
 
 def _flags(**values: Any) -> list[str]:
-    return [f"--{name}={value}" for name, value in values.items() if value is not None]
+    return [
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for name, value in values.items()
+        if value is not None and value is not False
+    ]
 
 
 def _case_flags(cases: str | Iterable[str]) -> list[str]:
@@ -44,28 +49,38 @@ def _case_flags(cases: str | Iterable[str]) -> list[str]:
     return flags
 
 
-def _run_plainly(command: list[str], variables: Mapping[str, str], **options: Any) -> int:
-    return subprocess.run(command, env=variables, **options).returncode
+def _text_of(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace").rstrip()
 
 
-def _result_of(arguments: list[str], run_judge: Callable[..., int] = _run_plainly) -> Result:
-    # A terminal shows the progress bar and what the function prints; a notebook shows neither.
+def _result_of(arguments: list[str], run_judge: Callable[..., int] = run_to_end) -> Result:
     with TemporaryDirectory() as folder, TemporaryFile() as output, TemporaryFile() as errors:
         report = Path(folder) / "report.json"
-        code = run_judge(
-            [program(), *arguments, f"--json={report}"],
-            environment(),
-            stdout=output,
-            stderr=None if sys.stderr.isatty() else errors,
-        )
-        for file in (output, errors):
-            file.seek(0)
-        text, complaints = (file.read().decode(errors="replace") for file in (output, errors))
+
+        def result() -> Result:
+            contents = json.loads(report.read_text(encoding="utf-8"))
+            return Result(_text_of(output), contents["exit_code"], contents)
+
+        try:
+            with echoing(errors):
+                code = run_judge(
+                    [program(), *arguments, f"--json={report}"],
+                    environment(),
+                    stdout=output,
+                    stderr=None if sys.stderr.isatty() else errors,
+                )
+        except KeyboardInterrupt as interrupt:
+            # It goes on, or Ctrl-C would end only one run of a loop or of a test session.
+            if report.exists():
+                partial = result()
+                print(partial, file=sys.stderr, flush=True)
+                interrupt.result = partial  # type: ignore[attr-defined]
+            raise
         if not report.exists():
-            cause = complaints.strip() or f"seamcheck ended with status {code}; its reason is above"
+            cause = _text_of(errors) or f"seamcheck ended with status {code}; its reason is above"
             raise (InvalidInput if code == 2 else RuntimeError)(cause)
-        sys.stderr.write(complaints)
-        return Result(text.rstrip(), code, json.loads(report.read_text(encoding="utf-8")))
+        return dataclasses.replace(result(), exit_code=code)
 
 
 def require_implementation(function: Any) -> Implementation:
@@ -90,17 +105,20 @@ def run(
     jobs: int | None = None,
     junit: PathLike | None = None,
     html: PathLike | None = None,
+    known: PathLike | None = None,
+    update_known: bool = False,
+    force: bool = False,
 ) -> Result:
     """Judges `function` on a tier of the matrix, fitted to it, or on the descriptors in `cases`.
 
     `where` keeps the cases that match, as in "format=thd cp=2". A case that matches `require`
-    fails if it is unsupported. `timeout` is the seconds that a small case may take. Under torchrun,
-    every rank calls this and gets the result.
+    fails if it is unsupported. `timeout` is the seconds that a small case may take. `known` names
+    a file of known failures. Under torchrun, every rank calls this and gets the result.
     """
     stop_if_importing()
     implementation = require_implementation(function)
     arguments = ["run", *_flags(where=where, seed=seed, require=require, timeout=timeout)]
-    arguments += _flags(junit=junit, html=html)
+    arguments += _flags(junit=junit, html=html, known=known, update_known=update_known, force=force)
     arguments += _flags(tier=tier) if cases is None else _case_flags(cases)
 
     shown = _shown_target(implementation)
@@ -120,10 +138,14 @@ def check(
     sample: int | None = None,
     junit: PathLike | None = None,
     html: PathLike | None = None,
+    known: PathLike | None = None,
+    update_known: bool = False,
+    force: bool = False,
 ) -> Result:
     """Judges case files, or folders of them. `sample` judges the edges and that many other rows."""
     files = [os.path.join(".", path) if str(path).startswith("-") else str(path) for path in paths]
-    return _result_of(["check", *files, *_flags(sample=sample, junit=junit, html=html)])
+    flags = _flags(junit=junit, html=html, known=known, update_known=update_known, force=force)
+    return _result_of(["check", *files, *_flags(sample=sample), *flags])
 
 
 def list_cases(
@@ -139,7 +161,7 @@ def list_cases(
     Cases that match `require` are left as they are.
     """
     command = [program(), "list", *_flags(tier=tier, where=where, seed=seed)]
-    run_judge: Callable[..., int] = _run_plainly
+    run_judge: Callable[..., int] = run_to_end
     if isinstance(of, str):
         command += _flags(op=of)
     else:

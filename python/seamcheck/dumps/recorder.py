@@ -1,0 +1,264 @@
+"""Records one call and its gradients in a file.
+
+The forward pass is written at once, so it survives a crash; the file is written again when the
+gradients have passed. Whatever the file lacks of the call makes `check` refuse it.
+"""
+
+import contextlib
+import dataclasses
+import inspect
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import dtype_of, fingerprint, is_torch, snapshot
+from ..core.errors import InvalidInput
+from ..core.signature import signature_of
+from ..declaring.conventions import Conventions
+from . import backward, place
+from .arguments import Arguments, our_name
+from .callee import Callee
+from .contents import Contents, contents_of, infer_dtype
+from .writing import REFUSAL, drafted, mark_refused
+
+_IF_MEANT = "if that is meant, give `capture` gradients=False"
+
+
+@contextlib.contextmanager
+def _sparing_the_job() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        warnings.warn(f"seamcheck.capture wrote no dump, or only part: {error}", stacklevel=2)
+
+
+def _autocast_dtype(output: Any) -> Any:
+    """The type that autocast made the function work in, if it did."""
+    torch = sys.modules.get("torch")
+    if torch and is_torch(output) and torch.is_autocast_enabled(device := output.device.type):
+        return output.dtype if output.dtype == torch.get_autocast_dtype(device) else None
+    return None
+
+
+@dataclasses.dataclass
+class Recorder:
+    function: Callable[..., Any]
+    op: str
+    folder: Path
+    names: Mapping[str, str | None]
+    extra: Callable[..., Mapping[str, Any]] | None
+    conventions: Conventions
+    wants_gradients: bool
+    settings: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        self.signature = signature_of(self.op)
+        self.callee = Callee(self.function, self.signature)
+        self.token = place.job_token()
+        self.values: dict[str, Any] = {}
+        self.file: tuple[Path, str] | None = None
+        self.awaited: dict[str, int] = {}  # The fingerprints of the inputs of a call with no graph.
+        self.expects_repeat = False
+
+    def record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.values, self.awaited, self.expects_repeat = {}, {}, False
+        with _sparing_the_job():
+            self._note_arguments(args, kwargs)
+        args, kwargs, aliases = self._alias_inputs(args, kwargs)
+        returned = backward.separate(self.function(*args, **kwargs))
+        with _sparing_the_job():
+            if self.values:
+                self._note_results(returned, aliases)
+        return returned
+
+    def is_repeat(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        with _sparing_the_job():
+            given = self._named(args, kwargs).values
+            shared = [name for name in self.awaited if name in given]
+            if shared and all(fingerprint(given[name]) == self.awaited[name] for name in shared):
+                return True
+            if self.expects_repeat:  # The mark goes if the repeat is yet to come.
+                self.expects_repeat = False
+                self._mark(f"its gradients are lost: no recompute had its inputs; {_IF_MEANT}")
+        return False
+
+    def _named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+        arguments = Arguments(self.callee, self.signature, self.names, self.conventions)
+        arguments.name(args, kwargs)
+        return arguments
+
+    def _note_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.arguments = arguments = self._named(args, kwargs)
+        extra = self.extra(*args, **kwargs) if self.extra else {}
+        stated = {k: value for k, value in {**self.settings, **extra}.items() if value is not None}
+        arguments.read(stated)
+        given = arguments.values
+        group = given.pop("group", None)
+        own, members = place.membership(group() if inspect.isroutine(group) else group)
+        values = {name: snapshot(value) for name, value in given.items()}
+        if "rank" not in stated and (group is not None or "rank" not in given):
+            values.update(rank=members.index(own), cp=len(members) // values.get("sp", 1))
+        values["group"] = ",".join(map(str, members))
+        self.ranks = values.get("cp", 1) * values.get("sp", 1)
+        arguments.require_global_offsets(self.ranks)
+        self.file_rank = stated.get("rank", own)
+        self.values = values
+        self.needing_gradients = {
+            gradient: name
+            for name, value in given.items()
+            if (gradient := self.signature.gradient_name(name)) in self.signature.outputs
+            and gradient is not None
+            and self.wants_gradients
+            and backward.builds_graph(value)
+        }
+
+    def _alias_inputs(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any], dict[str, Any]]:
+        """The gradient of an alias is that of this call alone, whatever else uses the tensor."""
+        gradient_names = {spec.gradient_of: name for name, spec in self.signature.outputs.items()}
+        aliases = {}
+
+        def alias(their_name: str, value: Any) -> Any:
+            name = our_name(their_name, self.signature, self.names) or ""
+            is_wanted = self.wants_gradients and name and name in gradient_names
+            if not is_wanted or not backward.builds_graph(value):
+                return value
+            aliases[gradient_names[name]] = value.view_as(value)
+            return aliases[gradient_names[name]]
+
+        # Last first, so that a tensor that is passed twice sums its gradients in the usual order.
+        kwargs = dict([(name, alias(name, kwargs[name])) for name in reversed(kwargs)][::-1])
+        pairs = list(zip(self.callee.positional_names(len(args)), args, strict=True))
+        return tuple([alias(*pair) for pair in reversed(pairs)][::-1]), kwargs, aliases
+
+    def _name_results(self, returned: Any) -> dict[str, Any]:
+        if isinstance(returned, dict):
+            renamed = {self.names.get(name, name): value for name, value in returned.items()}
+            returned = {name: renamed.get(name) for name in self.signature.outputs}
+        results = self.signature.name_results(returned)
+        lse = results.pop("lse", None)
+        lse = getattr(lse, "lse", lse)  # FlexAttention returns it in a named tuple.
+        return (
+            {**results, "lse": lse} if lse is not None and self.arguments.returns_lse else results
+        )
+
+    def _note_results(self, returned: Any, aliases: Mapping[str, Any]) -> None:
+        results = self._name_results(returned)
+        specs, values = self.signature.tensors, self.values
+        outputs = {
+            self.signature.gradient_name(name) or name: value
+            for name, value in results.items()
+            if backward.builds_graph(value)
+        }
+        if self.wants_gradients and not (outputs or aliases or backward.in_backward()):
+            inputs = [name for name in self.signature.inputs if is_torch(values.get(name))]
+            self.awaited = {name: fingerprint(values[name]) for name in inputs}
+            self.expects_repeat = backward.in_function_forward()
+        if cause := self._loss_of_gradients(results, aliases, outputs):
+            self.arguments.refusals.append(f"its gradients are lost: {cause}; {_IF_MEANT}")
+        first = next((value for name, value in results.items() if specs[name].has_case_dtype), None)
+        if "dtype" not in self.settings and (dtype := _autocast_dtype(first)):
+            for name in values.keys() & self.signature.inputs.keys():
+                if specs[name].has_case_dtype and dtype_of(values[name]) != "fp64":
+                    values[name] = values[name].to(dtype)
+        values.update({name: snapshot(value) for name, value in results.items()})
+        try:
+            self._write({})
+        finally:
+            self.values = values if aliases and outputs and self.file else {}
+        if self.values:
+            backward.watch(aliases, outputs, self._begin_backward, self._end_backward)
+
+    def _loss_of_gradients(
+        self, results: Mapping[str, Any], inputs: Mapping[str, Any], outputs: Mapping[str, Any]
+    ) -> str | None:
+        """`inputs` and `outputs` are those that can be watched, by their gradients' names."""
+        for name, spec in self.signature.incoming_gradients.items():
+            if spec.optional or spec.primal not in results or not self.needing_gradients:
+                continue
+            if name not in outputs:
+                return f"{spec.primal} is detached from inputs that need them"
+            for gradient, primal in self.needing_gradients.items():
+                if gradient not in inputs:
+                    return f"{primal} is no argument of the function, so it cannot be watched"
+        return None
+
+    def _mark(self, reason: str) -> None:
+        if self.file:
+            mark_refused(self.file[0], "; ".join([*self.arguments.refusals, reason]))
+
+    def _begin_backward(self) -> None:
+        with _sparing_the_job():
+            if self.values:
+                self._mark("its gradients are lost: the backward pass began, but did not finish")
+
+    def _end_backward(self, gradients: dict[str, Any]) -> None:
+        if not self.values:
+            return  # A second backward pass through a graph that was kept.
+        specs, kept = self.signature.tensors, {}
+        is_whole = self.ranks == 1 or self.arguments.conventions.reduces_gradients
+        # An output that the loss does not use has a gradient of 0.
+        for name, spec in self.signature.incoming_gradients.items():
+            if not spec.optional and spec.primal in self.values:
+                gradients.setdefault(name, None)
+        with _sparing_the_job():
+            for name, gradient in gradients.items():
+                spec = specs[name]
+                if not spec.gradient_of and gradient.any():
+                    self.arguments.refusals.append(f"{name} has a gradient, which is not modelled")
+                elif spec.gradient_of and (
+                    name in self.signature.inputs or spec.sharded or is_whole
+                ):
+                    like = self.values[spec.primal]
+                    kept[name] = (
+                        like.new_zeros(()).expand_as(like) if gradient is None else gradient
+                    )
+            self._write(kept)
+        self.values = {}
+
+    def _with_heads(self, name: str, value: Any) -> Any:
+        """Transformer Engine joins the heads of its output."""
+        spec, query = self.signature.tensors.get(name), self.values.get("q", 0)
+        is_output = spec and spec.primal in self.signature.outputs and len(spec.dims) == 2
+        if is_output and np.ndim(value) == np.ndim(query) - 1 and self.callee.is_transformer_engine:
+            return value.reshape(*np.shape(query)[:-1], -1)
+        return value
+
+    def _write(self, gradients: Mapping[str, Any]) -> None:
+        values = {k: self._with_heads(k, v) for k, v in {**self.values, **gradients}.items()}
+        if not self.file:
+            stem = f"{values['origin']}-call{values['call']}"
+            self.token = self.token or place.job_token()
+            self.file = place.claim(
+                self.folder,
+                stem,
+                self.file_rank,
+                values["group"],
+                self.token,
+                values.get("dump_id"),
+            )
+        path, values["dump_id"] = self.file
+        refusals = self.arguments.refusals
+        try:
+            values.setdefault("dtype", infer_dtype(self.signature, values))
+            contents = contents_of(
+                self.op, values, self.arguments.conventions, joins_rows=self.arguments.joins_rows
+            )
+            contents.attributes.update({REFUSAL: "; ".join(refusals)} if refusals else {})
+            with drafted(path, contents) as draft:
+                draft.replace(path)
+        except Exception as error:
+            # A folder that merely lacked this call would pass.
+            reason = f"capture could not record it: {error}"
+            if path.stat().st_size > 0:
+                self._mark(reason)
+            else:
+                labels = {"dump_id": values["dump_id"], REFUSAL: "; ".join([*refusals, reason])}
+                with drafted(path, Contents(labels, iter(()))) as draft:
+                    draft.replace(path)
+            raise InvalidInput(reason) from error

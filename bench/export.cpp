@@ -42,14 +42,14 @@ void export_configuration(const std::filesystem::path& folder, const Configurati
   for (const ParameterSpec& spec : problem.signature().parameters) {
     parameters.push_back(fmt::format(R"("{}": "{}")", spec.name, problem.word(spec.name)));
   }
-  const std::string json =
-      fmt::format(R"({{"op": "{}", "backend": "{}", "shape": "{}", "lengths": [{}], "cp": {}, )"
-                  R"("parameters": {{{}}}, "inputs": {}, "results": {}}})"
-                  "\n",
-                  problem.op, configuration.backend, configuration.shape,
-                  fmt::join(problem.layout.lengths, ", "), problem.sharding.cp,
-                  fmt::join(parameters, ", "), only_copied ? "{}" : write_tensors(folder, inputs),
-                  only_copied ? "{}" : write_tensors(folder, results));
+  const std::string json = fmt::format(
+      R"({{"op": "{}", "backend": "{}", "shape": "{}", "lengths": [{}], "cp": {}, )"
+      R"("deterministic": {}, "parameters": {{{}}}, "inputs": {}, "results": {}}})"
+      "\n",
+      problem.op, configuration.backend, configuration.shape,
+      fmt::join(problem.layout.lengths, ", "), problem.sharding.cp, problem.deterministic,
+      fmt::join(parameters, ", "), only_copied ? "{}" : write_tensors(folder, inputs),
+      only_copied ? "{}" : write_tensors(folder, results));
   write(folder / "case.json", json.data(), json.size());
 }
 

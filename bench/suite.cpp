@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 
 #include "core/error.hpp"
 
@@ -22,6 +24,19 @@ std::string ragged_lengths(int64_t total) {
   std::string text = "lens=1";
   for (int64_t length = total / 2; length > 2; length /= 2) {
     text += fmt::format(",{}", (length - 2) | 1);
+  }
+  return text;
+}
+
+// 32,768 tokens in lengths that are spread exponentially, in no order.
+std::string pack_with_mean(int64_t mean) {
+  std::string text = "lens=";
+  for (int64_t left = 32768, i = 1; left > 0; ++i) {
+    const double quantile = std::fmod(static_cast<double>(i) * std::numbers::phi, 1);
+    const auto drawn = static_cast<int64_t>(-std::log(quantile) * static_cast<double>(mean));
+    const int64_t length = std::min(drawn + 1, left);
+    left -= length;
+    text += fmt::format("{}{}", length, left > 0 ? "," : "");
   }
   return text;
 }
@@ -94,9 +109,9 @@ class Builder {
     return family(fmt::format("c{}_w4_silu", channels),
                   fmt::format("conv1d c={} activation=silu with=bias", channels));
   }
-  Family attention(int hq, int hkv, int d) {
-    return family(fmt::format("h{}x{}_d{}_causal", hq, hkv, d),
-                  fmt::format("attention hq={} hkv={} d={} causal=1", hq, hkv, d));
+  Family attention(int hq, int hkv, int d, const char* suffix = "", const char* options = "") {
+    return family(fmt::format("h{}x{}_d{}_causal{}", hq, hkv, d, suffix),
+                  fmt::format("attention hq={} hkv={} d={} causal=1 {}", hq, hkv, d, options));
   }
   Family qsa_compress() { return family("d128", "qsa_compress"); }
   Family qsa_select() { return family("h4_d128", "qsa_select"); }
@@ -132,11 +147,17 @@ std::vector<Configuration> cuda_suite() {
   add.conv1d(2048).ragged_and_sharded(16384).swept(8192);
 
   add.attention(32, 8, 128)
-      .beside_peers({"lens=16384", "lens=4093x8", kOddPack})
+      .beside_peers({"lens=16384", "lens=4093x8", "lens=512x64"})
+      .beside_peers({kOddPack, pack_with_mean(600), pack_with_mean(50)})
       .ragged_and_sharded(16384)
       .with({"lens=16384 cp=8 scheme=all_gather", "lens=16384 cp=8 scheme=all_to_all"});
   add.attention(24, 2, 256).beside_peers({"lens=8192", "lens=32768"});
   add.attention(32, 8, 64).beside_peers({"lens=16384"});
+  add.attention(32, 8, 128, "_deterministic", "deterministic=1").beside_peers({"lens=16384"});
+  add.attention(32, 8, 128, "_sharp", "data=sharp").beside_peers({"lens=16384"});
+  add.attention(64, 8, 64, "_window128", "window_left=127").beside_peers({"lens=16384"});
+  add.attention(32, 32, 192, "_dv128", "dv=128").beside_peers({"lens=8192"});
+  add.attention(32, 32, 96).beside_peers({"lens=8192"});
   add.attention(4, 1, 128).swept(16384);
 
   add.qsa_compress().ragged_and_sharded(32768).swept(32768);

@@ -26,7 +26,7 @@ from peer_warm_up import WarmUp
 
 DEFAULT_PROGRAM = Path(__file__).resolve().parents[2] / "build/bin/seamcheck_bench"
 DIRECTIONS = ("forward", "backward", "forward_backward")
-PACKAGES = ("torch", "triton", "fla-core", "mcore-bridge")
+PACKAGES = ("torch", "triton", "flash-attn-4", "fla-core", "mcore-bridge")
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:

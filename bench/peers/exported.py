@@ -28,6 +28,7 @@ class Exported:
         self.shape: str = self.description["shape"]
         self.lengths: list[int] = self.description["lengths"]
         self.cp: int = self.description["cp"]
+        self.deterministic: bool = self.description["deterministic"]
         self.device = "cuda" if self.backend == "cuda" else "cpu"
         self._tensors: dict[str, torch.Tensor] = {}
 

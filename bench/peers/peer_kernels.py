@@ -64,6 +64,8 @@ def variable_length_attention(case: Exported) -> Kernel:
     """By its operator, since PyTorch's `varlen_attn` is free to choose another kernel."""
     leaves = leaves_of(case, "q k v")
     offsets, longest = offsets_of(case, torch.int32), max(case.lengths)
+    left = case.integer("window_left")
+    window = {"window_size_left": left, "window_size_right": 0} if left >= 0 else {}
 
     def run() -> tuple[Tensor, ...]:
         o, *_ = torch.ops.aten._flash_attention_forward(
@@ -75,6 +77,35 @@ def variable_length_attention(case: Exported) -> Kernel:
             dropout_p=0.0,
             is_causal=True,
             return_debug_mask=False,
+            **window,
+        )
+        return (o,)
+
+    return Kernel(run, "o", leaves, (case.input("do"),))
+
+
+def flash_attention_4(case: Exported) -> Kernel:
+    package = importlib.import_module("flash_attn.cute")
+    left = case.integer("window_left")
+    options = {
+        "causal": True,
+        "window_size": (left, 0) if left >= 0 else (None, None),
+        "deterministic": case.deterministic,
+    }
+    leaves = leaves_of(case, "q k v")
+    offsets, longest = offsets_of(case, torch.int32), max(case.lengths)
+
+    def run() -> tuple[Tensor, ...]:
+        if len(case.lengths) == 1:
+            o, _ = package.flash_attn_func(*(leaf[None] for leaf in leaves.values()), **options)
+            return (o.squeeze(0),)
+        o, _ = package.flash_attn_varlen_func(
+            *leaves.values(),
+            cu_seqlens_q=offsets,
+            cu_seqlens_k=offsets,
+            max_seqlen_q=longest,
+            max_seqlen_k=longest,
+            **options,
         )
         return (o,)
 
@@ -216,7 +247,6 @@ cudnn_attention = functools.partial(attention, backend=SDPBackend.CUDNN_ATTENTIO
 flash_attention = functools.partial(attention, backend=SDPBackend.FLASH_ATTENTION)
 
 CUDA_PEERS: dict[str, dict[str, Prepare]] = {
-    "attention": {"cudnn": cudnn_attention, "flash_attention_2": flash_attention},
     "qsa_select": {"pytorch": top_k},
     "qsa_attention": {"cudnn_dense": dense_in_place_of_sparse, "mcore_bridge": mcore_bridge},
     "gdn": {"fla": flash_linear_attention},
@@ -233,12 +263,24 @@ CPU_PEERS: dict[str, Prepare] = {
 }
 
 
+def attention_peers(case: Exported) -> dict[str, Prepare]:
+    """Those that can compute the case on a card."""
+    peers: dict[str, Prepare] = {}
+    if not case.deterministic:
+        is_plain = len(set(case.lengths)) == 1 and case.integer("window_left") < 0
+        if is_plain:
+            peers["cudnn"] = cudnn_attention
+        if case.integer("d") == case.integer("dv"):
+            peers["flash_attention_2"] = flash_attention if is_plain else variable_length_attention
+    return {**peers, "flash_attention_4": flash_attention_4}
+
+
 def peers_of(case: Exported) -> dict[str, Prepare]:
     """Empty for an op whose peer is a plain copy."""
     if case.device != "cuda":
         return {"pytorch": CPU_PEERS[case.op]}
-    if case.op == "attention" and len(set(case.lengths)) > 1:
-        return {"flash_attention_2": variable_length_attention}
+    if case.op == "attention":
+        return attention_peers(case)
     peers = dict(CUDA_PEERS.get(case.op, {}))
     if sum(case.lengths) > MCORE_BRIDGE_TOKENS:
         peers.pop("mcore_bridge", None)

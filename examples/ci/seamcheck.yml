@@ -1,8 +1,8 @@
 # Conformance and the performance gate, for GitHub Actions. Copy it to .github/workflows/.
 #
-# Each push to main adds its timings to the branch perf-history; each pull request is compared with
-# the latest of them. The runner needs a GPU and the packages that scripts/setup lists. Make the
-# branch once:
+# A pull request's benchmarks run in turn with those of its base. Each push to main adds its timings
+# to the branch perf-history, which also holds accepted.txt. The runner needs a GPU and the packages
+# that scripts/setup lists. Make the branch once:
 #
 #   git switch --orphan perf-history && git commit --allow-empty -m "Start the history"
 #   git push origin perf-history
@@ -21,7 +21,9 @@ jobs:
     # Code from a fork must not run on your own machine.
     if: github.event_name == 'push' || github.event.pull_request.head.repo.full_name == github.repository
     runs-on: [self-hosted, linux]
-    timeout-minutes: 90
+    timeout-minutes: 120
+    env:
+      BENCH: bin/seamcheck_bench --backend=cuda --benchmark_repetitions=20
     steps:
       - uses: actions/checkout@v4
       - uses: actions/checkout@v4
@@ -40,20 +42,25 @@ jobs:
           build/bin/seamcheck run --backend cuda --tier standard
           --json out/conformance.json --junit out/junit.xml --html out/conformance.html
 
-      - name: Benchmarks
-        run: >
-          build/bin/seamcheck_bench --benchmark_filter=/cuda/ --benchmark_repetitions=20
-          --benchmark_out=out/results.json
+      - uses: actions/checkout@v4
+        if: github.event_name == 'pull_request'
+        with:
+          ref: ${{ github.event.pull_request.base.sha }}
+          path: base
 
-      # Exits with 2 until a push to main has stored a run from this hardware.
+      # To accept a slowdown in pull request 12, add `pr-12 BENCHMARK # why` to accepted.txt.
       - name: Gate
         if: github.event_name == 'pull_request'
+        env:
+          PULL_REQUEST: ${{ github.event.pull_request.number }}
         run: |
-          status=0
-          build/bin/seamcheck perf compare perf-history out/results.json \
-            --markdown out/gate.md || status=$?
-          if [ -f out/gate.md ]; then cat out/gate.md >> "$GITHUB_STEP_SUMMARY"; fi
-          exit "$status"
+          (cd base && cmake --preset default && cmake --build build --target seamcheck_bench)
+          build/bin/seamcheck perf ab "base/build/$BENCH" "build/$BENCH" --seconds 3600 \
+            --history perf-history --commit "pr-$PULL_REQUEST" --markdown "$GITHUB_STEP_SUMMARY"
+
+      - name: Benchmarks
+        if: github.event_name == 'push'
+        run: sh -c "build/$BENCH --benchmark_out=out/results.json"
 
       - name: History and dashboard
         if: github.event_name == 'push'
@@ -68,6 +75,16 @@ jobs:
           git pull --rebase origin perf-history
           git push origin HEAD:perf-history
           ../build/bin/seamcheck perf dashboard . --output ../out/dashboard.html
+
+      # Finds small slowdowns that have added up. Exit code 2 means that the history cannot tell yet.
+      - name: Creep
+        if: github.event_name == 'push'
+        run: |
+          status=0
+          build/bin/seamcheck perf compare perf-history out/results.json --commit "$GITHUB_SHA" \
+            --markdown "$GITHUB_STEP_SUMMARY" || status=$?
+          if [ "$status" != 2 ]; then exit "$status"; fi
+          echo "::warning::The history cannot tell whether this commit is slower."
 
       - uses: actions/upload-artifact@v4
         if: always()

@@ -8,6 +8,7 @@
 
 #include "core/files.hpp"
 #include "harness/cli/fault_detection.hpp"
+#include "harness/cli/report_files.hpp"
 #include "harness/judge/judge.hpp"
 
 namespace seamcheck::cli {
@@ -20,6 +21,7 @@ struct FaultsFlags {
   bool list = false;
   bool baseline = false;
   std::string json;
+  bool force = false;
 };
 
 // In the catalogue's order, and each once.
@@ -92,6 +94,7 @@ bool detect(const std::vector<KnownFault>& faults, bool with_baseline, Json& rep
 }
 
 int run_faults(const FaultsFlags& flags) {
+  if (!flags.json.empty()) claim_output(flags.json, R"("gradients_only":)", flags.force);
   const std::vector<KnownFault> faults = chosen_faults(flags.names);
   Json report;
   for (const KnownFault& fault : faults) report["faults"].push_back(to_json(fault));
@@ -119,6 +122,7 @@ void add_faults_command(CLI::App& app, int& exit_code) {
           "Also count those that allclose(1e-2) on even-length, unpadded, random data misses")
       ->excludes(list);
   command->add_option("--json", flags->json, "Write the results to this file")->type_name("FILE");
+  command->add_flag("--force", flags->force, "Replace a file that is no earlier output");
   command->callback([flags, &exit_code] { exit_code = run_faults(*flags); });
 }
 

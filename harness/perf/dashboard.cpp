@@ -5,14 +5,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <future>
+#include <set>
 
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "dashboard_assets.hpp"
 #include "harness/perf/history.hpp"
 #include "harness/perf/run_file.hpp"
-#include "harness/perf/timeline.hpp"
 #include "harness/report/page/page.hpp"
 
 namespace seamcheck::perf {
@@ -36,38 +37,55 @@ Json run_json(const Run& run) {
 }
 
 // Empty if no point has the quantity.
-Json column(const std::vector<Point>& points, float Point::*quantity, int digits) {
-  const auto is_known = [=](const Point& point) { return !std::isnan(point.*quantity); };
-  if (std::none_of(points.begin(), points.end(), is_known)) return Json::array();
-  return json_array(points, [=](const Point& p) { return rounded(p.*quantity, digits); });
+template <typename Quantity>
+Json column(const Series& series, const Quantity& quantity, int digits) {
+  const auto value = [&](const Point& point) { return std::invoke(quantity, point); };
+  if (std::ranges::all_of(series.points, [&](const Point& p) { return std::isnan(value(p)); })) {
+    return Json::array();
+  }
+  return json_array(series.points, [&](const Point& p) { return rounded(value(p), digits); });
 }
 
-Json series_json(const std::pair<const std::string, Series>& entry) {
-  const Series& series = entry.second;
-  const NameParts parts = parse_name(entry.first);
-  const auto step_json = [](const Step& step) { return Json{step.from, step.to}; };
-  return {{"name", entry.first},
+Json time_column(const Series& series, double Spread::*part) {
+  return column(
+      series, [=](const Point& p) -> double { return p.time ? *p.time.*part : NAN; }, 4);
+}
+
+Json series_json(const Series& series, const Change& change) {
+  const NameParts parts = parse_name(change.name);
+  return {{"name", change.name},
           {"op", parts.op},
           {"peer", parts.peer},
           {"work", parts.work},
           {"curve", parts.curve},
           {"length", parts.length},
           {"runs", json_array(series.points, [](const Point& p) { return p.run; })},
-          {"low", column(series.points, &Point::low, 4)},
-          {"median", column(series.points, &Point::median, 4)},
-          {"high", column(series.points, &Point::high, 4)},
-          {"ceiling", column(series.points, &Point::ceiling_share, 3)},
-          {"errorRatio", column(series.points, &Point::error_over_limit, 3)},
-          {"steps", json_array(series.steps, step_json)},
+          {"low", time_column(series, &Spread::low)},
+          {"median", time_column(series, &Spread::median)},
+          {"high", time_column(series, &Spread::high)},
+          {"ceiling", column(series, &Point::ceiling_share, 3)},
+          {"errorRatio", column(series, &Point::error_over_limit, 3)},
+          {"steps", change.steps},
+          {"outcome", to_string(change.outcome)},
+          {"level", change.before ? rounded(change.before->median, 4) : NAN},
+          {"accepted", series.accepted},
           {"counters", series.latest.counters},
           {"error", series.latest.error},
-          {"vanished", series.vanished}};
+          {"vanished", series.vanished()}};
 }
 
-Json machine_json(const std::pair<const std::string, Timeline>& entry) {
-  return {{"hardware", entry.first},
-          {"runs", json_array(entry.second.runs(), run_json)},
-          {"series", json_array(entry.second.series(), series_json)}};
+Json machine_json(const Timeline& timeline, const GateOptions& options) {
+  std::set<int> latest_runs;  // one for each suite
+  for (const auto& [name, series] : timeline.series()) latest_runs.insert(series.due);
+  Json all_series = Json::array();
+  for (const int run : latest_runs) {
+    for (const Change& change : judge(timeline, run, options).changes) {
+      all_series.push_back(series_json(timeline.series().at(change.name), change));
+    }
+  }
+  return {{"hardware", timeline.runs().front().hardware},
+          {"runs", json_array(timeline.runs(), run_json)},
+          {"series", all_series}};
 }
 
 std::string chart_library(const std::filesystem::path& path) {
@@ -91,6 +109,7 @@ std::string chart_library(const std::filesystem::path& path) {
 
 Dashboard render_dashboard(const std::filesystem::path& history, const DashboardOptions& options) {
   const std::string charts = chart_library(options.chart_library);
+  const std::vector<Acceptance> accepted = read_accepted(history);
   Dashboard dashboard;
   std::map<std::string, Timeline> machines;
   std::vector<std::string> unreadable_names;  // a published page should show no local path
@@ -102,7 +121,7 @@ Dashboard render_dashboard(const std::filesystem::path& history, const Dashboard
     }
     try {
       Run run = reads[i].get();
-      Timeline& timeline = machines.try_emplace(run.hardware, options.gate).first->second;
+      Timeline& timeline = machines.try_emplace(run.hardware, accepted).first->second;
       timeline.add(std::move(run));
       ++dashboard.runs;
     } catch (const InvalidInput& error) {
@@ -117,7 +136,9 @@ Dashboard render_dashboard(const std::filesystem::path& history, const Dashboard
   }
   const Json data = {{"threshold", options.gate.threshold},
                      {"unreadable", unreadable_names},
-                     {"machines", json_array(machines, machine_json)}};
+                     {"machines", json_array(machines, [&](const auto& machine) {
+                        return machine_json(machine.second, options.gate);
+                      })}};
   dashboard.html =
       page::render({.title = "Seamcheck performance",
                     .body = assets::body_html,

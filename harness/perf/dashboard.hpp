@@ -9,6 +9,8 @@
 
 namespace seamcheck::perf {
 
+inline constexpr const char* dashboard_mark = "<title>Seamcheck performance</title>";
+
 struct DashboardOptions {
   GateOptions gate;
   std::filesystem::path chart_library;  // Chart.js 3 or 4; empty for the copy found at build time

@@ -3,36 +3,38 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <string_view>
-#include <unordered_map>
 
 #include "core/error.hpp"
+#include "harness/perf/history.hpp"
+#include "harness/perf/levels.hpp"
+#include "harness/perf/run_file.hpp"
 
 namespace seamcheck::perf {
 namespace {
 
-bool is_peer(const std::string& name) { return name.find("/peer:") != std::string::npos; }
-
-// `level` is the p-value below which this one benchmark's change is clear.
-Change judge_change(const Benchmark* before, const Benchmark& after, double threshold,
-                    double level) {
-  Change change{.name = after.name, .peer = is_peer(after.name), .error = after.error};
-  if (before != nullptr && before->timed()) change.before = spread_of(*before);
-  if (after.timed()) change.after = spread_of(after);
-  if (!change.after) {
-    change.outcome = change.before ? Outcome::broken : Outcome::errored;
-  } else if (!change.before) {
+// All that can be said without looking at the times. The rest is left unsettled.
+Change change_of(const std::string& name, const Series& series) {
+  Change change{.name = name, .peer = name.find("/peer:") != std::string::npos};
+  const bool is_accepted = series.accepted == series.due;
+  if (series.vanished()) {
+    change.outcome = is_accepted ? Outcome::accepted : Outcome::vanished;
+    return change;
+  }
+  const Point& now = series.points.back();
+  change.after = now.time;
+  change.error = series.latest.error;
+  if (now.error_over_limit > 1) {
+    change.outcome = Outcome::wrong;
+    change.error = fmt::format("{} is {:g}", error_counter, now.error_over_limit);
+  } else if (change.error.starts_with("fail: ")) {
+    change.outcome = Outcome::wrong;  // as seamcheck_bench says it
+  } else if (!now.time || !change.error.empty()) {
+    const bool is_new = series.has_worked || series.points.size() == 1;
+    change.outcome = is_new ? Outcome::broken : Outcome::errored;
+  } else if (std::ranges::count_if(series.points, [](const Point& p) { return !!p.time; }) == 1) {
     change.outcome = Outcome::added;
-  } else {
-    change.ratio = change.after->median / change.before->median;
-    const double limit = 1 + threshold + 1e-12;  // exactly the threshold is not above it
-    if (change.ratio > limit) {
-      change.outcome =
-          slowdown_p_value(*before, after) < level ? Outcome::slower : Outcome::inconclusive;
-    } else if (1 / change.ratio > limit) {
-      change.outcome =
-          slowdown_p_value(after, *before) < level ? Outcome::faster : Outcome::inconclusive;
-    }
+  } else if (is_accepted) {
+    change.outcome = Outcome::accepted;
   }
   return change;
 }
@@ -43,7 +45,6 @@ std::string label_of(const Run& run) {
 }
 
 std::vector<std::string> context_differences(const Run& before, const Run& after) {
-  if (is_same_measurement(before, after)) return {"old and new are the same measurement"};
   std::vector<std::string> notes;
   for (const char* key : {"driver", "host_name", "mhz_per_cpu", "library_build_type"}) {
     const std::string was = before.context_value(key);
@@ -57,68 +58,86 @@ std::vector<std::string> context_differences(const Run& before, const Run& after
 
 }  // namespace
 
-bool Comparison::fails() const {
-  return std::any_of(changes.begin(), changes.end(), [](const Change& c) { return c.fails(); });
-}
-
 int Comparison::count(Outcome outcome) const {
-  return static_cast<int>(std::count_if(changes.begin(), changes.end(), [=](const Change& change) {
-    return !change.peer && change.outcome == outcome;
-  }));
+  return static_cast<int>(std::ranges::count_if(
+      changes, [=](const Change& change) { return !change.peer && change.outcome == outcome; }));
 }
 
-std::vector<Change> judge_changes(const std::vector<const Benchmark*>& before,
-                                  const std::vector<Benchmark>& after, const GateOptions& options) {
-  // Bonferroni's rule: every benchmark that could fail the gate gets an equal share of the risk.
-  int gated = 0;
-  for (std::size_t i = 0; i < after.size(); ++i) {
-    gated += before[i] != nullptr && !is_peer(after[i].name);
-  }
-  const double level = options.significance / std::max(gated, 1);
-  std::vector<Change> changes;
-  changes.reserve(after.size());
-  for (std::size_t i = 0; i < after.size(); ++i) {
-    changes.push_back(judge_change(before[i], after[i], options.threshold, level));
-  }
-  return changes;
+int Comparison::exit_code() const {
+  if (std::ranges::any_of(changes, &Change::fails)) return 1;
+  const int settled = count(Outcome::unchanged) + count(Outcome::faster) + count(Outcome::accepted);
+  return settled <= count(Outcome::unsettled) || count(Outcome::suspect) > 0 ? 2 : 0;
 }
 
-Comparison compare(const Run& before, const Run& after, const GateOptions& options) {
+Comparison judge(const Timeline& timeline, int run, const GateOptions& options) {
+  const Run& latest = timeline.runs().at(run);
+  Comparison comparison{.options = options,
+                        .hardware = latest.hardware,
+                        .new_label = label_of(latest),
+                        .acceptance_key = acceptance_key(latest)};
+  std::vector<const Series*> suite;
+  std::vector<bool> is_earlier(run);
+  for (const auto& [name, series] : timeline.series()) {
+    const bool was_removed = series.accepted > series.points.back().run && series.accepted < run;
+    if (series.due != run || was_removed) continue;
+    suite.push_back(&series);
+    comparison.changes.push_back(change_of(name, series));
+    for (const Point& point : series.points) {
+      if (point.run < run) is_earlier[point.run] = true;
+    }
+  }
+  const bool has_times = comparison.count(Outcome::unsettled) > 0;
+  comparison.needed = judge_levels(suite, comparison.changes, options);
+  if (!has_times) comparison.needed = "No benchmark has both a new time and an earlier one.";
+
+  if (const auto earlier = std::count(is_earlier.begin(), is_earlier.end(), true); earlier > 0) {
+    const auto last = std::find(is_earlier.rbegin(), is_earlier.rend(), true);
+    const Run& previous = timeline.runs()[is_earlier.rend() - last - 1];
+    comparison.old_label =
+        (earlier > 1 ? fmt::format("{} runs, up to ", earlier) : "") + label_of(previous);
+    comparison.notes = context_differences(previous, latest);
+  }
+  return comparison;
+}
+
+Comparison compare(Run before, Run after, const GateOptions& options,
+                   const std::vector<Acceptance>& accepted) {
   if (before.hardware != after.hardware) {
     throw InvalidInput(
         fmt::format("the runs are from different hardware, so their times cannot be compared:\n"
                     "  old: {}\n  new: {}",
                     before.hardware, after.hardware));
   }
-  std::unordered_map<std::string_view, const Benchmark*> unmatched;
-  for (const Benchmark& benchmark : before.benchmarks) unmatched[benchmark.name] = &benchmark;
-  std::vector<const Benchmark*> earlier;
-  for (const Benchmark& benchmark : after.benchmarks) {
-    const auto node = unmatched.extract(benchmark.name);
-    earlier.push_back(node ? node.mapped() : nullptr);
+  Timeline timeline(accepted);
+  timeline.add(std::move(before));
+  timeline.add(std::move(after), true);
+  return judge(timeline, 1, options);
+}
+
+Comparison compare_with_history(const std::filesystem::path& history, Run after,
+                                const GateOptions& options, const std::string& baseline,
+                                const std::string& only) {
+  Timeline timeline(read_accepted(history));
+  for (const std::filesystem::path& file : run_files(history, after.hardware)) {
+    Run stored = read_run_file(file);
+    if (stored.commit.starts_with(baseline) && !is_same_measurement(stored, after)) {
+      timeline.add(selected(std::move(stored), only));
+    } else if (is_same_measurement(stored, after) && after.commit.empty()) {
+      after.commit = stored.commit;
+    }
   }
-  std::vector<Change> changes = judge_changes(earlier, after.benchmarks, options);
-  if (std::none_of(changes.begin(), changes.end(), [](const Change& c) { return c.before; })) {
-    throw InvalidInput(fmt::format(
-        "nothing to compare: none of the new run's {} benchmarks has a time in the old run, of "
-        "whose {} benchmarks {} vanished",
-        after.benchmarks.size(), before.benchmarks.size(), unmatched.size()));
+  const auto earlier = static_cast<int>(timeline.runs().size());
+  if (earlier == 0) {
+    throw InvalidInput(fmt::format("{} holds no other run{} on this hardware", history.string(),
+                                   baseline.empty() ? "" : " of commit " + baseline));
   }
-  for (const Benchmark& benchmark : before.benchmarks) {
-    if (!unmatched.contains(benchmark.name)) continue;
-    changes.push_back(
-        {.name = benchmark.name, .outcome = Outcome::vanished, .peer = is_peer(benchmark.name)});
-    if (benchmark.timed()) changes.back().before = spread_of(benchmark);
-  }
-  std::stable_sort(changes.begin(), changes.end(), [](const Change& a, const Change& b) {
-    return std::tie(a.peer, a.outcome, b.ratio) < std::tie(b.peer, b.outcome, a.ratio);
-  });
-  return {.options = options,
-          .hardware = after.hardware,
-          .old_label = label_of(before),
-          .new_label = label_of(after),
-          .changes = std::move(changes),
-          .notes = context_differences(before, after)};
+  timeline.add(selected(std::move(after), only));
+  return judge(timeline, earlier, options);
+}
+
+Run selected(Run run, const std::string& pattern) {
+  std::erase_if(run.benchmarks, [&](const Benchmark& b) { return !matches(pattern, b.name); });
+  return run;
 }
 
 }  // namespace seamcheck::perf

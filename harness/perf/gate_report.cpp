@@ -14,8 +14,12 @@ namespace {
 constexpr std::size_t max_markdown_table_bytes = 28000;
 
 // In the order of Outcome.
-constexpr std::array outcome_words = {"slower",  "broken", "inconclusive", "vanished",
-                                      "errored", "faster", "new",          "within threshold"};
+constexpr std::array outcome_words = {"wrong",        "broken",    "vanished",        "slower",
+                                      "maybe slower", "unsettled", "errored",         "accepted",
+                                      "faster",       "new",       "within threshold"};
+
+// By exit code.
+constexpr std::array verdicts = {"no regression", "regression", "cannot tell"};
 
 // Control characters could end a line or steer a terminal.
 std::string printable(std::string text) {
@@ -56,17 +60,30 @@ std::string change_text(const Change& change) {
 }
 
 std::string outcome_text(const Change& change) {
-  return std::string(change.peer ? "peer " : "") + outcome_words[static_cast<int>(change.outcome)];
+  return std::string(change.peer ? "peer " : "") + to_string(change.outcome);
 }
 
-std::string verdict(const Comparison& comparison) {
-  if (comparison.fails()) return "regression";
-  const bool in_doubt =
-      std::any_of(comparison.changes.begin(), comparison.changes.end(), [](const Change& change) {
-        return !change.peer && change.outcome == Outcome::inconclusive && change.ratio > 1;
-      });
-  return in_doubt ? "inconclusive" : "no regression";
+// By outcome, then the largest slowdown first.
+std::vector<Change> in_order(std::vector<Change> changes) {
+  std::stable_sort(changes.begin(), changes.end(), [](const Change& a, const Change& b) {
+    return std::tie(a.peer, a.outcome, b.ratio) < std::tie(b.peer, b.outcome, a.ratio);
+  });
+  return changes;
 }
+
+// The lines of accepted.txt that would let the slowdowns and removals pass.
+std::vector<std::string> acceptance_lines(const Comparison& comparison) {
+  const std::string key = comparison.acceptance_key.empty() ? "COMMIT" : comparison.acceptance_key;
+  std::vector<std::string> lines;
+  for (const Change& change : comparison.changes) {
+    if (!change.fails() || change.outcome < Outcome::vanished || lines.size() == 10) continue;
+    lines.push_back(printable(fmt::format("{} {} # why", key, change.name).substr(0, 500)));
+  }
+  return lines;
+}
+
+constexpr const char* how_to_accept =
+    "If a slowdown or a removal is meant, add a line like this to the history's accepted.txt:";
 
 std::string summary(const Comparison& comparison) {
   std::string text;
@@ -75,13 +92,11 @@ std::string summary(const Comparison& comparison) {
       text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, outcome_words[i]);
     }
   }
-  text = fmt::format("{} (threshold {:g}%).", text.empty() ? "Peers only" : text,
+  text = fmt::format("{} (threshold {:g}%).", text.empty() ? "No benchmark of your own" : text,
                      100 * comparison.options.threshold);
-  if (comparison.count(Outcome::inconclusive) > 0) {
-    text += fmt::format(
-        " More repetitions would settle it: at least {} are needed, and 20 are advised "
-        "(--benchmark_repetitions).",
-        min_repetitions);
+  if (comparison.exit_code() == 2 || comparison.count(Outcome::suspect) > 0 ||
+      comparison.count(Outcome::unsettled) > 0) {
+    text += " " + comparison.needed;
   }
   return text;
 }
@@ -105,6 +120,8 @@ std::string markdown_table(const std::vector<const Change*>& changes) {
 
 }  // namespace
 
+const char* to_string(Outcome outcome) { return outcome_words.at(static_cast<int>(outcome)); }
+
 std::string render_text(const Comparison& comparison) {
   std::string text = fmt::format("hardware  {}\n", printable(comparison.hardware));
   if (!comparison.old_label.empty()) text += "old       " + printable(comparison.old_label) + "\n";
@@ -112,29 +129,37 @@ std::string render_text(const Comparison& comparison) {
   for (const std::string& note : comparison.notes) text += "note      " + printable(note) + "\n";
   constexpr std::string_view row = "{:<21} {:>16} {:>16} {:>8}  {}\n";
   text += "\n" + fmt::format(row, "outcome", "old", "new", "change", "benchmark");
-  for (const Change& change : comparison.changes) {
+  for (const Change& change : in_order(comparison.changes)) {
     text += fmt::format(row, outcome_text(change), time_text(change.before),
                         time_text(change.after), change_text(change),
                         printable(change.name + (change.error.empty() ? "" : ": " + change.error)));
   }
-  return text + fmt::format("\n{}: {}\n", verdict(comparison), summary(comparison));
+  if (const auto lines = acceptance_lines(comparison); !lines.empty()) {
+    text += fmt::format("\n{}\n", how_to_accept);
+    for (const std::string& line : lines) text += "  " + line + "\n";
+  }
+  return text + fmt::format("\n{}: {}\n", verdicts.at(comparison.exit_code()), summary(comparison));
 }
 
 std::string render_markdown(const Comparison& comparison) {
-  std::string text =
-      fmt::format("### Performance: {}\n\n{}\n\n- Hardware: {}\n", verdict(comparison),
-                  summary(comparison), markdown_code(comparison.hardware));
+  std::string text = fmt::format("{}{}\n\n{}\n\n- Hardware: {}\n", markdown_mark,
+                                 verdicts.at(comparison.exit_code()), summary(comparison),
+                                 markdown_code(comparison.hardware));
   if (!comparison.old_label.empty()) text += "- Old: " + markdown_code(comparison.old_label) + "\n";
   if (!comparison.new_label.empty()) text += "- New: " + markdown_code(comparison.new_label) + "\n";
   for (const std::string& note : comparison.notes) text += "- Note: " + markdown_code(note) + "\n";
 
   std::vector<const Change*> notable;
   std::vector<const Change*> others;
-  for (const Change& change : comparison.changes) {
+  const std::vector<Change> changes = in_order(comparison.changes);
+  for (const Change& change : changes) {
     const bool is_notable = !change.peer && change.outcome <= Outcome::faster;
     (is_notable ? notable : others).push_back(&change);
   }
   if (!notable.empty()) text += "\n" + markdown_table(notable);
+  if (const auto lines = acceptance_lines(comparison); !lines.empty()) {
+    text += fmt::format("\n{} {}\n", how_to_accept, markdown_code(lines.front()));
+  }
   if (!others.empty()) {
     text += fmt::format("\n<details><summary>Other benchmarks ({})</summary>\n\n{}\n</details>\n",
                         others.size(), markdown_table(others));

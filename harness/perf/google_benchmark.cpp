@@ -77,6 +77,11 @@ class BenchmarkRows {
   explicit BenchmarkRows(const std::string& name) { benchmark_.name = name; }
 
   void add(const Json& row, const std::string& aggregate) {
+    // One wrong repetition is enough, and a NaN or an infinity is as wrong as can be.
+    if (row.contains(error_counter) && aggregate != "stddev") {
+      const double ratio = as_number(member(row, error_counter)).value_or(infinite_ratio);
+      worst_error_ = std::max(worst_error_.value_or(ratio), ratio);
+    }
     if (is_true(member(row, "error_occurred"))) {
       benchmark_.error = as_text(member(row, "error_message"));
       if (benchmark_.error.empty()) benchmark_.error = "an error occurred";
@@ -93,6 +98,10 @@ class BenchmarkRows {
     if (!benchmark_.timed() && benchmark_.error.empty()) benchmark_.error = "no positive time";
     for (const auto& [name, values] : counters_) {
       benchmark_.counters[name] = six_digits(median(values));
+    }
+    if (worst_error_) {
+      benchmark_.counters[error_counter] =
+          six_digits(std::clamp(*worst_error_, 0.0, infinite_ratio));
     }
     return std::move(benchmark_);
   }
@@ -133,6 +142,7 @@ class BenchmarkRows {
   }
 
   Benchmark benchmark_;
+  std::optional<double> worst_error_;
   std::map<std::string, AggregateRow> aggregates_;
   std::map<std::string, std::vector<double>> counters_;
 };
@@ -240,7 +250,7 @@ std::string export_medians(const std::filesystem::path& path) {
     }
     rows.push_back(std::move(row));
   }
-  const Json file = {{"context", context}, {"benchmarks", rows}};
+  const page::Json file = {{export_mark, 1}, {"context", context}, {"benchmarks", rows}};
   return file.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

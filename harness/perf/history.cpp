@@ -91,11 +91,6 @@ StoredRun add_run(const fs::path& history, Run run) {
 }
 
 std::vector<fs::path> run_files(const fs::path& history) {
-  std::error_code error;
-  if (!fs::is_directory(history, error)) {
-    throw InvalidInput(fmt::format("{}: no such history folder. `seamcheck perf add` makes one",
-                                   history.string()));
-  }
   std::vector<fs::path> files;
   for (const fs::path& folder : entries_of(history)) {
     const std::vector<fs::path> runs = runs_in(folder);
@@ -104,31 +99,14 @@ std::vector<fs::path> run_files(const fs::path& history) {
   return files;
 }
 
-Run find_baseline(const fs::path& history, const Run& run, const std::string& commit) {
-  std::set<std::string_view> names;
-  for (const Benchmark& benchmark : run.benchmarks) names.insert(benchmark.name);
-  const auto is_shared = [&](const Benchmark& other) { return names.contains(other.name); };
-
-  std::vector<fs::path> files = runs_in(history / folder_name(run.hardware));
-  std::reverse(files.begin(), files.end());
+std::vector<fs::path> run_files(const fs::path& history, const std::string& hardware) {
+  std::vector<fs::path> files = runs_in(history / folder_name(hardware));
   if (files.empty()) {
     throw InvalidInput(fmt::format(
         "{} holds no run on this hardware ({}), and different hardware is never compared",
-        history.string(), run.hardware));
+        history.string(), hardware));
   }
-  bool holds_run = false;
-  for (const fs::path& file : files) {
-    Run stored = read_run_file(file);
-    if (!stored.commit.starts_with(commit)) continue;
-    if (is_same_measurement(stored, run)) {
-      holds_run = true;
-    } else if (std::any_of(stored.benchmarks.begin(), stored.benchmarks.end(), is_shared)) {
-      return stored;
-    }
-  }
-  if (holds_run) return run;
-  throw InvalidInput(fmt::format("{} holds no run{} on this hardware with these benchmarks",
-                                 history.string(), commit.empty() ? "" : " of commit " + commit));
+  return files;
 }
 
 }  // namespace seamcheck::perf

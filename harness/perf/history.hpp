@@ -21,12 +21,11 @@ struct StoredRun {
 // bring a conformance report. Throws InvalidInput.
 StoredRun add_run(const std::filesystem::path& history, Run run);
 
-// The files of all runs, oldest first within each hardware. Throws InvalidInput without a folder.
+// The files of all runs, oldest first within each hardware.
 std::vector<std::filesystem::path> run_files(const std::filesystem::path& history);
 
-// The latest run on the hardware of `run` that has one of its benchmarks, and whose commit starts
-// with `commit`; `run` itself only if there is no other. Throws InvalidInput if there is none.
-Run find_baseline(const std::filesystem::path& history, const Run& run,
-                  const std::string& commit = "");
+// The files of the runs on this hardware, oldest first. Throws InvalidInput if there is none.
+std::vector<std::filesystem::path> run_files(const std::filesystem::path& history,
+                                             const std::string& hardware);
 
 }  // namespace seamcheck::perf

@@ -10,6 +10,10 @@
 
 namespace seamcheck::perf {
 
+// The counter that says how wrong a result is. Above 1, it fails.
+inline constexpr const char* error_counter = "error_over_limit";
+inline constexpr double infinite_ratio = 1e30;  // JSON has no infinity
+
 // What is left of the repetitions in a file that holds aggregates only.
 struct Aggregates {
   double median = 0;
@@ -25,7 +29,7 @@ struct Benchmark {
   std::string name;
   std::vector<double> times;               // one for each repetition
   std::optional<Aggregates> aggregates;    // only when `times` is empty
-  std::map<std::string, double> counters;  // medians; also cpu_time, iterations and threads
+  std::map<std::string, double> counters;  // medians, but the worst of `error_counter`
   std::string error;                       // why a repetition has no time
 
   bool timed() const { return !times.empty() || aggregates.has_value(); }

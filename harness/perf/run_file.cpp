@@ -11,7 +11,6 @@ namespace seamcheck::perf {
 namespace {
 
 constexpr int format_version = 1;
-constexpr double infinite_ratio = 1e30;  // JSON has no infinity
 
 std::string dump(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);

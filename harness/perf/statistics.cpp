@@ -1,13 +1,18 @@
 #include "harness/perf/statistics.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 namespace seamcheck::perf {
 namespace {
 
-double quantile(const std::vector<double>& sorted, double share) {
+// No timing is surer than 0.01%, even if its repetitions are equal.
+constexpr double least_variance = 1e-8;
+
+double sorted_quantile(const std::vector<double>& sorted, double share) {
   const double position = share * static_cast<double>(sorted.size() - 1);
   const auto below = static_cast<std::size_t>(position);
   return std::lerp(sorted[below], sorted[std::min(below + 1, sorted.size() - 1)],
@@ -34,81 +39,116 @@ double incomplete_beta(double x, double a, double b) {
   return mirrored ? 1 - value : value;
 }
 
-// An estimate of the logarithm of a benchmark's time.
-struct Estimate {
-  double centre = 0;
-  double variance = 0;  // of `centre`
-  double degrees = 0;
-};
-
-// Yuen's estimate: the trimmed mean, with the variance of the values clamped to the kept range.
-// With nothing trimmed it is the plain mean and its variance.
-Estimate estimate(const Benchmark& benchmark, double trimmed_share) {
-  if (benchmark.aggregates) {
-    const auto count = static_cast<double>(benchmark.aggregates->repetitions);
-    const double relative = benchmark.aggregates->standard_deviation / benchmark.aggregates->mean;
-    return {std::log(benchmark.aggregates->mean), relative * relative / count, count - 1};
-  }
-  std::vector<double> logs = benchmark.times;
-  for (double& value : logs) value = std::log(value);
-  std::sort(logs.begin(), logs.end());
-  const auto count = static_cast<double>(logs.size());
-  const auto cut = static_cast<std::ptrdiff_t>(trimmed_share * count);
-  const auto first = logs.begin() + cut;
-  const auto last = logs.end() - cut;
-  const auto kept = static_cast<double>(last - first);
-  std::fill(logs.begin(), first, *first);
-  std::fill(last, logs.end(), *(last - 1));
-  const double clamped_mean = std::accumulate(logs.begin(), logs.end(), 0.0) / count;
+// Yuen's variance of a mean that is trimmed by a fifth at each end, which a stalled repetition does
+// not inflate. Under normal noise, the median's variance is 1.37 times that.
+Noise noise_of_median(std::vector<double> sorted) {
+  if (sorted.size() < min_repetitions) return {};
+  const std::size_t cut = sorted.size() / 5;
+  const double least = sorted[cut];
+  const double most = sorted[sorted.size() - 1 - cut];
+  for (double& value : sorted) value = std::log(std::clamp(value, least, most));
+  const double mean =
+      std::accumulate(sorted.begin(), sorted.end(), 0.0) / static_cast<double>(sorted.size());
   double squares = 0;
-  for (const double value : logs) squares += (value - clamped_mean) * (value - clamped_mean);
-  return {std::accumulate(first, last, 0.0) / kept, squares / (kept * (kept - 1)), kept - 1};
-}
-
-double p_value(const Estimate& fast, const Estimate& slow) {
-  const double difference = slow.centre - fast.centre;
-  const double variance = fast.variance + slow.variance;
-  if (variance == 0) return difference > 0 ? 0 : 1;
-  const double share = fast.variance / variance;
-  const double degrees =
-      1 / (share * share / fast.degrees + (1 - share) * (1 - share) / slow.degrees);
-  return student_tail(difference / std::sqrt(variance), std::min(degrees, 1e4));
-}
-
-int64_t repetitions_of(const Benchmark& benchmark) {
-  return benchmark.aggregates ? benchmark.aggregates->repetitions : std::ssize(benchmark.times);
+  for (const double value : sorted) squares += (value - mean) * (value - mean);
+  const auto kept = static_cast<double>(sorted.size() - 2 * cut);
+  return {1.37 * squares / (kept * (kept - 1)), kept - 1};
 }
 
 }  // namespace
 
-double median(std::vector<double> values) {
+double quantile(std::vector<double> values, double share) {
   std::sort(values.begin(), values.end());
-  return quantile(values, 0.5);
+  return sorted_quantile(values, share);
 }
 
-Spread spread_of(const Benchmark& benchmark) {
-  if (benchmark.aggregates) {
-    const double centre = benchmark.aggregates->median;
-    const double reach = 0.6745 * benchmark.aggregates->standard_deviation;
-    return {std::max(centre - reach, 0.0), centre, centre + reach, repetitions_of(benchmark)};
-  }
-  std::vector<double> sorted = benchmark.times;
-  std::sort(sorted.begin(), sorted.end());
-  return {quantile(sorted, 0.25), quantile(sorted, 0.5), quantile(sorted, 0.75),
-          repetitions_of(benchmark)};
-}
+double median(std::vector<double> values) { return quantile(std::move(values), 0.5); }
 
 double student_tail(double t, double degrees) {
   const double tail = incomplete_beta(degrees / (degrees + t * t), degrees / 2, 0.5) / 2;
   return t > 0 ? tail : 1 - tail;
 }
 
-double slowdown_p_value(const Benchmark& fast, const Benchmark& slow) {
-  if (std::min(repetitions_of(fast), repetitions_of(slow)) < min_repetitions) return 1;
-  const double welch = p_value(estimate(fast, 0), estimate(slow, 0));
-  if (fast.aggregates || slow.aggregates) return welch;
-  const double yuen = p_value(estimate(fast, 0.2), estimate(slow, 0.2));
-  return std::min(1.0, 2 * std::min(welch, yuen));
+double Noise::p_value(double difference) const {
+  if (degrees <= 0) return 1;
+  return student_tail(difference / std::sqrt(variance + least_variance), std::min(degrees, 100.0));
+}
+
+Noise Noise::operator+(const Noise& other) const {
+  if (degrees <= 0 || other.degrees <= 0) return {};
+  const double sum = variance + other.variance;
+  const double share = sum > 0 ? variance / sum : 0.5;
+  return {sum, 1 / (share * share / degrees + (1 - share) * (1 - share) / other.degrees)};
+}
+
+Spread spread_of(const Benchmark& benchmark) {
+  if (benchmark.aggregates) {
+    const auto [centre, mean, deviation, repetitions] = *benchmark.aggregates;
+    const double reach = 0.6745 * deviation;
+    Spread spread{std::max(centre - reach, 0.0), centre, centre + reach, repetitions};
+    if (const auto count = static_cast<double>(repetitions); count >= min_repetitions) {
+      spread.noise = {std::numbers::pi / 2 * std::pow(deviation / mean, 2) / count, count - 1};
+    }
+    return spread;
+  }
+  std::vector<double> sorted = benchmark.times;
+  std::sort(sorted.begin(), sorted.end());
+  return {sorted_quantile(sorted, 0.25), sorted_quantile(sorted, 0.5),
+          sorted_quantile(sorted, 0.75), std::ssize(sorted), noise_of_median(sorted)};
+}
+
+Noise noise_between_runs(std::span<const double> series) {
+  if (series.size() < 3) return {};
+  double squares = 0;
+  for (std::size_t i = 1; i + 1 < series.size(); ++i) {
+    const auto [low, high] = std::minmax(series[i - 1], series[i + 1]);
+    squares += std::pow(series[i] - std::clamp(series[i], low, high), 2);
+  }
+  // Under normal noise, a square averages 0.782 of the variance, and is worth a third of a degree.
+  const auto count = static_cast<double>(series.size() - 2);
+  return {squares / count / 0.782, count / 3};
+}
+
+std::vector<std::size_t> change_points(std::span<const double> series, const Noise& noise,
+                                       double least, double significance) {
+  std::vector<double> sums(series.size() + 1);
+  std::partial_sum(series.begin(), series.end(), sums.begin() + 1);
+  std::vector<std::size_t> cuts;
+  std::vector<std::pair<std::size_t, std::size_t>> pending = {{0, series.size()}};
+  while (!pending.empty()) {
+    const auto [first, last] = pending.back();
+    pending.pop_back();
+    std::size_t best = 0;
+    double best_score = 0;  // the step, scaled to have the noise of one value
+    for (std::size_t cut = first + 1; cut < last; ++cut) {
+      const auto left = static_cast<double>(cut - first);
+      const auto right = static_cast<double>(last - cut);
+      const double step =
+          std::abs((sums[last] - sums[cut]) / right - (sums[cut] - sums[first]) / left);
+      const double score = step / std::sqrt(1 / left + 1 / right);
+      if (step > least && score > best_score) std::tie(best, best_score) = std::pair(cut, score);
+    }
+    const double chances = 2 * (static_cast<double>(series.size()) - 1);
+    if (best == 0) continue;
+    const bool is_brief = std::min(best - first, last - best) < runs_of_a_level;
+    if ((is_brief ? noise.heavy_tailed() : noise).p_value(best_score) * chances >= significance)
+      continue;
+    cuts.push_back(best);
+    pending.insert(pending.end(), {{first, best}, {best, last}});
+  }
+  std::sort(cuts.begin(), cuts.end());
+  return cuts;
+}
+
+// The likelihood ratio against a fair coin, averaged over some unfair ones, is a martingale. By
+// Ville's inequality, the chance that it ever reaches 1/p is at most p.
+double sequential_sign_p_value(int hits, int trials) {
+  constexpr std::array chances = {0.6, 0.7, 0.8, 0.9, 0.99};
+  double ratio = 0;
+  for (const double chance : chances) {
+    ratio += std::exp(hits * std::log(2 * chance) + (trials - hits) * std::log(2 - 2 * chance));
+  }
+  return std::min(1.0, chances.size() / ratio);
 }
 
 }  // namespace seamcheck::perf

@@ -6,49 +6,39 @@
 namespace seamcheck::perf {
 namespace {
 
-Point point_of(int run, const Benchmark& benchmark, const std::optional<Spread>& times) {
-  const auto counter = [&benchmark](const char* name) {
+Point point_of(int run, const Benchmark& benchmark) {
+  const auto counter = [&benchmark](const char* name) -> double {
     const auto found = benchmark.counters.find(name);
-    if (found == benchmark.counters.end()) return NAN;
-    return static_cast<float>(std::clamp(found->second, -1e30, 1e30));
+    return found == benchmark.counters.end() ? NAN : std::clamp(found->second, -1e30, 1e30);
   };
-  const Spread spread = times.value_or(Spread{NAN, NAN, NAN});
   return {.run = run,
-          .low = static_cast<float>(spread.low),
-          .median = static_cast<float>(spread.median),
-          .high = static_cast<float>(spread.high),
+          .time = benchmark.timed() ? std::optional(spread_of(benchmark)) : std::nullopt,
           .ceiling_share = counter("ceiling_share"),
-          .error_over_limit = counter("error_over_limit")};
+          .error_over_limit = counter(error_counter)};
 }
 
 }  // namespace
 
-void Timeline::add(Run run) {
-  std::vector<const Benchmark*> before;
-  for (const Benchmark& benchmark : run.benchmarks) {
-    const auto found = last_timed_.find(benchmark.name);
-    before.push_back(found == last_timed_.end() ? nullptr : &found->second.benchmark);
-  }
-  const std::vector<Change> changes = judge_changes(before, run.benchmarks, options_);
-
-  // The latest run that shares a benchmark: one machine may hold several unrelated suites.
-  int baseline = -1;
-  for (std::size_t i = 0; i < changes.size(); ++i) {
-    Benchmark& benchmark = run.benchmarks[i];
+void Timeline::add(Run run, bool continues) {
+  const int index = static_cast<int>(runs_.size());
+  int previous = continues ? index - 1 : -1;
+  for (Benchmark& benchmark : run.benchmarks) {
     Series& series = series_[benchmark.name];
-    const int point = static_cast<int>(series.points.size());
-    if (point > 0) baseline = std::max(baseline, series.points.back().run);
-    series.points.push_back(point_of(static_cast<int>(runs_.size()), benchmark, changes[i].after));
-    if (benchmark.timed()) {
-      Timed& last = last_timed_[benchmark.name];
-      if (changes[i].outcome == Outcome::slower) series.steps.push_back({last.point, point});
-      last = {benchmark, point};
-    }
+    if (!series.points.empty()) previous = std::max(previous, series.due);
+    series.points.push_back(point_of(index, benchmark));
+    series.has_worked |= benchmark.timed() && benchmark.error.empty();
     series.latest = std::move(benchmark);
-    series.vanished = false;
+    series.due = index;
   }
   for (auto& [name, series] : series_) {
-    if (series.points.back().run == baseline) series.vanished = true;
+    if (series.due == previous) series.due = index;
+  }
+  for (const Acceptance& line : accepted_) {
+    // Only a commit's first run may move the level. Its later runs are judged against that.
+    if (!line.covers(run) || (previous >= 0 && line.covers(runs_[previous]))) continue;
+    for (auto& [name, series] : series_) {
+      if (series.due == index && matches(line.pattern, name)) series.accepted = index;
+    }
   }
   run.benchmarks = std::vector<Benchmark>();
   runs_.push_back(std::move(run));

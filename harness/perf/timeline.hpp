@@ -1,58 +1,51 @@
-// The runs of one hardware, turned into a series for each benchmark, with the gate's findings.
+// The runs of one hardware, turned into a series for each benchmark.
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "harness/perf/gate.hpp"
+#include "harness/perf/accepted.hpp"
+#include "harness/perf/statistics.hpp"
 
 namespace seamcheck::perf {
 
-// One benchmark in one run. Whatever is unknown is NaN.
+// One benchmark in one run. An unknown counter is NaN.
 struct Point {
   int run = 0;
-  float low = 0;
-  float median = 0;
-  float high = 0;
-  float ceiling_share = 0;
-  float error_over_limit = 0;
-};
-
-// A clear slowdown from one point of a series to a later one.
-struct Step {
-  int from = 0;
-  int to = 0;
+  std::optional<Spread> time;
+  double ceiling_share = 0;
+  double error_over_limit = 0;
 };
 
 struct Series {
   std::vector<Point> points;
-  std::vector<Step> steps;
   Benchmark latest;
-  bool vanished = false;  // the run that followed its latest lacks it
+  bool has_worked = false;  // some run timed it without an error
+  int due = 0;              // the latest run of its suite, whether or not that run has it
+  int accepted = -1;        // the latest run in which a change of it was accepted
+
+  bool vanished() const { return points.back().run < due; }
 };
 
 class Timeline {
  public:
-  explicit Timeline(const GateOptions& options) : options_(options) {}
+  explicit Timeline(std::vector<Acceptance> accepted = {}) : accepted_(std::move(accepted)) {}
 
-  // Takes the runs oldest first, and keeps only a few numbers for each of their benchmarks.
-  void add(Run run);
+  // Takes the runs oldest first, and keeps only a few numbers for each of their benchmarks. A run
+  // continues the suite of the latest run that shares a benchmark with it, since one machine may
+  // hold several unrelated suites. With `continues`, it follows the latest run in any case.
+  void add(Run run, bool continues = false);
 
   // Without their benchmarks.
   const std::vector<Run>& runs() const { return runs_; }
   const std::map<std::string, Series>& series() const { return series_; }
 
  private:
-  struct Timed {
-    Benchmark benchmark;
-    int point = 0;
-  };
-
-  GateOptions options_;
+  std::vector<Acceptance> accepted_;
   std::vector<Run> runs_;
   std::map<std::string, Series> series_;
-  std::map<std::string, Timed> last_timed_;  // so that an error does not hide a slowdown
 };
 
 }  // namespace seamcheck::perf

@@ -18,6 +18,7 @@ const seen = {
   rows: cells("#benchmarks tbody tr"),
   conformance: cells("#conformance tbody tr"),
   details: {},
+  changes: {},
 };
 for (const button of all("#benchmarks button.name")) {
   button.click();
@@ -26,6 +27,7 @@ for (const button of all("#benchmarks button.name")) {
     chart.tooltip.setActiveElements([{ datasetIndex: 0, index: 0 }], { x: 0, y: 0 });
     return Object.fromEntries(chart.data.datasets.map((set) => [set.label, set.data]));
   });
+  seen.changes[byId("detail-name").textContent] = cells("#changes tbody tr");
 }
 enter("op", "attention");
 seen.byOp = names();
@@ -41,17 +43,17 @@ return seen;
 
 
 def write_history(folder):
-    for day in range(3):
+    for day in range(7):
         benchmarks = {
             SHORT: (1, {}),
-            LONG: ([4, 5, 5][day], {"ceiling_share": 0.5, "error_over_limit": 0.25}),
+            LONG: (5 if day else 4, {"ceiling_share": 0.5, "error_over_limit": 0.25}),
             LONG.replace("cuda/", "cuda/peer:rival/"): (10, {}),
             LONG.replace("cuda/", "cuda/peer:missing/"): (None, {}),
-            "mended": ([1, 2, 1][day], {}),
-            "constructor": ([1, 1, None][day], {}),
+            "mended": (2 if day in (1, 2) else 1, {}),
+            "constructor": (1 if day < 6 else None, {}),
             HOSTILE: (1, {}),
         }
-        if day < 2:
+        if day < 6:
             benchmarks["dropped"] = (1, {})
         context = {"card": HOSTILE, "commit": f"<i>{day}", "date": f"2026-03-0{day + 1}"}
         results = write_results(folder / "run.json", benchmarks, **context)
@@ -75,22 +77,27 @@ class Dashboard(unittest.TestCase):
     def test_lists_open_regressions_and_not_mended_ones(self):
         self.assertEqual(
             [row[:2] for row in self.seen["regressions"]],
-            [["broken", "constructor"], ["slower", LONG], ["vanished", "dropped"]],
+            [["broken", "constructor"], ["vanished", "dropped"], ["slower", LONG]],
         )
-        self.assertEqual(self.row("regressions", LONG)[3:7], ["<i>1", "4 ms", "5 ms", "+25.0%"])
+        self.assertEqual(
+            self.row("regressions", LONG)[3:7], ["<i>0..<i>1", "4 ms", "5 ms", "+25.0%"]
+        )
+
+    def test_names_the_commits_of_a_change_point(self):
+        self.assertEqual(self.seen["changes"][LONG], [["<i>0..<i>1", "4 ms", "5 ms", "+25.0%"]])
+        self.assertEqual(self.seen["changes"][SHORT], [])
 
     def test_sets_peers_beside_our_benchmark(self):
         self.assertIn("missing: no time 2× rival ", self.row("rows", LONG))
 
     def test_charts_hold_the_measurements(self):
         time, error, peers, scaling = self.seen["details"][LONG]
-        self.assertEqual(time["median"], [4e6, 5e6, 5e6])
+        self.assertEqual(time["median"], [4e6] + [5e6] * 6)
         self.assertEqual(time["upper quartile"][0], 4.02e6)
-        self.assertEqual(time["clear slowdown"], [None, 5e6, None])
-        self.assertEqual(error["this benchmark"], [0.25] * 3)
-        self.assertEqual(error["worst conformance case of this op"], [0.5] * 3)
-        self.assertEqual(peers["rival"], [2.5, 2, 2])
-        self.assertEqual(peers["ceiling"], [0.5] * 3)
+        self.assertEqual(error["this benchmark"], [0.25] * 7)
+        self.assertEqual(error["worst conformance case of this op"], [0.5] * 7)
+        self.assertEqual(peers["rival"], [2.5] + [2] * 6)
+        self.assertEqual(peers["ceiling"], [0.5] * 7)
         self.assertEqual(scaling["this benchmark"], [{"x": 1024, "y": 1e6}, {"x": 4096, "y": 5e6}])
 
     def test_filters(self):

@@ -83,6 +83,17 @@ TEST(GoogleBenchmark, ReadsACounterThatIsWrittenAsText) {
   EXPECT_THAT(rows.at(0).counters, ElementsAre(testing::Pair("error_over_limit", 1.5)));
 }
 
+TEST(GoogleBenchmark, KeepsTheWorstErrorOfAnyRepetition) {
+  const auto error_with = [](const std::string& error) {
+    const std::string row = R"({"name": "a", "real_time": 1, "error_over_limit": )";
+    return parse_rows(row + "0.1}," + row + error + "}," + row + "0.1}")
+        .at(0)
+        .counters.at(error_counter);
+  };
+  EXPECT_EQ(error_with("400"), 400);
+  for (const char* odd : {"NaN", "Infinity", "\"inf\""}) EXPECT_EQ(error_with(odd), infinite_ratio);
+}
+
 TEST(GoogleBenchmark, ReadsAggregatesOnly) {
   const std::string common = R"({"run_name": "a", "run_type": "aggregate", "repetitions": 9, )";
   const auto rows = parse_rows(

@@ -3,9 +3,9 @@
 #include <thread>
 
 #include "core/files.hpp"
+#include "harness/perf/gate.hpp"
 #include "harness/perf/google_benchmark.hpp"
 #include "harness/perf/run_file.hpp"
-#include "harness/perf/timeline.hpp"
 #include "support.hpp"
 
 namespace seamcheck::perf {
@@ -23,7 +23,7 @@ class History : public testing::Test {
   }
 
   std::string baseline_of(const Benchmark& benchmark, const std::string& commit = "") {
-    return find_baseline(scratch.path, run_of({benchmark}), commit).commit;
+    return compare_with_history(scratch.path, run_of({benchmark}), {}, commit).old_label;
   }
 
   ScratchFolder scratch;
@@ -50,14 +50,14 @@ TEST_F(History, StoresARunOnceAndKeepsItsReport) {
   EXPECT_EQ(kept.worst_ratio.at("attention"), 0.5);
 }
 
-TEST_F(History, PicksTheLatestOtherRunOfTheSameSuite) {
+TEST_F(History, ComparesWithTheOtherRunsOfTheSameSuite) {
   add("second", tuesday, steady("a", 2));
   add("third", tuesday, steady("a", 3));
   add("other suite", tuesday, steady("b", 1));
   add("first", monday, steady("a", 1));
-  EXPECT_EQ(baseline_of(steady("a", 9)), "third");
-  EXPECT_EQ(baseline_of(steady("a", 3)), "second");
-  EXPECT_EQ(baseline_of(steady("a", 9), "fir"), "first");
+  EXPECT_EQ(baseline_of(steady("a", 9)), "3 runs, up to third " + tuesday);
+  EXPECT_EQ(baseline_of(steady("a", 3)), "2 runs, up to second " + tuesday);
+  EXPECT_EQ(baseline_of(steady("a", 9), "fir"), "first " + monday);
   EXPECT_THAT([&] { baseline_of(steady("a", 9), "abc"); }, is_refused_with("of commit abc"));
 }
 
@@ -89,11 +89,11 @@ TEST_F(History, IgnoresStrayFilesButNotDamage) {
   const std::filesystem::path file = add("first", monday, steady("a", 1)).path;
   write_file_atomically(file.parent_path() / ".seamcheck-1.tmp", "{");
   write_file_atomically(file.parent_path() / "notes.json", "{");
-  EXPECT_EQ(baseline_of(steady("a", 2)), "first");
+  EXPECT_EQ(baseline_of(steady("a", 2)), "first " + monday);
   std::filesystem::resize_file(file, 100);
   EXPECT_THAT([&] { baseline_of(steady("a", 2)); }, is_refused_with(file.filename().string()));
   add("first", monday, steady("a", 1));
-  EXPECT_EQ(baseline_of(steady("a", 2)), "first");
+  EXPECT_EQ(baseline_of(steady("a", 2)), "first " + monday);
 }
 
 TEST(RunFile, IgnoresNewKeysAndRefusesNewFormats) {
@@ -124,7 +124,8 @@ TEST(FrozenHistory, StillOpensAndIsFoundByItsHardware) {
   const BenchmarkRun first = read_google_benchmark(data_folder / "google_benchmark_1.7.json");
   EXPECT_TRUE(is_same_measurement(read_run_file(run_files(frozen)[0]), first));
 
-  const BenchmarkRun second = find_baseline(frozen, first);
+  EXPECT_THAT(compare_with_history(frozen, first).old_label, testing::StartsWith("second"));
+  const BenchmarkRun second = read_run_file(run_files(frozen, first.hardware).at(1));
   EXPECT_EQ(second.commit, "second");
   EXPECT_EQ(second.benchmarks.at(0).aggregates.value_or(Aggregates{}).repetitions, 3);
   EXPECT_EQ(second.conformance.value_or(Conformance{}).worst_ratio.at("attention"), 0.5);
@@ -138,20 +139,6 @@ TEST(FrozenHistory, KnowsARunThatItHolds) {
   BenchmarkRun run = read_google_benchmark(data_folder / "google_benchmark_1.7.json");
   run.commit = read_run_file(first).commit;
   EXPECT_EQ(add_run(copy.path, run).path, first);
-}
-
-TEST(Timeline, FindsStepsAcrossErrorsAndWhatVanished) {
-  Timeline timeline({});
-  timeline.add(run_of({steady("a", 100), steady("gone", 1)}));
-  timeline.add(run_of({steady("other suite", 1)}));
-  timeline.add(run_of({{.name = "a", .error = "wrong"}}));
-  timeline.add(run_of({steady("a", 120)}));
-  const Series& series = timeline.series().at("a");
-  ASSERT_EQ(series.steps.size(), 1);
-  EXPECT_EQ(series.points.at(series.steps[0].from).run, 0);
-  EXPECT_EQ(series.points.at(series.steps[0].to).run, 3);
-  EXPECT_TRUE(timeline.series().at("gone").vanished);
-  EXPECT_FALSE(series.vanished || timeline.series().at("other suite").vanished);
 }
 
 }  // namespace

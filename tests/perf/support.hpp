@@ -29,6 +29,13 @@ inline Run run_of(std::vector<Benchmark> benchmarks, const std::string& date = "
   return {.hardware = "test card", .date = date, .benchmarks = std::move(benchmarks)};
 }
 
+// `first`, and five benchmarks that never change.
+inline Run suite_with(const Benchmark& first) {
+  Run run = run_of({first});
+  for (const char* name : {"v", "w", "x", "y", "z"}) run.benchmarks.push_back(steady(name, 7));
+  return run;
+}
+
 inline auto is_refused_with(const std::string& words) {
   return testing::ThrowsMessage<InvalidInput>(testing::HasSubstr(words));
 }

@@ -79,7 +79,9 @@ def test_perf_add(cut_short, tmp_path):
     assert call(*add)[0] == 0
     cut_short(*add, "--commit=another")
     cut_short(*add, "--conformance", RESULTS.with_name("report.json"))  # Rewrites the stored run.
-    assert call("perf", "compare", tmp_path, RESULTS)[0] == 0
+    cut_short("perf", "dashboard", tmp_path, "--output", tmp_path / "page.html")
+    code, text = call("perf", "compare", tmp_path, RESULTS)
+    assert code == 2 and "no other run" in text  # It read the stored run, and knew it.
 
 
 @pytest.mark.parametrize(
@@ -88,8 +90,6 @@ def test_perf_add(cut_short, tmp_path):
         ["check", DUMP, "--json"],
         ["check", DUMP, "--junit"],
         ["check", DUMP, "--html"],
-        ["perf", "compare", RESULTS, RESULTS, "--markdown"],
-        ["perf", "dashboard", RESULTS.with_name("history-format-1"), "--output"],
         ["golden", "export", "--case=roll", "--force", "--output"],
     ],
     ids=lambda command: command[0] + command[-1],

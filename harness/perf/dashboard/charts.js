@@ -49,14 +49,8 @@ function byCommit(series, datasets, format, y = {}) {
 
 function timeChart(series) {
   const accent = cssColor("accent");
-  const steps = new Set(series.steps.map(([, to]) => to));
   const edge = { borderWidth: 0, pointRadius: 0, pointHoverRadius: 0, inLegend: false };
   const datasets = [line("median", series.median, accent, { inLegend: false })];
-  if (steps.size) {
-    const marks = series.median.map((time, point) => (steps.has(point) ? time : null));
-    datasets.unshift(line("clear slowdown", marks, cssColor("bad"),
-      { pointRadius: 5, showLine: false }));
-  }
   // A band needs two points; a lone run shows its quartiles as dashes.
   if (series.runs.length === 1) {
     Object.assign(edge, { pointStyle: "line", pointRadius: 10, borderWidth: 1.5 });
@@ -65,7 +59,32 @@ function timeChart(series) {
     line("upper quartile", series.high, accent,
       { ...edge, fill: "+1", backgroundColor: `${accent}30` }),
     line("lower quartile", series.low, accent, edge));
-  return byCommit(series, datasets, formatTime);
+  return { ...byCommit(series, datasets, formatTime), plugins: [changeMarks(series)] };
+}
+
+// Shades the commits in which each change point lies, and names them where there is room.
+function changeMarks(series) {
+  const changes = changePoints(series);
+  const beforeDatasetsDraw = ({ ctx, chartArea, scales }) => {
+    ctx.save();
+    ctx.font = `11px ${Chart.defaults.font.family}`;
+    let taken = 0;
+    for (const { point, range, before, after } of changes) {
+      const [left, right] = [point - 1, point].map((p) => scales.x.getPixelForValue(p));
+      ctx.fillStyle = cssColor(after > before ? "bad" : "good");
+      ctx.globalAlpha = 0.15;
+      ctx.fillRect(left, chartArea.top, Math.max(right - left, 2), chartArea.height);
+      ctx.globalAlpha = 1;
+      const label = `${range} ${formatChange(before, after)}`;
+      const { width } = ctx.measureText(label);
+      const x = Math.min(left, chartArea.right - width);
+      if (x < taken) continue;
+      ctx.fillText(label, x, chartArea.top - 4);
+      taken = x + width + 8;
+    }
+    ctx.restore();
+  };
+  return { id: "changes", beforeDatasetsDraw };
 }
 
 function errorChart(series) {
@@ -125,10 +144,11 @@ function draw(canvas, chart) {
   const inLegend = (dataset) => dataset.label !== "" && dataset.inLegend !== false;
   return new Chart(canvas, {
     type: "line",
+    plugins: chart.plugins,
     data: { labels: chart.labels, datasets: chart.datasets },
     options: {
       maintainAspectRatio: false,
-      layout: { autoPadding: false, padding: { top: 4, right: 6 } },
+      layout: { autoPadding: false, padding: { top: chart.plugins ? 14 : 4, right: 6 } },
       interaction: { mode: chart.mode, intersect: false },
       scales: { x: chart.x, y: chart.y },
       plugins: {

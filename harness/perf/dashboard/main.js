@@ -16,6 +16,13 @@ function choose(series) {
     [counted(series.runs.length, "run"), series.machine.hardware, series.error]
       .filter(Boolean).join(" · ");
   showCharts(byId("charts"), series);
+  const changes = changePoints(series).reverse();
+  byId("changes").replaceChildren(changes.length ? table([
+    { title: "Change point, in the commits", cell: (change) => change.range },
+    { title: "Before", number: true, cell: (change) => formatTime(change.before) },
+    { title: "After", number: true, cell: (change) => formatTime(change.after) },
+    { title: "Change", number: true, cell: (change) => formatChange(change.before, change.after) },
+  ], changes, { batch: 5 }) : "");
 }
 
 function nameButton(series) {
@@ -38,21 +45,21 @@ function cardColumn(machines, machineOf) {
 
 function regressionTable(findings, machines) {
   const now = ({ series }) => (series.vanished ? null : last(series.median));
-  const since = ({ series, point, kind }) =>
-    (kind === "vanished" ? "after " : "") + runLabel(runOf(series, point));
+  const since = ({ series, point }) =>
+    (series.vanished ? `after ${runLabel(runOf(series, point))}` : commitRange(series, point));
   const accuracy = ({ series, point }) => {
     const [before, after] = [series.errorRatio[point - 1], last(series.errorRatio)];
     if (after === null || series.vanished) return null;
     return [before > 0 ? `${formatNumber(before)} → ` : "", ratioBadge(after)];
   };
   return table([
-    { title: "", cell: (finding) => badge(finding.tone, finding.kind) },
+    { title: "", cell: (finding) => badge(finding.tone, finding.series.outcome) },
     { title: "Benchmark", cell: (finding) => nameButton(finding.series) },
     ...cardColumn(machines, (finding) => finding.series.machine),
     { title: "Since", cell: since },
-    { title: "Before", number: true, cell: (finding) => formatTime(finding.before) },
+    { title: "Before", number: true, cell: (finding) => formatTime(finding.series.level) },
     { title: "Now", number: true, cell: (finding) => formatTime(now(finding)) },
-    { title: "Change", number: true, cell: (f) => formatChange(f.before, now(f)) },
+    { title: "Change", number: true, cell: (f) => formatChange(f.series.level, now(f)) },
     { title: "Error / limit", number: true, optional: true, cell: accuracy },
     { title: "Message", optional: true, cell: (finding) => finding.series.error },
   ], findings, { batch: 10 });
@@ -94,6 +101,7 @@ function benchmarkTable(seriesList, machines) {
     ...cardColumn(machines, (series) => series.machine),
     figure("Time", time),
     figure("Last change", change),
+    { title: "Gate", cell: (series) => series.outcome },
     figure("Error / limit", (series) => ratioBadge(last(series.errorRatio))),
     figure("TFLOP/s", (series) => formatNumber(series.counters.tflops)),
     figure("Bandwidth", (series) => formatRate(series.counters.bytes_per_second)),
@@ -141,9 +149,12 @@ function refresh() {
     .sort((a, b) => natural.compare(a.name, b.name));
   const findings = findingsIn(shown);
   const threshold = `${formatNumber(100 * data.threshold)}%`;
-  const calm = shown.some((series) => series.runs.length > 1)
-    ? [badge("good", "none"), ` Nothing here is clearly more than ${threshold} slower than it was.`]
-    : [badge("plain", "unknown"), " No benchmark here has two runs to compare."];
+  const settled = shown.filter((series) =>
+    ["within threshold", "faster", "accepted"].includes(series.outcome)).length;
+  const calm = settled
+    ? [badge("good", "none"),
+       ` ${settled} of ${counted(shown.length, "benchmark")} clearly lost less than ${threshold}.`]
+    : [badge("plain", "unknown"), " There are too few runs, or they vary too much, to tell."];
   byId("regressions").replaceChildren(
     findings.length ? regressionTable(findings, machines) : element("p", {}, calm));
   byId("benchmarks").replaceChildren(

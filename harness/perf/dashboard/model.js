@@ -10,6 +10,8 @@ for (const machine of data.machines) {
   for (const series of machine.series) {
     const sameWork = byWork.get(series.work);
     series.machine = machine;
+    // The point at which each new level starts.
+    series.steps = series.steps.map((run) => series.runs.indexOf(run));
     series.label = series.name.replace(/\/(manual_time|real_time)$/, "");
     series.peers = series.peer ? [] : sameWork.filter((other) => other.peer);
     series.relatives = series.length ? byCurve.get(series.curve).filter((s) => s.length) : [];
@@ -37,27 +39,35 @@ function streakStart(series, holds) {
   return point;
 }
 
-// What is wrong with a series at its latest run, as {series, kind, tone, point, before}, or null.
+// What the gate holds against a series at its latest run, as {series, tone, point}, or null.
 function findingOf(series) {
-  if (series.peer) return null;
-  const now = last(series.median);
-  const finding = (kind, tone, point, before = null) => ({ series, kind, tone, point, before });
-  if (series.vanished) return finding("vanished", "warn", series.runs.length - 1, now);
-  if (now === null) {
-    const point = streakStart(series, (p) => !series.median[p]);
-    return point > 0 ? finding("broken", "bad", point, series.median[point - 1]) : null;
-  }
-  if (last(series.errorRatio) > 1) {
-    return finding("over its limit", "bad", streakStart(series, (p) => series.errorRatio[p] > 1));
-  }
-  // A slowdown stays open until some later run is back within the threshold.
-  for (const [from, to] of [...series.steps].reverse()) {
-    const limit = series.median[from] * (1 + data.threshold);
-    if (series.median.slice(to + 1).every((time) => time === null || time > limit)) {
-      return finding("slower", "bad", to, series.median[from]);
-    }
-  }
-  return null;
+  const isSlow = (p) => !(series.median[p] && series.median[p] <= series.level * (1 + data.threshold));
+  const [tone, holds] = {
+    "wrong": ["bad", (p) => series.errorRatio[p] > 1],
+    "broken": ["bad", (p) => !series.median[p]],
+    "slower": ["bad", isSlow],
+    "vanished": ["bad", () => false],
+    "maybe slower": ["warn", isSlow],
+  }[series.outcome] ?? [];
+  return tone && !series.peer ? { series, tone, point: streakStart(series, holds) } : null;
+}
+
+// Each new level, with the commits that may have caused it, and the median times on both sides.
+function changePoints(series) {
+  const edges = [0, ...series.steps, series.runs.length];
+  const level = (i) => {
+    const times = series.median.slice(edges[i], edges[i + 1]).filter(Boolean).sort((a, b) => a - b);
+    return (times[(times.length - 1) >> 1] + times[times.length >> 1]) / 2;
+  };
+  return series.steps.map((point, i) =>
+    ({ point, range: commitRange(series, point), before: level(i), after: level(i + 1) }));
+}
+
+// As git writes it: the commits after the last timed run, up to this point's.
+function commitRange(series, point) {
+  const before = series.median.findLastIndex((time, p) => p < point && time);
+  const labels = [before, point].filter((p) => p >= 0).map((p) => runLabel(runOf(series, p)));
+  return labels.join("..");
 }
 
 const runOf = (series, point) => series.machine.runs[series.runs[point]];
@@ -65,7 +75,7 @@ const runOf = (series, point) => series.machine.runs[series.runs[point]];
 // Failures before warnings; then the newest; then the largest.
 function findingsIn(seriesList) {
   const date = (finding) => runOf(finding.series, finding.point).date;
-  const size = (finding) => (finding.before ? last(finding.series.median) / finding.before : 0);
+  const size = (finding) => last(finding.series.median) / finding.series.level || 0;
   return seriesList.map(findingOf).filter(Boolean).sort((a, b) =>
     a.tone.localeCompare(b.tone) || date(b).localeCompare(date(a)) || size(b) - size(a));
 }

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -15,6 +16,25 @@
 namespace seamcheck::cli {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+// Of the reports that were removed, so that a private one is not followed by a public one.
+std::map<std::string, fs::perms>& former_permissions() {
+  static std::map<std::string, fs::perms> permissions;
+  return permissions;
+}
+
+void write_report(const std::string& path, std::string_view content) {
+  if (const auto former = former_permissions().find(path); former != former_permissions().end()) {
+    std::error_code ignored;
+    write_file_atomically(path, "");
+    fs::permissions(path, former->second, ignored);
+  }
+  write_file_atomically(path, content);
+}
+
+}  // namespace
 
 void claim_output(const std::string& path, std::string_view mark, bool force) {
   std::error_code error;
@@ -31,6 +51,7 @@ void claim_output(const std::string& path, std::string_view mark, bool force) {
     throw InvalidInput(
         fmt::format("{} exists, and is no report of this kind; --force replaces it", path));
   }
+  former_permissions()[path] = fs::status(path, error).permissions();
   if (!fs::remove(fs::canonical(path, error), error) && error) {
     throw InvalidInput(fmt::format("cannot replace {}: {}", path, error.message()));
   }
@@ -64,7 +85,7 @@ int publish(const Report& report, const ReportFlags& flags) {
                                      {flags.junit, render_junit},
                                      {flags.html, render_html}}) {
     try {
-      if (!path.empty()) write_file_atomically(path, render(report));
+      if (!path.empty()) write_report(path, render(report));
     } catch (const InvalidInput& error) {
       fmt::print(stderr, "seamcheck: {}\n", error.what());
       if (exit_code == 0) exit_code = 2;

@@ -209,6 +209,23 @@ def test_a_modules_state_is_read(judge):
     assert "`logit_softcap`" in judge(Attention(logit_softcap=30).eval().forward, *call)
 
 
+def test_a_modules_weights_are_judged_with_the_gradients_of_one_call(tmp_path):
+    class Convolution(torch.nn.Conv1d):
+        def forward(self, x):
+            return super().forward(F.pad(x, (2, 0)))
+
+    torch.manual_seed(0)
+    layer = Convolution(4, 4, 3, groups=4)
+    weight, x = layer.weight, torch.randn(2, 4, 9)
+    layer(layer(x)).square().sum().backward()
+    plain, weight.grad = weight.grad, None
+    layer.forward = seamcheck.capture(layer.forward, "conv1d", tmp_path, call=1, **TOKENS_LAST)
+    layer(layer(x)).square().sum().backward()
+    assert layer.weight is weight and torch.equal(weight.grad, plain)
+    result = seamcheck.check(tmp_path)
+    assert result and result.verdicts[0].details["ratios"].keys() == {"y", "dx", "dweight", "dbias"}
+
+
 class DotProductAttention(torch.nn.Module):
     """Has the state and the parameters of Transformer Engine's, which needs a GPU."""
 

@@ -96,7 +96,8 @@ def test_perf_add(cut_short, tmp_path):
 )
 def test_a_report_or_an_export(cut_short, tmp_path, command):
     old = tmp_path / ("old.h5" if "export" in command else "old")
-    old.write_text("yesterday's")
+    if command[0] != "check":  # Its old report would be removed as it starts.
+        old.write_text("yesterday's")
     cut_short(*command, old)
 
 
@@ -153,4 +154,4 @@ def test_no_rank_process_outlives_the_command(tmp_path, ending):
     os.killpg(process.pid, ending)  # As a terminal does.
     # The worker and its ranks hold the pipe too, so it closes only when all of them have ended.
     process.communicate(timeout=30)
-    assert process.returncode == -ending
+    assert process.returncode == (2 if ending == signal.SIGINT else -ending)

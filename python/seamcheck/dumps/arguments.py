@@ -73,6 +73,8 @@ class Arguments:
         options = [*self._signature.options, "format"]
         aliases = [theirs for theirs, ours in vocabulary().aliases.items() if ours in options]
         of_state = [*self._signature.options, *aliases, *self._names, *_CONVENTION_FLAGS, *_MASKS]
+        of_state += [name for name, spec in self._signature.inputs.items() if spec.axis == "shared"]
+        of_state += GATE_PARAMETERS if self.conventions.gate == "raw" else ()
         ignored = [name for name, ours in self._names.items() if ours is None]
         self.values.update(self._callee.options)
         for layer in self._callee.told(
@@ -244,7 +246,7 @@ class Arguments:
             values.keys() >= {"q", "k"} and self._rows("q") != self._rows("k")
         )
         is_ambiguous = self._theirs.get("causal") == "is_causal" and "is_causal" not in self._names
-        if is_ambiguous and values["causal"] and has_key_lengths and "align" not in values:
+        if is_ambiguous and values.get("causal") and has_key_lengths and "align" not in values:
             self.refusals.append(
                 "with unequal lengths, `is_causal` is top-left in PyTorch and bottom-right "
                 "elsewhere; give `capture` align='top_left' or align='bottom_right'"

@@ -106,6 +106,11 @@ class Callee:
         return layers
 
     @property
+    def weights(self) -> dict[str, Any]:
+        """A module's own table of parameters. Its method uses whatever is put there."""
+        return getattr(self._owner, "_parameters", {})
+
+    @property
     def is_transformer_engine(self) -> bool:
         return hasattr(self._owner, "qkv_format") and hasattr(self._owner, "attn_mask_type")
 

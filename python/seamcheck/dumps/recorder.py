@@ -6,6 +6,7 @@ gradients have passed. Whatever the file lacks of the call makes `check` refuse 
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import sys
 import warnings
@@ -63,13 +64,28 @@ class Recorder:
         self.file: tuple[Path, str] | None = None
         self.awaited: dict[str, int] = {}  # The fingerprints of the inputs of a call with no graph.
         self.expects_repeat = False
+        self.needing_gradients: dict[str, str] = {}  # The name of each one's gradient.
 
     def record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.values, self.awaited, self.expects_repeat = {}, {}, False
         with _sparing_the_job():
             self._note_arguments(args, kwargs)
-        args, kwargs, aliases = self._alias_inputs(args, kwargs)
-        returned = backward.separate(self.function(*args, **kwargs))
+        aliases: dict[str, Any] = {}
+        alias = functools.partial(self._alias, aliases)
+        weights = self.callee.weights
+        stand_ins = {
+            name: new for name, old in weights.items() if (new := alias(name, old)) is not old
+        }
+        originals = {name: weights[name] for name in stand_ins}
+        # Last first, so that a tensor that is passed twice sums its gradients in the usual order.
+        kwargs = dict([(name, alias(name, kwargs[name])) for name in reversed(kwargs)][::-1])
+        pairs = list(zip(self.callee.positional_names(len(args)), args, strict=True))
+        args = tuple([alias(*pair) for pair in reversed(pairs)][::-1])
+        try:
+            weights.update(stand_ins)
+            returned = backward.separate(self.function(*args, **kwargs))
+        finally:
+            weights.update(originals)
         with _sparing_the_job():
             if self.values:
                 self._note_results(returned, aliases)
@@ -108,7 +124,7 @@ class Recorder:
         self.file_rank = stated.get("rank", own)
         self.values = values
         self.needing_gradients = {
-            gradient: name
+            name: gradient
             for name, value in given.items()
             if (gradient := self.signature.gradient_name(name)) in self.signature.outputs
             and gradient is not None
@@ -116,25 +132,14 @@ class Recorder:
             and backward.builds_graph(value)
         }
 
-    def _alias_inputs(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any], dict[str, Any]]:
+    def _alias(self, aliases: dict[str, Any], their_name: str, value: Any) -> Any:
         """The gradient of an alias is that of this call alone, whatever else uses the tensor."""
-        gradient_names = {spec.gradient_of: name for name, spec in self.signature.outputs.items()}
-        aliases = {}
-
-        def alias(their_name: str, value: Any) -> Any:
-            name = our_name(their_name, self.signature, self.names) or ""
-            is_wanted = self.wants_gradients and name and name in gradient_names
-            if not is_wanted or not backward.builds_graph(value):
-                return value
-            aliases[gradient_names[name]] = value.view_as(value)
-            return aliases[gradient_names[name]]
-
-        # Last first, so that a tensor that is passed twice sums its gradients in the usual order.
-        kwargs = dict([(name, alias(name, kwargs[name])) for name in reversed(kwargs)][::-1])
-        pairs = list(zip(self.callee.positional_names(len(args)), args, strict=True))
-        return tuple([alias(*pair) for pair in reversed(pairs)][::-1]), kwargs, aliases
+        name = our_name(their_name, self.signature, self.names)
+        gradient = self.needing_gradients.get(name or "")
+        if gradient is None or not backward.builds_graph(value):
+            return value
+        aliases[gradient] = value.view_as(value)
+        return aliases[gradient]
 
     def _name_results(self, returned: Any) -> dict[str, Any]:
         if isinstance(returned, dict):
@@ -183,7 +188,7 @@ class Recorder:
                 continue
             if name not in outputs:
                 return f"{spec.primal} is detached from inputs that need them"
-            for gradient, primal in self.needing_gradients.items():
+            for primal, gradient in self.needing_gradients.items():
                 if gradient not in inputs:
                     return f"{primal} is no argument of the function, so it cannot be watched"
         return None

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import flex_attention as flex
 from torch.nn.attention import varlen
 
 import seamcheck
@@ -178,6 +179,26 @@ def test_sdpa_by_position_with_unequal_lengths_and_under_autocast(judge):
     call = wrapped, "attention", q[:, :, :4], k, v, True
     assert "align=" in judge(*call, capture=heads_first)
     assert judge(*call, capture={**heads_first, "align": "top_left"}) == "pass"
+
+
+def test_an_autograd_function_names_its_arguments_in_forward(judge):
+    class Roll(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, tensor, shifts):
+            return F.pad(tensor[:, 2:], (0, 0, 0, 2))
+
+        @staticmethod
+        def backward(ctx, dy):
+            return F.pad(dy[:, :-2], (0, 0, 2, 0)), None
+
+    assert judge(Roll.apply, "roll", *randn(1, 5, 2, count=1), -2) == "pass"
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_flex_attention(judge):
+    call = flex.flex_attention, "attention", *torch.randn(3, 1, 2, 9, 8)
+    assert judge(*call, return_aux=flex.AuxRequest(lse=True)) == "pass"
+    assert "`score_mod`" in judge(*call, lambda score, *_: score)
 
 
 def test_varlen_attn(judge, monkeypatch):

@@ -37,7 +37,7 @@ struct SharedSuite final : testing::Environment {
   // Skips alone would let the program exit with 0.
   void TearDown() override {
     factory = nullptr;
-    if (skipped_whole_suite()) {
+    if (suite.selection.descriptors.empty() && skipped_whole_suite()) {
       ADD_FAILURE() << suite.name << " has no evidence: every test was skipped";
     }
   }

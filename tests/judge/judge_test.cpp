@@ -77,6 +77,27 @@ TEST_F(Judge, AFailureNamesItsPlaceAndNumbers) {
   EXPECT_LT(verdict.heat_map->cells[12], 1);
 }
 
+TEST_F(Judge, APatternOfOneOutputIsNotClaimedForAnother) {
+  backend_.after = [this](const Job& job, Outcome& /*outcome*/) {
+    backend_.set(job, 0, "o", 0, 77);
+    backend_.set(job, 0, "lse", 17, 77);
+  };
+  EXPECT_THAT(judge("attention lens=7,11 hq=1").diagnosis.where,
+              testing::ElementsAre(testing::StartsWith("o is wrong in a single token")));
+}
+
+TEST_F(Judge, RequiringGradientsFailsABackendThatSkipsThem) {
+  const ExecutorFactory forward_only = [](int /*threads*/) {
+    auto backend = std::make_unique<Tampered>();
+    backend->after = [](const Job& /*job*/, Outcome& outcome) { outcome.skipped = {"dx"}; };
+    return backend;
+  };
+  const std::vector<Case> cases = {parse_case("roll grad=1")};
+  EXPECT_EQ(run_cases(cases, forward_only, {.required = "format=thd"}).summary().exit_code(), 0);
+  EXPECT_EQ(run_cases(cases, forward_only, {.required = "grad=1"}).verdicts[0].reason,
+            "the case is required, but the backend did not give dx");
+}
+
 TEST_F(Judge, NanAndInfinityNeverPass) {
   for (const double value : {std::nan(""), HUGE_VAL}) {
     overwrite(0, "o", 9, value);

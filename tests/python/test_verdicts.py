@@ -210,6 +210,23 @@ def test_a_dependence_on_an_earlier_call_is_found_and_its_command_fails_again(co
         assert command(*shlex.split(failure["command"])[1:])[0] == 1
 
 
+def test_a_long_check_suggests_a_sample_and_keeps_it_when_interrupted(tmp_path):
+    v = normal(60000, 1, 16)
+    o = (np.cumsum(v, 0, np.float64) / np.arange(1, len(v) + 1)[:, None, None]).astype(np.float32)
+    values = {"q": np.zeros_like(v), "k": v, "v": v, "o": o, "cu_seqlens": [0, len(v)]}
+    seamcheck.save(tmp_path / "long.h5", "attention", causal=True, **values)
+    with subprocess.Popen(
+        [program(), "check", "long.h5", "--json=r.json"],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as judge:
+        assert "--sample" in judge.stderr.readline()
+        judge.terminate()
+    (case,) = json.loads((tmp_path / "r.json").read_text())["cases"]
+    assert judge.returncode == 2 and case["status"] == "pass" and case["sampled_rows"] > 0
+
+
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_reports_what_it_judged(tmp_path, signal_number):
     (tmp_path / "mine.py").write_text(textwrap.dedent(BACKENDS))

@@ -72,7 +72,11 @@ Tensor make_input(const Case& c, const TensorSpec& spec) {
 
 }  // namespace
 
-std::vector<std::string> fill_names(const std::string& op) { return cases::rules_of(op).fills; }
+std::vector<std::string> fill_names(const std::string& op) {
+  std::vector<std::string> names = cases::rules_of(op).fills;
+  cases::append(names, cases::rules_of(op).named_fills);
+  return names;
+}
 
 TensorMap make_inputs(const Case& c) {
   parse_choice("data", c.data, fill_names(c.problem.op));

@@ -22,6 +22,30 @@ RowFill gradient_fill(const Case& c) {
   return normal_fill(c.problem.dtype == DType::fp16 ? 0x1p-8 : 0x1p-30);
 }
 
+double large_scale(const Case& c, double for_fp16) {
+  return c.problem.dtype == DType::fp16 ? for_fp16 : 0x1p20;
+}
+
+RowFill with_zero_rows(const TensorSpec& input, RowFill fill) {
+  return [name = input.name, fill = std::move(fill)](Row& row) {
+    fill(row);
+    const Random random = row.root.named("zeros").named(name)[row.sequence];
+    // A whole tile, as where a prompt is masked out of the loss.
+    const bool in_tile = row.position / 64 == 1 + random.below(3);
+    if (in_tile || random[1][row.position / 4].below(12) == 0 ||
+        random[0][row.position][row.head].below(12) == 0) {
+      std::ranges::fill(row.values, 0);
+    }
+  };
+}
+
+CoveringAxis each_of(const std::string& key, int first, int last, int step) {
+  CoveringAxis axis;
+  for (int value = first; value <= last; value += step)
+    axis.push_back(fmt::format("{}={}", key, value));
+  return axis;
+}
+
 CoveringAxis axis_of(const std::string& key, const std::vector<std::string>& values) {
   CoveringAxis axis;
   for (const std::string& value : values) axis.push_back(fmt::format("{}={}", key, value));
@@ -68,6 +92,10 @@ std::vector<std::string> over_all_shardings(const std::vector<std::string>& prob
       crossed(problems, axis_of("scheme", schemes)),
       crossed(axis_of("partition", {"zigzag", "contiguous", "striped"}),
               {"format=thd cp=2", "format=thd cp=4", "format=bshd cp=4", "format=sbhd cp=2 sp=2"}));
+}
+
+std::vector<std::string> at_each_short_length(const std::string& problem) {
+  return crossed({problem}, each_of("lens", 1, 17));
 }
 
 void append(std::vector<std::string>& list, const std::vector<std::string>& more) {

@@ -40,9 +40,15 @@ RowFill normal_fill(double scale = 1, double mean = 0);
 RowFill rounded_fill(const Case& c, RowFill fill);
 // For an output's gradient: under data=tiny, as small as the gradients of real training.
 RowFill gradient_fill(const Case& c);
+// For data=large: `for_fp16` leaves the results in the range of fp16, but not sums on the way to
+// them. Other types get a scale that is itself past that range.
+double large_scale(const Case& c, double for_fp16);
+// For data=zeros: single rows, runs of four and whole tiles of the tensor are 0.
+RowFill with_zero_rows(const TensorSpec& input, RowFill fill);
 
 struct Rules {
   std::vector<std::string> fills = {"normal"};  // The first is the default.
+  std::vector<std::string> named_fills;         // Those of named cases alone, on no axis.
   RowFill (*fill)(const Case&, const TensorSpec& input) = [](const Case&, const TensorSpec&) {
     return normal_fill();
   };
@@ -70,12 +76,15 @@ const Rules& rules_of(const std::string& op);
 
 // Shared by dense and sparse attention.
 std::vector<std::string> attention_fills();
+std::vector<std::string> attention_named_fills();
 RowFill attention_fill(const Case& c, const TensorSpec& input);
 CoveringAxis attention_head_dims();
 int64_t attention_row_width(const Choice& choice);
 
 // {"key=a", "key=b", ...}
 CoveringAxis axis_of(const std::string& key, const std::vector<std::string>& values);
+// The same for first, first + step and so on, up to `last`.
+CoveringAxis each_of(const std::string& key, int first, int last, int step = 1);
 CoveringAxis float_dtypes();
 // The head ratios 1, 2, 3 and 12, over as many key heads as some number of ranks divides.
 CoveringAxis head_groups(const std::string& heads, const std::string& key_heads);
@@ -88,6 +97,8 @@ std::vector<std::string> over_several_tiles(const std::vector<std::string>& vari
 // Every way to spread a problem over ranks, under each of these schemes.
 std::vector<std::string> over_all_shardings(const std::vector<std::string>& problems,
                                             const std::vector<std::string>& schemes);
+// One call for each short length, since kernels are chosen by the longest sequence.
+std::vector<std::string> at_each_short_length(const std::string& problem);
 void append(std::vector<std::string>& list, const std::vector<std::string>& more);
 
 }  // namespace seamcheck::cases

@@ -134,7 +134,14 @@ Case with_traits(const Case& c, const Traits& traits) {
   };
   if (c.problem.key_layout && traits.at("lens_k") == "1")
     problem.key_layout = laid_out(c.problem.keys());
-  problem.layout = laid_out(c.problem.layout);
+  Layout queries = c.problem.layout;
+  // Very many queries are cheap on a few keys, but not on themselves.
+  constexpr int64_t kMostSelfAttending = 2051;
+  if (c.problem.key_layout && !problem.key_layout && queries.tokens() > 4 * kMostSelfAttending) {
+    for (int64_t& length : queries.lengths) length = std::min(length, kMostSelfAttending);
+    queries = padded_layout(queries.format, queries.lengths, c.problem.sharding);
+  }
+  problem.layout = laid_out(queries);
   if (problem.layout.format != Format::thd && traits.at("offsets") == "1") {
     problem.ignored_offsets = c.problem.ignored_offsets;
     for (int64_t& offset : problem.ignored_offsets)

@@ -11,6 +11,7 @@ struct Request {
   const Problem& problem;
   const TensorMap& inputs;
   const std::optional<Sample>& sample;
+  const Promises& promises;
 };
 
 #define SEAMCHECK_OP(name) Results name(const Request& request);

@@ -44,16 +44,17 @@ void require_ascending(const std::vector<int64_t>& rows, int64_t total) {
 void add_formula(const std::string& op, Formula formula) { formulas()[op] = formula; }
 
 Results evaluate(const Problem& problem, const TensorMap& inputs,
-                 const std::optional<Sample>& sample) {
+                 const std::optional<Sample>& sample, const Promises& promises) {
   const Signature& signature = problem.signature();
   for (const TensorSpec* spec : problem.inputs()) require_packed(problem, *spec, inputs);
   for (const TensorSpec* spec : problem.outputs()) {
-    if (spec->feeds_reference && inputs.contains(spec->name)) {
-      require_packed(problem, *spec, inputs);
-    }
+    if (inputs.contains(spec->name)) require_packed(problem, *spec, inputs);
   }
-  if (sample && !signature.moves_rows) require_ascending(sample->rows, problem.layout.tokens());
-  return formulas().at(signature.name)({problem, inputs, sample});
+  if (sample && !signature.moves_rows) {
+    require_ascending(sample->rows, problem.layout.tokens());
+    require_ascending(sample->key_rows, problem.keys().tokens());
+  }
+  return formulas().at(signature.name)({problem, inputs, sample, promises});
 }
 
 }  // namespace seamcheck::reference

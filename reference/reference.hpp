@@ -34,19 +34,21 @@ struct Expected {
 
 using Results = std::map<std::string, Expected>;
 
-// Asks for part of a large result. Each output holds what is cheap to give: these rows, or for the
-// gradients of keys, rows that few queries see. An op may always give more.
+// Asks for part of a large result. An op may always give more.
 struct Sample {
   std::vector<int64_t> rows;  // Packed query rows, ascending.
   int64_t key_heads = 0;      // If positive, this many are enough, the first and last among them.
+  // Packed key rows, ascending, for attention's dk and dv. These need `lse` and `o` of every query
+  // that sees them, which are taken from the inputs if they are there, and else computed.
+  std::vector<int64_t> key_rows;
 };
 
 // Evaluates every output of `problem` but those of `rank_sum`, on packed inputs of any element
 // type. Of the layouts it reads the lengths alone (and the padding, for ops that move rows), and it
 // ignores the sharding. If `inputs` holds an output that `feeds_reference`, the others are computed
-// on that value.
+// on that value. The limits allow for the roundings that `promises` declares.
 Results evaluate(const Problem& problem, const TensorMap& inputs,
-                 const std::optional<Sample>& sample = std::nullopt);
+                 const std::optional<Sample>& sample = std::nullopt, const Promises& promises = {});
 
 // How far the latest of the evaluations' loops has come, from 0 to 1. Any thread may ask.
 double share_done();

@@ -22,8 +22,13 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_compl
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-ATTENTION_FILLS = "normal counting peaked ahead sharp offset spiked sunken buried tiny"
-GDN_FILLS = "normal no_decay slow medium fast reset small_beta repeated aligned faint tiny"
+ATTENTION_FILLS = (
+    "normal counting peaked ahead sharp offset spiked sunken buried tiny edges large zeros"
+)
+GDN_FILLS = (
+    "normal no_decay slow medium fast reset small_beta repeated aligned faint tiny"
+    " small_updates large zeros"
+)
 GDN = "gdn hk=1 hv=2 k=128 with=h0,dht grad=1"
 RING = "attention lens=2048 hq=2 d=64 causal=1 grad=1"
 BACKENDS = ("cpu", "cuda")
@@ -35,14 +40,16 @@ PLAN = [
     ("cudnn flash cuda", "attention lens=8191 hq=1 d=64 causal=1 grad=1", ATTENTION_FILLS),
     ("cudnn flash cuda", "attention lens=2053 hq=2 d=128 grad=1", ATTENTION_FILLS),
     ("cudnn flash cuda", "attention lens=515,7 hq=6 d=256 causal=1 grad=1", ATTENTION_FILLS),
+    ("cudnn flash cuda", "attention lens=3 lens_k=66051 hq=1 d=64 grad=1", "edges offset large"),
+    ("cudnn flash cuda", "attention lens=66051 lens_k=3 hq=1 d=64 grad=1", "normal"),
     ("ring16", f"{RING} cp=8", ATTENTION_FILLS),
     ("ring16 ring", f"{RING} cp=64", ATTENTION_FILLS),
     (
         "eager-conv1d cuda",
         "conv1d lens=8191,2 c=64 activation=silu with=bias grad=1",
-        "normal sharp offset tiny",
+        "normal sharp offset tiny large zeros",
     ),
-    ("eager-compress cuda", "qsa_compress lens=32767,9", "normal offset faint"),
+    ("eager-compress cuda", "qsa_compress lens=32767,9", "normal offset faint large zeros"),
     ("eager-select cuda", "qsa_select lens=4099", "normal integers clustered correlated"),
 ]
 

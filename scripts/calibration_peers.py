@@ -27,6 +27,7 @@ class Case:
 
     options: dict[str, Any]
     offsets: list[int]
+    key_offsets: list[int]
     inputs: Tensors
 
     def sequences(self) -> list[slice]:
@@ -43,8 +44,9 @@ def sdpa(backend: SDPBackend, case: Case) -> Tensors:
     """One call for each sequence."""
     leaves = case.leaves("q", "k", "v")
     outputs, lses = [], []
-    for rows in case.sequences():
-        q, k, v = (x[None, rows].transpose(1, 2) for x in leaves)
+    for rows, ends in zip(case.sequences(), itertools.pairwise(case.key_offsets), strict=True):
+        parts = (leaves[0][rows], *(x[slice(*ends)] for x in leaves[1:]))
+        q, k, v = (x[None].transpose(1, 2) for x in parts)
         with sdpa_kernel(backend):
             o: Any = functional.scaled_dot_product_attention(
                 q, k, v, is_causal=bool(case.options["causal"]), enable_gqa=True
@@ -205,7 +207,9 @@ def add_outputs(peer: str, path: Path, device: str) -> None:
             )
             for name, data in file["inputs"].items()
         }
-        case = Case(dict(file.attrs), file["cu_seqlens"][()].tolist(), inputs)
+        offsets = file["cu_seqlens"]
+        key_offsets = file.get("cu_seqlens_k", offsets)
+        case = Case(dict(file.attrs), offsets[()].tolist(), key_offsets[()].tolist(), inputs)
         for name, tensor in PEERS[peer](case).items():
             file[f"outputs/{name}"] = tensor.detach().float().cpu().numpy()
         file.attrs.update(case.options, origin=peer)

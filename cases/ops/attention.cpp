@@ -26,7 +26,8 @@ RowFill biased_fill(const Case& c, bool is_key) {
 }
 
 RowFill query_fill(const Case& c) {
-  if (c.data == "counting") return normal_fill(0);
+  if (c.data == "counting" || c.data == "edges") return normal_fill(0);
+  if (c.data == "large") return normal_fill(0x1p-4);  // So that every key has nearly full weight.
   if (c.data != "peaked" && c.data != "ahead") return normal_fill();
   // Each query favours the key at its own position, or the next one, which a causal mask hides.
   const int64_t group = std::max<int64_t>(c.problem.integer("hq") / c.problem.integer("hkv"), 1);
@@ -39,6 +40,51 @@ RowFill query_fill(const Case& c) {
 void one_hot(Row& row) {
   std::fill(row.values.begin(), row.values.end(), 0);
   row.values[(row.position + 3 * row.sequence + 5 * row.head) % row.values.size()] = 1;
+}
+
+// The same for the two keys at each edge of a chunk alone, so that the counts stay small enough for
+// 16 bits however long the row is.
+void one_hot_at_edges(Row& row) {
+  constexpr int64_t kChunk = 512;
+  std::ranges::fill(row.values, 0);
+  const int64_t past_edge = (row.position + 1) % kChunk;
+  const int64_t count = (row.position + 1) / kChunk * 2 + past_edge;
+  if (past_edge < 2) row.values[(count + row.head) % row.values.size()] = 1;
+}
+
+// Very long, very many and very large. Lopsided and slim shapes keep them cheap.
+std::vector<std::string> range_cases() {
+  std::vector<std::string> cases = crossed(
+      {"hq=1 d=16"},
+      {"lens=4099 causal=1 data=edges grad=1", "lens=2307 grad=1",
+       "lens=2307 data=edges dtype=fp16", "lens=4211 causal=1 data=ahead cp=2 format=bshd",
+       "lens=4211 causal=1 window_left=2048 data=edges", "lens=3 lens_k=66051 data=edges grad=1",
+       "lens=1 lens_k=66051 dtype=fp16 data=offset",
+       "lens=17 lens_k=16451 causal=1 grad=1 dtype=fp16", "lens=66051 lens_k=3 grad=1",
+       "lens=1x4100,0,5 causal=1 grad=1"});
+  append(cases, crossed({"lens=643 hq=1 d=32 data=large grad=1"},
+                        {"dtype=fp16", "dtype=fp16 causal=1 cp=2", "dtype=bf16"}));
+  append(cases, crossed({"lens=19,3 d=8 causal=1 grad=1"}, {"hq=264", "hq=264 hkv=264"}));
+  // Bounds that wrap in 16 bits, or when a position is added in 32.
+  append(cases, crossed({"lens=139 hq=1 d=16 data=counting"},
+                        {"window_left=65539 window_right=65537",
+                         "window_left=2147483647 window_right=2147483647"}));
+  return cases;
+}
+
+// Kernels branch on each small size, and on values, so each meets enough tokens to matter.
+std::vector<std::string> branch_cases() {
+  std::vector<std::string> cases = at_each_short_length("hq=2 d=32 causal=1 grad=1");
+  append(cases, at_each_short_length("lens_k=277 hq=4 d=32 causal=1 data=counting"));
+  append(cases, crossed({"lens=70,9 d=16 causal=1 grad=1"}, each_of("hq", 1, 16)));
+  append(cases, crossed({"lens=199,9 hq=1 causal=1 grad=1"}, each_of("d", 8, 256, 8)));
+  append(cases, crossed({"lens=139 hq=1 d=16 causal=1 grad=1"}, each_of("window_left", 0, 8)));
+  append(cases, crossed({"lens=139 hq=1 d=16 grad=1"}, each_of("window_right", 0, 8)));
+  std::vector<std::string> fills = attention_fills();
+  fills.emplace_back("zeros");
+  append(cases, crossed(crossed(axis_of("data", fills), {"lens=261,37 hq=2 d=16 grad=1"}),
+                        {"dtype=fp16", "causal=1", "causal=1 window_left=70 cp=2"}));
+  return cases;
 }
 
 std::vector<std::string> named_cases(Tier tier) {
@@ -85,6 +131,8 @@ std::vector<std::string> sweeps() {
   }
   append(cases, over_all_shardings(crossed({"lens=139,5,42 hq=8 hkv=4 d=8"}, masks),
                                    {"ring", "all_gather", "all_to_all"}));
+  append(cases, branch_cases());
+  append(cases, range_cases());
   return cases;
 }
 
@@ -95,8 +143,15 @@ std::vector<std::string> attention_fills() {
           "offset", "spiked",   "sunken", "buried", "tiny"};
 }
 
+std::vector<std::string> attention_named_fills() { return {"edges", "large", "zeros"}; }
+
 RowFill attention_fill(const Case& c, const TensorSpec& input) {
+  if (c.data == "zeros") return with_zero_rows(input, normal_fill());
   if (input.is_gradient()) return gradient_fill(c);
+  if (input.name == "v" && c.data == "edges") return one_hot_at_edges;
+  if (input.name == "v" && c.data == "large") {
+    return normal_fill(large_scale(c, 256) / 4, large_scale(c, 256));
+  }
   if (c.data == "offset") return normal_fill(1, 2);
   if (input.name == "v") return c.data == "counting" ? one_hot : normal_fill();
   if (c.data == "sharp") return normal_fill(4);
@@ -131,6 +186,7 @@ Rules attention_rules() {
                               "causal=1 window_right=2",
                               "window_left=63 window_right=0 align=top_left"};
   return {.fills = attention_fills(),
+          .named_fills = attention_named_fills(),
           .fill = attention_fill,
           .axes = {float_dtypes(),
                    head_groups("hq", "hkv"),

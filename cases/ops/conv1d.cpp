@@ -4,6 +4,8 @@ namespace seamcheck::cases {
 namespace {
 
 RowFill fill(const Case& c, const TensorSpec& input) {
+  if (c.data == "zeros" && input.has_tokens()) return with_zero_rows(input, normal_fill());
+  if (c.data == "large" && input.name == "x") return normal_fill(large_scale(c, 2048));
   if (input.is_gradient()) return gradient_fill(c);
   if (input.axis == Axis::shared) return rounded_fill(c, normal_fill(0.5));
   // Sharp inputs take silu's exponential past its range.
@@ -22,15 +24,29 @@ std::vector<std::string> named_cases(Tier tier) {
 }
 
 std::vector<std::string> sweeps() {
-  return over_several_tiles(
+  std::vector<std::string> cases = over_several_tiles(
       crossed(axis_of("w", {"1", "2", "3", "4", "7"}),
               crossed({"c=72 grad=1", "c=72 grad=1 activation=silu"}, {"", "with=bias"})));
+  const std::string layer = "activation=silu with=bias grad=1 ";
+  // Each small size, and each fill with each option.
+  append(cases, at_each_short_length(layer + "c=16"));
+  append(cases, crossed({layer + "lens=199,5 c=16"}, each_of("w", 1, 9)));
+  append(cases, crossed({layer + "lens=139,5"}, each_of("c", 1, 17)));
+  append(cases, crossed(crossed(axis_of("data", {"offset", "sharp", "tiny", "large", "zeros"}),
+                                {"lens=261,37 c=16 grad=1", layer + "lens=261,37 c=16"}),
+                        {"dtype=bf16", "dtype=fp16 cp=2"}));
+  // The ends of the ranges.
+  append(cases,
+         crossed({layer}, {"lens=66051,3 c=8", "lens=131101 c=8 cp=2 format=bshd dtype=fp16",
+                           "lens=9,2 c=65544", "lens=1x4100,0,5 c=8", "lens=199,5 c=8 w=33"}));
+  return cases;
 }
 
 }  // namespace
 
 Rules conv1d_rules() {
   return {.fills = {"normal", "offset", "sharp", "tiny"},
+          .named_fills = {"large", "zeros"},
           .fill = fill,
           .axes = {float_dtypes(), axis_of("c", {"1", "7", "12", "16", "64", "264"}),
                    axis_of("w", {"4", "4", "4", "1", "2", "3", "7"}),

@@ -7,26 +7,39 @@
 namespace seamcheck::cases {
 namespace {
 
+// Under data=small_updates, this many tokens write the state. After them it changes by less than
+// half a step of bf16 in a whole chunk, so a state that is held in bf16 stays as it is.
+constexpr int64_t kWritingTokens = 64;
+constexpr double kSmallGate = -0.35 * 0x1p-8 / 64;
+constexpr double kSmallBeta = 0x1p-14;
+
 RowFill gate_fill(const Case& c) {
   static const std::map<std::string, double> means = {
-      {"no_decay", 0}, {"repeated", 0}, {"slow", -0.001}, {"medium", -0.05}, {"fast", -9}};
+      {"no_decay", 0},   {"repeated", 0}, {"slow", -0.001},
+      {"medium", -0.05}, {"fast", -9},    {"small_updates", kSmallGate}};
   const auto named = means.find(c.data);
   const double mean = named == means.end() ? -0.01 : named->second;
-  return [mean, resets = c.data == "reset"](Row& row) {
+  return [mean, resets = c.data == "reset", zeros = c.data == "zeros"](Row& row) {
     constexpr double kReset = -1000;
     for (std::size_t head = 0; head < row.values.size(); ++head) {
       const Random random = row.own[head];
       const bool is_reset = resets && random[0].below(24) == 0;
       row.values[head] = is_reset ? kReset : 0.0 + mean * (0.5 + random.uniform());
+      if (zeros && random[1].below(4) == 0) row.values[head] = 0;
     }
   };
 }
 
 RowFill beta_fill(const Case& c) {
   if (c.data == "aligned") return normal_fill(0, 1);
-  return rounded_fill(c, [top = c.data == "small_beta" ? 0.01 : 1.0](Row& row) {
+  return rounded_fill(c, [top = c.data == "small_beta" ? 0.01 : 1.0,
+                          small = c.data == "small_updates", zeros = c.data == "zeros"](Row& row) {
     for (std::size_t head = 0; head < row.values.size(); ++head) {
       row.values[head] = top * (0.02 + 0.98 * row.own[head].uniform());
+      if (small && row.position >= kWritingTokens) row.values[head] = kSmallBeta;
+      // The ends of its range, exactly.
+      if (const int64_t end = row.own[head][0].below(8); zeros && end < 2)
+        row.values[head] = static_cast<double>(end);
     }
   });
 }
@@ -49,6 +62,17 @@ RowFill direction_fill(const Case& c) {
 }
 
 RowFill fill(const Case& c, const TensorSpec& input) {
+  if (c.data == "zeros" && input.has_tokens() && input.storage == Storage::data) {
+    // l2norm multiplies the gradient of a zero row by 1000, which must still fit fp16.
+    const bool is_direction = input.name == "q" || input.name == "k";
+    return with_zero_rows(input, is_direction ? direction_fill(c) : normal_fill(0.25));
+  }
+  if (c.data == "small_updates" && input.is_gradient()) {
+    return normal_fill(input.has_tokens() ? 0x1p-8 : 8);  // The same for the state's gradient.
+  }
+  if (c.data == "large" && (input.name == "v" || input.name == "h0")) {
+    return normal_fill(large_scale(c, 64));
+  }
   if (input.is_gradient()) return gradient_fill(c);
   if (input.name == "g") return gate_fill(c);
   if (input.name == "beta") return beta_fill(c);
@@ -94,6 +118,31 @@ std::vector<std::string> named_cases(Tier tier) {
   return cases;
 }
 
+// Very long, very many and very large, in slim shapes.
+std::vector<std::string> range_cases() {
+  std::vector<std::string> cases = crossed(
+      {"hv=1 k=16"},
+      {"lens=8209 data=small_updates l2norm=1", "lens=8209 data=small_updates with=h0,dht grad=1",
+       "lens=4211,3 data=slow with=h0,dht grad=1 dtype=fp16",
+       "lens=8209 data=slow cp=2 format=bshd", "lens=1x2100,0,5 with=h0,dht grad=1"});
+  cases.emplace_back("lens=19,3 hk=132 hv=264 k=8 with=h0,dht grad=1");
+  return cases;
+}
+
+// Kernels branch on each small size, and on values, so each meets enough tokens to matter.
+std::vector<std::string> branch_cases() {
+  std::vector<std::string> cases = at_each_short_length("hv=2 k=32 l2norm=1 with=h0,dht grad=1");
+  append(cases, crossed({"lens=70,9 k=16 grad=1"}, each_of("hv", 1, 8)));
+  append(cases, crossed({"lens=199,9 hv=1 v=16 grad=1"}, each_of("k", 16, 256, 16)));
+  append(cases, crossed({"lens=70,9 hv=1 k=16 grad=1"}, each_of("v", 16, 256, 16)));
+  append(cases, crossed(axis_of("data", {"no_decay", "medium", "fast", "reset", "small_beta",
+                                         "repeated", "aligned", "faint", "tiny", "large", "zeros"}),
+                        crossed({"lens=261,37 hv=2 grad=1"},
+                                {"k=16 l2norm=1 dtype=fp16", "k=16 with=h0,dht cp=2",
+                                 "k=128 l2norm=1 with=h0,dht"})));
+  return cases;
+}
+
 std::vector<std::string> sweeps() {
   std::vector<std::string> cases;
   for (const char* options : {"hv=2 l2norm=1 data=slow", "hv=1 with=h0,dht"}) {
@@ -114,6 +163,8 @@ std::vector<std::string> sweeps() {
   // Enough heads to fill a card, where a block on Hopper takes a whole head and several chunks.
   append(cases, crossed({"lens=322,0,130x17 hk=4 hv=8 k=128 data=slow with=h0,dht grad=1"},
                         {"dtype=bf16", "dtype=fp16"}));
+  append(cases, branch_cases());
+  append(cases, range_cases());
   return cases;
 }
 
@@ -122,6 +173,7 @@ std::vector<std::string> sweeps() {
 Rules gdn_rules() {
   return {.fills = {"normal", "no_decay", "slow", "medium", "fast", "reset", "small_beta",
                     "repeated", "aligned", "faint", "tiny"},
+          .named_fills = {"small_updates", "large", "zeros"},
           .fill = fill,
           .axes = {float_dtypes(),
                    head_groups("hv", "hk"),

@@ -62,7 +62,9 @@ void drifting_query(Row& row) {
   }
 }
 
-RowFill indexer_fill(const Case& c, bool is_query) {
+RowFill indexer_fill(const Case& c, const TensorSpec& input, bool is_query) {
+  if (c.data == "zeros") return with_zero_rows(input, normal_fill());
+  if (c.data == "large") return normal_fill(large_scale(c, 256));
   if (c.data == "correlated" && is_query) return drifting_query;
   if (c.data == "integers") {
     return [](Row& row) {
@@ -117,13 +119,82 @@ std::vector<std::string> real_head_cases() {
   return cases;
 }
 
+// Each of these sweeps has every small size, each fill on enough tokens to matter, and the ends of
+// the ranges in slim shapes.
+
+std::vector<std::string> compress_sweeps() {
+  const std::string slim = "di=16 rope_dim=8 ";
+  std::vector<std::string> cases = at_each_short_length(slim);
+  append(cases, crossed({slim + "lens=139,5"}, each_of("block_size", 1, 9)));
+  append(cases, crossed({"lens=70,9 di=64"}, each_of("rope_dim", 0, 64, 8)));
+  append(cases, crossed({"lens=70,9 rope_dim=8"}, each_of("di", 8, 256, 8)));
+  append(cases, crossed(axis_of("data", {"offset", "faint", "large", "zeros"}),
+                        {"lens=261,37", "lens=261,37 dtype=fp16 cp=2"}));
+  append(cases, crossed({slim}, {"lens=66051,3 block_size=1", "lens=131101 cp=2 format=bshd",
+                                 "lens=1031 block_size=128", "lens=1x4100,0,5 block_size=1"}));
+  return cases;
+}
+
+std::vector<std::string> select_sweeps() {
+  std::vector<std::string> cases =
+      over_several_tiles(crossed(index_dims(), {"block_size=1 topk=70"}));
+  append(cases, at_each_short_length("hi=2 di=16 block_size=1 topk=3"));
+  const std::string pack = "lens=139,5 di=16 ";
+  append(cases, crossed({pack + "topk=3"}, each_of("block_size", 1, 9)));
+  append(cases, crossed({pack + "topk=3"}, each_of("hi", 1, 8)));
+  append(cases, crossed({pack}, each_of("topk", 1, 17)));
+  append(cases,
+         crossed(axis_of("data", {"integers", "equal", "clustered", "planted", "large", "zeros"}),
+                 {"lens=261,37 topk=9", "lens=261,37 topk=33 dtype=fp16 cp=2"}));
+  append(cases,
+         crossed({"di=16"}, {"lens=8209 hi=1 topk=8", "lens=2307 hi=1 block_size=1 topk=2048",
+                             "lens=139,5 hi=64 topk=3", "lens=1031 block_size=128 topk=2",
+                             "lens=1x4100,0,5 hi=1 block_size=1 topk=1"}));
+  return cases;
+}
+
+std::vector<std::string> sparse_attention_sweeps() {
+  std::vector<std::string> cases =
+      over_several_tiles(crossed(attention_head_dims(), {"hq=3 topk=35 grad=1"}));
+  const std::string slim = "d=16 grad=1 ";
+  append(cases, at_each_short_length(slim + "hq=2 topk=2"));
+  append(cases, crossed({slim + "lens=139,5 hq=1 topk=3"}, each_of("block_size", 1, 9)));
+  append(cases, crossed({slim + "lens=139,5 hq=1 data=holes"}, each_of("topk", 1, 17)));
+  append(cases, crossed({slim + "lens=70,9 topk=3"}, each_of("hq", 1, 16)));
+  // With holes, a list that is longer than the whole pack has ids in slots past every key.
+  append(cases, crossed(crossed(axis_of("data", {"holes", "correlated", "counting", "zeros"}),
+                                {slim + "lens=139,37 hq=2", slim + "lens=61 hq=1 dtype=fp16"}),
+                        {"topk=9", "topk=512", "topk=512 block_size=1 cp=2"}));
+  append(cases,
+         crossed({slim + "hq=1"},
+                 {"lens=4211 topk=8 data=holes", "lens=2307 block_size=1 topk=2048 data=edges",
+                  "lens=643 data=large dtype=fp16", "lens=643 data=large",
+                  "lens=1031 block_size=128 topk=2", "lens=1x4100,0,5 block_size=1 topk=1"}));
+  return cases;
+}
+
+std::vector<std::string> layer_sweeps() {
+  const std::string slim = "hq=1 d=16 hi=2 di=16 rope_dim=8 grad=1 ";
+  std::vector<std::string> cases = at_each_short_length(slim + "topk=2");
+  append(cases, crossed({slim + "lens=139,5 topk=3"}, each_of("block_size", 1, 9)));
+  append(cases,
+         crossed({slim}, {"lens=4211 topk=8", "lens=261,37 topk=9 data=zeros",
+                          "lens=139,37 topk=512", "lens=643 topk=128 data=large dtype=fp16",
+                          "lens=643 topk=128 data=large", "lens=1x4100,0,5 block_size=1 topk=1"}));
+  return cases;
+}
+
 }  // namespace
 
 Rules qsa_compress_rules() {
   return {.fills = {"normal", "offset", "faint"},
+          .named_fills = {"large", "zeros"},
           .fill =
               [](const Case& c, const TensorSpec& input) {
                 if (input.name == "weight") return norm_weight_fill(c);
+                if (c.data == "zeros") return with_zero_rows(input, normal_fill());
+                if (c.data == "large")
+                  return normal_fill(large_scale(c, 4096), 4 * large_scale(c, 4096));
                 // Faint keys have a mean square near eps.
                 return normal_fill(c.data == "faint" ? 0x1p-9 : 1, c.data == "offset" ? 2 : 0);
               },
@@ -135,6 +206,7 @@ Rules qsa_compress_rules() {
           .row_width = [](const Choice& choice) { return choice.number("di"); },
           .problems = 60,
           .slim = "di=8 rope_dim=8 block_size=2",
+          .sweeps = compress_sweeps,
           .named_cases =
               [](Tier tier) {
                 std::vector<std::string> cases = {
@@ -152,14 +224,15 @@ Rules qsa_compress_rules() {
 Rules qsa_select_rules() {
   return {
       .fills = {"normal", "integers", "equal", "clustered", "planted", "correlated"},
+      .named_fills = {"large", "zeros"},
       .fill = [](const Case& c,
-                 const TensorSpec& input) { return indexer_fill(c, input.name == "q"); },
+                 const TensorSpec& input) { return indexer_fill(c, input, input.name == "q"); },
       .axes = {float_dtypes(), axis_of("hi", {"1", "3", "4", "4"}), index_dims(), block_sizes(),
                budgets()},
       .row_width = [](const Choice& choice) { return choice.number("hi") * choice.number("di"); },
       .problems = 90,
       .slim = "hi=1 di=8 block_size=1 topk=1",
-      .sweeps = [] { return over_several_tiles(crossed(index_dims(), {"block_size=1 topk=70"})); },
+      .sweeps = select_sweeps,
       .named_cases =
           [](Tier tier) {
             // modelscope/mcore-bridge#184.
@@ -187,6 +260,7 @@ Rules qsa_attention_rules() {
   std::vector<std::string> fills = attention_fills();
   append(fills, {"holes", "correlated"});
   return {.fills = fills,
+          .named_fills = attention_named_fills(),
           .fill =
               [](const Case& c, const TensorSpec& input) {
                 return input.name == "blocks" ? blocks_fill(c) : attention_fill(c, input);
@@ -200,10 +274,7 @@ Rules qsa_attention_rules() {
           .row_width = attention_row_width,
           .problems = 100,
           .slim = "hq=1 d=8 block_size=1 topk=1",
-          .sweeps =
-              [] {
-                return over_several_tiles(crossed(attention_head_dims(), {"hq=3 topk=35 grad=1"}));
-              },
+          .sweeps = sparse_attention_sweeps,
           .named_cases =
               [](Tier tier) {
                 std::vector<std::string> cases = {"format=sbhd lens=64 sp=2 topk=3 grad=1",
@@ -230,10 +301,12 @@ Rules qsa_attention_rules() {
 Rules qsa_rules() {
   return {
       .fills = {"normal", "counting", "planted", "correlated"},
+      .named_fills = {"large", "zeros"},
       .fill =
           [](const Case& c, const TensorSpec& input) {
             if (input.axis == Axis::shared) return norm_weight_fill(c);
-            if (input.name.starts_with("index_")) return indexer_fill(c, input.name == "index_q");
+            if (input.name.starts_with("index_"))
+              return indexer_fill(c, input, input.name == "index_q");
             return attention_fill(c, input);
           },
       .axes = {float_dtypes(),
@@ -248,6 +321,7 @@ Rules qsa_rules() {
           },
       .problems = 50,
       .slim = "hq=1 d=8 hi=1 di=8 rope_dim=8 block_size=1 topk=1",
+      .sweeps = layer_sweeps,
       .named_cases =
           [](Tier tier) {
             // modelscope/mcore-bridge#184: the indexer must see the whole sequence.

@@ -12,6 +12,9 @@
 
 namespace seamcheck::faults {
 
+// For a fault that stands for a kind of mistake, and for no public report.
+inline constexpr const char* kNoReport = "no report";
+
 // Tampers with one rank's call. The call then runs, unless this has run or skipped it.
 using Injection = std::function<void(Injector&)>;
 
@@ -30,6 +33,7 @@ Injection replacing(std::function<void(Arguments&)> replacement) {
 
 inline bool is_thd(const Problem& problem) { return problem.layout.format == Format::thd; }
 inline bool is_unsharded(const Problem& problem) { return problem.sharding.ranks() == 1; }
+inline bool is_fp16(const Problem& problem) { return problem.dtype == DType::fp16; }
 inline bool is_bf16(const Problem& problem) { return problem.dtype == DType::bf16; }
 
 // Replaces the validation of a problem. It may throw to refuse a valid one, or return true to let
@@ -69,5 +73,7 @@ void add_addressing_faults(Catalogue& faults);
 void add_recurrence_faults(Catalogue& faults);
 void add_indexer_faults(Catalogue& faults);
 void add_option_faults(Catalogue& faults);
+void add_extreme_faults(Catalogue& faults);
+void add_branch_faults(Catalogue& faults);
 
 }  // namespace seamcheck::faults

@@ -35,7 +35,8 @@ const std::vector<FaultModel>& models() {
     for (const auto add :
          {add_support_faults, add_layout_faults, add_leak_faults, add_softmax_faults,
           add_padding_faults, add_edge_faults, add_gradient_faults, add_addressing_faults,
-          add_recurrence_faults, add_indexer_faults, add_option_faults}) {
+          add_recurrence_faults, add_indexer_faults, add_option_faults, add_extreme_faults,
+          add_branch_faults}) {
       add(all);
     }
     return all;

@@ -75,7 +75,8 @@ Tensor unpacked(const Problem& problem, const TensorSpec& spec, const Tensor& pa
 
 void add_expected(const Problem& problem, const Promises& promises, const TensorMap& packed,
                   Archive& archive) {
-  for (const auto& [name, expected] : reference::evaluate(problem, packed)) {
+  for (const auto& [name, expected] :
+       reference::evaluate(problem, packed, std::nullopt, promises)) {
     const TensorSpec& spec = *problem.signature().output(name);
     archive.arrays["expected/" + name] = unpacked(problem, spec, expected.value, spec.padding);
     archive.array_attributes["expected/" + name]["comparison"] =
@@ -92,6 +93,11 @@ void add_expected(const Problem& problem, const Promises& promises, const Tensor
 void add_promises(const Promises& promises, Archive& archive) {
   archive.attributes["zero_padding"] = integer_attribute(promises.zero_padding ? 1 : 0);
   archive.attributes["accumulate"] = text_attribute(to_string(promises.accumulate));
+  for (const auto& [name, dtype] : {std::pair{"score_dtype", promises.score_dtype},
+                                    {"state_dtype", promises.state_dtype},
+                                    {"sum_dtype", promises.sum_dtype}}) {
+    if (dtype != DType::fp32) archive.attributes[name] = text_attribute(to_string(dtype));
+  }
 }
 
 void add_observed(const Observation& observed, Archive& archive) {

@@ -23,8 +23,9 @@ Names common_settings() {
 
 bool is_reserved(const std::string& name) {
   static const std::set<std::string> others = {
-      "seamcheck_format", "op",   "format",        "dtype", "descriptor", "origin",
-      "scheme",           "call", "deterministic", "group", "rank",       "padding_rows"};
+      "seamcheck_format", "op",          "format",        "dtype", "descriptor", "origin",
+      "scheme",           "call",        "deterministic", "group", "rank",       "padding_rows",
+      "score_dtype",      "state_dtype", "sum_dtype"};
   return others.contains(name) || std::ranges::count(common_settings(), name) > 0;
 }
 
@@ -211,12 +212,19 @@ Problem read_options(Contents& contents) {
   return problem;
 }
 
-Promises read_promises(const Settings& settings) {
-  const Promises promises{
-      .zero_padding = parse_flag("zero_padding", settings.text("zero_padding").value_or("0")),
-      .accumulate = parse_dtype(settings.text("accumulate").value_or("fp32"))};
-  if (!is_float(promises.accumulate)) throw InvalidInput("accumulate must be a float type");
-  return promises;
+Promises read_promises(const Settings& settings, DType data) {
+  const auto held_in = [&](const std::string& name) {
+    const std::string text = settings.text(name).value_or("fp32");
+    if (normalized(text) == "data") return is_float(data) ? data : DType::fp32;
+    const DType dtype = parse_dtype(text);
+    if (!is_float(dtype)) throw InvalidInput(name + " must be a float type");
+    return dtype;
+  };
+  return {.zero_padding = parse_flag("zero_padding", settings.text("zero_padding").value_or("0")),
+          .accumulate = held_in("accumulate"),
+          .score_dtype = held_in("score_dtype"),
+          .state_dtype = held_in("state_dtype"),
+          .sum_dtype = held_in("sum_dtype")};
 }
 
 void choose_tensors(Contents& contents, Problem& problem) {

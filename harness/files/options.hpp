@@ -9,7 +9,7 @@ namespace seamcheck::files {
 // like an option that would change the result, and notes the other unknown ones.
 Problem read_options(Contents& contents);
 
-Promises read_promises(const Settings& settings);
+Promises read_promises(const Settings& settings, DType data);
 
 // Sets `gradients` and `extras`, and drops the inputs that the given outputs have no use for.
 // Refuses unknown and missing tensors. An input that is absent afterwards stands for zeros.

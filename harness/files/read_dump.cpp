@@ -119,9 +119,9 @@ std::vector<Tensor> read_output(const Problem& problem, const TensorSpec& spec,
 }
 
 CaseFile read_contents(Contents contents, bool needs_output) {
-  Observation observation{.problem = read_options(contents),
-                          .promises = read_promises(contents.settings)};
+  Observation observation{.problem = read_options(contents)};
   Problem& problem = observation.problem;
+  observation.promises = read_promises(contents.settings, problem.dtype);
   choose_tensors(contents, problem);
   if (needs_output && contents.outputs.empty()) {
     throw InvalidInput(fmt::format(

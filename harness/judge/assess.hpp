@@ -25,9 +25,4 @@ void assess(const Observation& observation, const Geometry& geometry,
 
 HeatMap heat_map_of(const Geometry& geometry, const OutputErrors& errors);
 
-// The first and last tokens of sequences and of ranks' runs, thinned evenly to `most_edges`, and
-// `others` more rows.
-reference::Sample sample_rows(const Problem& problem, const Geometry& geometry, int64_t others,
-                              int64_t most_edges);
-
 }  // namespace seamcheck::judge

@@ -11,6 +11,7 @@
 #include "core/plugin.h"
 #include "harness/judge/assess.hpp"
 #include "harness/judge/diagnose.hpp"
+#include "harness/judge/sample.hpp"
 #include "harness/judge/stopwatch.hpp"
 #include "harness/judge/support.hpp"
 
@@ -39,6 +40,18 @@ std::string broken_rule(const Problem& problem) {
 bool has_padding(const Problem& problem) {
   return problem.layout.tokens() < problem.layout.rows() ||
          problem.keys().tokens() < problem.keys().rows();
+}
+
+Promises promises_of(uint32_t flags, DType data) {
+  const auto held_in = [&](uint32_t bf16, uint32_t rounded) {
+    if ((flags & bf16) != 0) return DType::bf16;
+    return (flags & rounded) != 0 ? data : DType::fp32;
+  };
+  return {.zero_padding = (flags & SEAMCHECK_ZERO_PADDING) != 0,
+          .accumulate = held_in(SEAMCHECK_BF16_ACCUMULATION, 0),
+          .score_dtype = held_in(SEAMCHECK_BF16_SCORES, SEAMCHECK_ROUNDED_SCORES),
+          .state_dtype = held_in(SEAMCHECK_BF16_STATE, SEAMCHECK_ROUNDED_STATE),
+          .sum_dtype = held_in(SEAMCHECK_BF16_SUMS, SEAMCHECK_ROUNDED_SUMS)};
 }
 
 }  // namespace
@@ -104,7 +117,7 @@ void CaseRunner::judge_into(Verdict& verdict, const Case& c, bool diagnose) {
   for (const Finding& finding : first.findings) judge::add_finding(verdict, finding);
   const std::vector<OutputErrors> errors = measure(c, geometry, first.observation);
   judge::assess(first.observation, geometry, errors, verdict);
-  verdict.sampled_rows = sampled_rows_;
+  verdict.sampled_rows = judge::sampled_rows(*results_);
   if (verdict.failed()) {
     if (diagnose)
       verdict.diagnosis = judge::diagnose(first.observation, geometry, *results_, errors);
@@ -132,9 +145,7 @@ CallResult CaseRunner::call_backend(const Case& c, const Geometry& geometry,
   CallResult result;
   Observation& observation = result.observation;
   observation.problem = c.problem;
-  observation.promises = {
-      .zero_padding = (flags & SEAMCHECK_ZERO_PADDING) != 0,
-      .accumulate = (flags & SEAMCHECK_BF16_ACCUMULATION) != 0 ? DType::bf16 : DType::fp32};
+  observation.promises = promises_of(flags, c.problem.dtype);
   for (const TensorSpec* spec : c.problem.inputs()) {
     const Tensor& input = packed.at(spec->name);
     observation.inputs[spec->name] =
@@ -158,6 +169,11 @@ CallResult CaseRunner::call_backend(const Case& c, const Geometry& geometry,
 
 const reference::Results& CaseRunner::results_for(const Case& c, const Geometry& geometry,
                                                   const Observation& observation) {
+  // Which rows are sampled depends on the outputs too.
+  if (c.sample > 0) {
+    return results_.emplace(judge::evaluate_sample(
+        observation, geometry, {.others = c.sample, .most_edges = 256, .key_heads = 2}));
+  }
   TensorMap fed;
   for (const auto& [name, copies] : observation.outputs) {
     const TensorSpec& spec = *c.problem.signature().output(name);
@@ -165,18 +181,10 @@ const reference::Results& CaseRunner::results_for(const Case& c, const Geometry&
   }
   if (results_ && same_tensors(fed, results_fed_by_)) return *results_;
 
-  std::optional<reference::Sample> sample;
-  sampled_rows_ = 0;
-  if (c.sample > 0) {
-    constexpr int64_t kMostEdges = 256;
-    sample = judge::sample_rows(c.problem, geometry, c.sample, kMostEdges);
-    sample->key_heads = 2;
-    sampled_rows_ = std::ssize(sample->rows);
-  }
   results_fed_by_ = fed;
   fed.insert(inputs_.begin(), inputs_.end());
   results_.reset();
-  return results_.emplace(reference::evaluate(c.problem, fed, sample));
+  return results_.emplace(reference::evaluate(c.problem, fed, std::nullopt, observation.promises));
 }
 
 std::vector<OutputErrors> CaseRunner::measure(const Case& c, const Geometry& geometry,

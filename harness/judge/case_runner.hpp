@@ -55,7 +55,6 @@ class CaseRunner {
   TensorMap inputs_;
   std::optional<reference::Results> results_;
   TensorMap results_fed_by_;  // The backend's outputs that `results_` rests on.
-  int64_t sampled_rows_ = 0;
 };
 
 // Gives a verdict its status and reason from an outcome that is not `ok`.

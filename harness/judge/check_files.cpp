@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <limits>
 #include <new>
 
 #include "cases/fill.hpp"
@@ -14,6 +13,7 @@
 #include "harness/judge/evidence.hpp"
 #include "harness/judge/judge.hpp"
 #include "harness/judge/known.hpp"
+#include "harness/judge/sample.hpp"
 #include "harness/judge/stopwatch.hpp"
 
 namespace seamcheck {
@@ -71,15 +71,11 @@ Verdict check_observation(const Observation& observation, const CheckOptions& op
   validate(problem);
   const judge::Geometry geometry(problem);
   Verdict verdict = judge::blank_verdict(problem);
-  std::optional<reference::Sample> sample;
-  if (options.sample > 0) {
-    sample =
-        judge::sample_rows(problem, geometry, options.sample, std::numeric_limits<int64_t>::max());
-  }
-  const reference::Results results = judge::evaluate(observation, sample);
-  for (const auto& [name, expected] : results) {
-    if (sample && expected.rows) verdict.sampled_rows = std::ssize(sample->rows);
-  }
+  const bool sample = options.sample > 0;
+  const reference::Results results =
+      sample ? judge::evaluate_sample(observation, geometry, {.others = options.sample})
+             : judge::evaluate(observation);
+  verdict.sampled_rows = judge::sampled_rows(results);
   const std::vector<judge::OutputErrors> errors = judge::measure(observation, geometry, results);
   judge::assess(observation, geometry, errors, verdict);
   if (!verdict.failed()) judge::require_evidence({observation, geometry, results, errors});

@@ -9,7 +9,7 @@
 namespace seamcheck::judge {
 namespace {
 
-// After this, only hypotheses that need no new reference result are tried.
+// After this, most hypotheses are no longer tried.
 constexpr double kSearchSeconds = 8;
 
 Hypotheses hypotheses_for(const Evidence& evidence) {
@@ -31,6 +31,7 @@ Hypotheses hypotheses_for(const Evidence& evidence) {
   add_option_hypotheses(list, evidence);
   add_value_hypotheses(list, evidence);
   if (evidence.observation.problem.op == "attention") add_single_key_hypotheses(list, evidence);
+  add_precision_hypotheses(list, evidence);
   return list;
 }
 
@@ -58,7 +59,7 @@ Diagnosis diagnose(const Observation& observation, const Geometry& geometry,
       results, [](const auto& result) { return result.second.rows.has_value(); });
   const Stopwatch stopwatch;
   for (const Hypothesis& hypothesis : hypotheses_for(evidence)) {
-    if (!hypothesis.is_cheap && (sampled || stopwatch.seconds() > kSearchSeconds)) continue;
+    if (!hypothesis.is_always_tried && (sampled || stopwatch.seconds() > kSearchSeconds)) continue;
     if (!hypothesis.holds()) continue;
     diagnosis.cause = hypothesis.cause;
     diagnosis.cause_id = hypothesis.id;

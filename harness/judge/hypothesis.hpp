@@ -14,7 +14,7 @@ struct Hypothesis {
   std::string id;
   std::string cause;
   std::function<bool()> holds;
-  bool is_cheap = false;  // It needs no new reference result.
+  bool is_always_tried = false;  // Even on a sample, or when the search has taken long.
 };
 
 using Hypotheses = std::vector<Hypothesis>;
@@ -32,6 +32,8 @@ void add_single_key_hypotheses(Hypotheses& list, const Evidence& evidence);
 void add_selection_hypotheses(Hypotheses& list, const Evidence& evidence);
 void add_sparse_attention_hypotheses(Hypotheses& list, const Evidence& evidence);
 void add_gdn_hypotheses(Hypotheses& list, const Evidence& evidence);
+// The widest of all, since they widen the limits.
+void add_precision_hypotheses(Hypotheses& list, const Evidence& evidence);
 
 // Whether `restated` passes and still has every output that failed.
 bool passes(const Evidence& evidence, const Observation& restated);

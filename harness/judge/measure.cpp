@@ -284,7 +284,7 @@ reference::Results evaluate(const Observation& observation,
     if (observation.problem.signature().output(name)->feeds_reference) given[name] = copies[0];
   }
   return reference::evaluate(observation.problem, reference::pack(observation.problem, given),
-                             sample);
+                             sample, observation.promises);
 }
 
 }  // namespace seamcheck::judge

@@ -118,7 +118,13 @@ Json list_vocabulary(const Json& /*request*/, Reply& /*reply*/) {
                  {"zero_padding", SEAMCHECK_ZERO_PADDING},
                  {"finite_padding", SEAMCHECK_FINITE_PADDING},
                  {"deterministic", SEAMCHECK_DETERMINISTIC},
-                 {"bf16_accumulation", SEAMCHECK_BF16_ACCUMULATION}}}};
+                 {"bf16_accumulation", SEAMCHECK_BF16_ACCUMULATION},
+                 {"score_dtype=data", SEAMCHECK_ROUNDED_SCORES},
+                 {"score_dtype=bf16", SEAMCHECK_BF16_SCORES},
+                 {"state_dtype=data", SEAMCHECK_ROUNDED_STATE},
+                 {"state_dtype=bf16", SEAMCHECK_BF16_STATE},
+                 {"sum_dtype=data", SEAMCHECK_ROUNDED_SUMS},
+                 {"sum_dtype=bf16", SEAMCHECK_BF16_SUMS}}}};
   for (const Alias& alias : kAliases) json["aliases"][std::string(alias.theirs)] = alias.ours;
   for (const std::string_view name : kHarmlessArguments) json["harmless"].push_back(name);
   return json;

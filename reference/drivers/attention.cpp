@@ -1,5 +1,8 @@
 // Runs ops/attention.hpp and its limits on one block of queries at a time. Only that block's scores
 // are held, and the keys are read a tile at a time, so memory is linear in the length.
+//
+// A sampled key's gradient is a sum over all queries, each with its lse and o. Computing those is a
+// whole forward pass, so they are taken from the outputs under test where the request has them.
 #include "reference/drivers/attention.hpp"
 
 #include <algorithm>
@@ -17,6 +20,12 @@ namespace op = ops::attention;
 namespace limit = limits::attention;
 
 constexpr int64_t kKeysInTile = 256;
+
+// What stands in for a row of P that is not computed, for one key head of one sequence.
+struct KeySizes {
+  double largest_k = 0;
+  Row v_rms;
+};
 
 // What every block shares.
 struct Call {
@@ -36,10 +45,30 @@ struct Call {
                           of_keys ? plan.keys : plan.queries,
                           of_keys ? plan.key_heads.count : heads, plan.key_heads);
     }
+    if (plan.readers.size() == 0 || !request.inputs.contains("o")) return;
+    // The bounds for rounded scores need each row's every weight.
+    if (Precision(request.problem.dtype, request.promises).score_u > 0) return;
+    given_o.emplace(request, "o", heads);
+    if (request.inputs.contains("lse")) given_lse.emplace(request, "lse", heads);
+    for (const QueryBlock& block : plan.blocks) {
+      if (!block.serves_keys || block.follows) continue;
+      key_sizes[{block.sequence, block.key_head}] = sizes_of(block);
+    }
+  }
+
+  KeySizes sizes_of(const QueryBlock& block) const {
+    const Range rows = plan.key_sequences[block.sequence];
+    KeySizes sizes{0, Row::Zero(v.width())};
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      sizes.largest_k = std::max(sizes.largest_k, k.vector(row, block.key_head).norm());
+      sizes.v_rms += v.vector(row, block.key_head).array().square().transpose();
+    }
+    sizes.v_rms = (sizes.v_rms / static_cast<double>(rows.size())).sqrt();
+    return sizes;
   }
 
   limit::Setting setting(int64_t sequence) const {
-    return {Precision(request.problem.dtype), scale, plan.group,
+    return {Precision(request.problem.dtype, request.promises), scale, plan.group,
             plan.query_sequences[sequence].size(), plan.key_sequences[sequence].size()};
   }
 
@@ -50,6 +79,8 @@ struct Call {
   int64_t heads;
   Input q, k, v;
   Outputs outputs;
+  std::optional<Input> given_o, given_lse;
+  std::map<std::pair<int64_t, int64_t>, KeySizes> key_sizes;  // By sequence and key head.
 };
 
 // The rows of its arrays are (query, head of its group) pairs.
@@ -60,65 +91,127 @@ class Block {
         block_(block),
         mask_(call.plan, block, call.mask),
         heads_{block.key_head * call.plan.group, (block.key_head + 1) * call.plan.group},
-        tiles_(split({0, std::ssize(mask_.key_rows)}, kKeysInTile)),
         q_(call.q.gather(mask_.query_rows, heads_)) {}
 
   void run(OrderedSum& key_sums) {
-    const limit::SoftmaxErrors errors = softmax();
-    Array o = Array::Zero(q_.rows(), call_.v.width());
-    Array variance = o;
-    for (const Range tile : tiles_) {
-      const Array p = p_.middleCols(tile.begin, tile.size());
-      const Array v = read(call_.v, tile);
-      o += op::output(p, v);
-      variance += errors.output_variance(p, v);
+    const bool takes_given = !block_.serves_queries && call_.given_o;
+    limit::SoftmaxErrors errors = takes_given && call_.given_lse ? given_softmax() : softmax();
+    const auto [o, o_error] = takes_given ? given_output(errors) : output(errors);
+    if (!block_.serves_queries) {
+      const std::vector<int64_t> columns = mask_.keep_keys(call_.plan.keys);
+      p_ = p_(Eigen::all, columns).eval();
+      errors.keep_columns(columns);
     }
-    const Array o_error = errors.sum_error(o, variance);
-    write("o", o, limit::kOutput * o_error);
     if (call_.request.problem.gradients) backward(errors, o, o_error, key_sums);
   }
 
  private:
-  // Sets p_, and writes lse.
-  limit::SoftmaxErrors softmax() {
-    Array s(q_.rows(), std::ssize(mask_.key_rows));
-    Row k_norms(s.cols());
-    for (const Range tile : tiles_) {
+  struct Scores {
+    Array s;
+    op::Visible visible;
+    Row k_norms;
+  };
+
+  std::vector<Range> tiles() const { return split({0, std::ssize(mask_.key_rows)}, kKeysInTile); }
+
+  Scores scores() const {
+    const int64_t keys = std::ssize(mask_.key_rows);
+    Scores all{Array(q_.rows(), keys), op::Visible::Constant(q_.rows(), keys, false), Row(keys)};
+    for (const Range tile : tiles()) {
       const Array k = read(call_.k, tile);
-      s.middleCols(tile.begin, tile.size()) = op::scores(q_, k, call_.scale);
-      k_norms.segment(tile.begin, tile.size()) = norms(k);
+      all.s.middleCols(tile.begin, tile.size()) = op::scores(q_, k, call_.scale);
+      all.k_norms.segment(tile.begin, tile.size()) = norms(k);
     }
-    op::Visible visible = op::Visible::Constant(s.rows(), s.cols(), false);
-    for (int64_t i = 0; i < s.rows(); ++i) {
+    for (int64_t i = 0; i < q_.rows(); ++i) {
       for (const Range seen : mask_.seen[i / heads_.size()]) {
-        std::fill_n(&visible(i, seen.begin), seen.size(), true);
+        all.visible.row(i).segment(seen.begin, seen.size()).setConstant(true);
       }
     }
+    return all;
+  }
+
+  // Sets p_, and writes lse.
+  limit::SoftmaxErrors softmax() {
+    const auto [s, visible, k_norms] = scores();
     op::Softmax result = op::softmax(s, visible);
     p_ = std::move(result.p);
-    limit::SoftmaxErrors errors(call_.setting(block_.sequence), norms(q_), k_norms, q_.cols(), s,
-                                visible, result.lse);
+    const Column q_norms = norms(q_);
+    std::vector<limit::RowSizes> rows(s.rows());
+    for (int64_t i = 0; i < s.rows(); ++i) {
+      const int64_t count = mask_.counts[i / heads_.size()];
+      if (count == 0) continue;
+      const Row seen_norms = visible.row(i).select(k_norms, 0.0);
+      const Row seen_scores = visible.row(i).select(s.row(i), 0.0);
+      rows[i] = {count, q_norms[i] * seen_norms.maxCoeff(), seen_scores.abs().maxCoeff(),
+                 result.lse[i]};
+    }
+    limit::SoftmaxErrors errors(call_.setting(block_.sequence), q_.cols(), rows);
+    if (const double u = errors.setting().precision.score_u; u > 0) {
+      const Array k = read(call_.k, {0, s.cols()});
+      const Array terms = op::scores(q_.square(), k.square(), call_.scale * call_.scale).sqrt();
+      errors.allow_for(limit::rounded_scores(u, s, terms, p_));
+    }
     write("lse", result.lse, errors.lse_limit());
     return errors;
+  }
+
+  // Sets p_ for the sampled keys alone.
+  limit::SoftmaxErrors given_softmax() {
+    mask_.keep_keys(call_.plan.keys);
+    const Scores all = scores();
+    const Column lse = call_.given_lse->gather(mask_.query_rows, heads_);
+    p_ = op::weights(all.s, all.visible, lse);
+    const Column bounds = norms(q_) * key_sizes().largest_k;
+    std::vector<limit::RowSizes> rows(q_.rows());
+    for (int64_t i = 0; i < q_.rows(); ++i) {
+      rows[i] = {mask_.counts[i / heads_.size()], bounds[i], std::abs(call_.scale) * bounds[i],
+                 lse[i]};
+    }
+    limit::SoftmaxErrors errors(call_.setting(block_.sequence), q_.cols(), rows);
+    errors.allow_for_given_lse();
+    return errors;
+  }
+
+  // Writes o, and returns it with its error.
+  Vectors output(const limit::SoftmaxErrors& errors) {
+    Array o = Array::Zero(q_.rows(), call_.v.width());
+    Array variance = o;
+    for (const Range tile : tiles()) {
+      const Array p = p_.middleCols(tile.begin, tile.size());
+      const Array v = read(call_.v, tile);
+      o += op::output(p, v);
+      variance += errors.output_variance(p, tile.begin, v);
+    }
+    const Array o_error = errors.sum_error(o, variance);
+    write("o", o, limit::kOutput * o_error);
+    return {o, o_error};
+  }
+
+  Vectors given_output(const limit::SoftmaxErrors& errors) const {
+    const Array o = call_.given_o->gather(mask_.query_rows, heads_);
+    return {o, errors.given_output_error(o, key_sizes().v_rms)};
+  }
+
+  const KeySizes& key_sizes() const {
+    return call_.key_sizes.at({block_.sequence, block_.key_head});
   }
 
   void backward(const limit::SoftmaxErrors& softmax_errors, const Array& o, const Array& o_error,
                 OrderedSum& key_sums) {
     const Array d_o = Input(call_.request, "do", call_.heads).gather(mask_.query_rows, heads_);
-    limit::GradientErrors errors(softmax_errors, q_, d_o, o_error);
+    limit::GradientErrors errors(softmax_errors, q_, d_o, o, o_error);
     Array dq = Array::Zero(q_.rows(), q_.cols());
-    for (const Range tile : tiles_) {
+    for (const Range tile : tiles()) {
       const Array p = p_.middleCols(tile.begin, tile.size());
       const Array k = read(call_.k, tile);
       const op::Gradients g = op::backward(q_, k, read(call_.v, tile), call_.scale, p, o, d_o);
-      const limit::TileVariances variances = errors.add_tile(k, p, g);
+      const limit::TileVariances variances = errors.add_tile(k, p, tile.begin, g);
       dq += g.dq;
 
-      const Range key_rows{mask_.key_rows[tile.begin], mask_.key_rows[tile.end - 1] + 1};
-      if (call_.plan.keys.slots(key_rows).size() == 0) continue;
+      if (!block_.serves_keys) continue;
       const Array dk_variance = errors.dk_variance(variances);
       const Array dv_variance = errors.dv_variance(variances);
-      key_sums.add_below(key_rows.end, [&] {
+      key_sums.add_below(mask_.key_rows[tile.end - 1] + 1, [&] {
         add_to_keys("dk", tile, g.dk, dk_variance);
         add_to_keys("dv", tile, g.dv, dv_variance);
       });
@@ -132,6 +225,7 @@ class Block {
   }
 
   void write(const std::string& name, const Array& values, const Array& limits) {
+    if (!block_.serves_queries) return;
     Output& output = call_.outputs.at(name);
     for (int64_t i = 0; i < values.rows(); ++i) {
       const int64_t slot = block_.slots.begin + i / heads_.size();
@@ -157,7 +251,6 @@ class Block {
   const QueryBlock& block_;
   BlockMask mask_;
   Range heads_;
-  std::vector<Range> tiles_;
   Array q_;
   Array p_;
 };
@@ -181,7 +274,7 @@ Results masked_attention(const Request& request, const Mask& mask) {
   const std::vector<QueryBlock>& blocks = call.plan.blocks;
   OrderedSum::Progress progress(blocks.size());
   run_tasks(std::ssize(blocks), [&](int64_t i) {
-    OrderedSum key_sums(progress, i, blocks[i].follows && request.problem.gradients);
+    OrderedSum key_sums(progress, i, blocks[i].follows);
     Block(call, blocks[i]).run(key_sums);
   });
   if (request.problem.gradients) {

@@ -5,10 +5,6 @@
 namespace seamcheck::reference {
 namespace {
 
-// Under a sample, a key gets gradients if this few queries see it, or if they have this few scores.
-constexpr int64_t kFewQueries = 8;
-constexpr int64_t kFewScores = int64_t{1} << 16;
-
 // Tall blocks share the work of reading keys; short ones waste less on a mask's edge.
 int64_t rows_per_block(int64_t keys) {
   constexpr int64_t kMostScores = int64_t{1} << 23;
@@ -31,34 +27,34 @@ std::vector<Range> keys_seen(const Mask& mask, int64_t sequence, int64_t query) 
   return merged(mask.keys_seen_by(sequence, query));
 }
 
-// The candidates are the last key that each sampled query sees, and its sequence's last keys.
-void sample_keys(AttentionPlan& plan, const Mask& mask, const std::vector<int64_t>& sampled) {
-  std::vector<int64_t> queries = sampled;
-  std::vector<int64_t> keys;
-  for (const int64_t row : sampled) {
-    const int64_t sequence = plan.query_sequences.owner(row);
-    const int64_t first_query = plan.query_sequences[sequence].begin;
-    const Range key_rows = plan.key_sequences[sequence];
-    const auto consider = [&](int64_t key) {
-      const Range seeing = mask.queries_seeing(sequence, key);
-      if (seeing.size() > kFewQueries) {
-        int64_t scores = 0;
-        for (const Range& seen : keys_seen(mask, sequence, seeing.end - 1)) {
-          scores += seen.size() * seeing.size();
-        }
-        if (scores > kFewScores) return;
+RowSet readers_of(const AttentionPlan& plan, const Mask& mask) {
+  std::vector<Range> ranges;
+  for (int64_t slot = 0; slot < plan.keys.size(); ++slot) {
+    const int64_t row = plan.keys.row(slot);
+    const int64_t sequence = plan.key_sequences.owner(row);
+    const int64_t first = plan.query_sequences[sequence].begin;
+    const Range seeing = mask.queries_seeing(sequence, row - plan.key_sequences[sequence].begin);
+    ranges.push_back({first + seeing.begin, first + seeing.end});
+  }
+  std::vector<int64_t> rows;
+  for (const Range& range : merged(std::move(ranges))) {
+    for (int64_t row = range.begin; row < range.end; ++row) rows.push_back(row);
+  }
+  return RowSet(std::move(rows));
+}
+
+void add_blocks(AttentionPlan& plan, const RowSet& rows, bool serves_queries, bool serves_keys) {
+  for (int64_t sequence = 0; sequence < plan.query_sequences.count(); ++sequence) {
+    const Range slots = rows.slots(plan.query_sequences[sequence]);
+    const int64_t step =
+        std::max<int64_t>(1, rows_per_block(plan.key_sequences[sequence].size()) / plan.group);
+    for (const int64_t head : plan.key_heads.wanted) {
+      for (const Range part : split(slots, step)) {
+        plan.blocks.push_back({sequence, head, part, serves_queries, serves_keys,
+                               serves_keys && part.begin > slots.begin});
       }
-      keys.push_back(key_rows.begin + key);
-      for (int64_t i = seeing.begin; i < seeing.end; ++i) queries.push_back(first_query + i);
-    };
-    const std::vector<Range> seen = keys_seen(mask, sequence, row - first_query);
-    if (!seen.empty()) consider(seen.back().end - 1);
-    for (int64_t i = 1; i <= std::min(kFewQueries, key_rows.size()); ++i) {
-      consider(key_rows.size() - i);
     }
   }
-  plan.queries = RowSet(std::move(queries));
-  plan.keys = RowSet(std::move(keys));
 }
 
 }  // namespace
@@ -69,18 +65,13 @@ AttentionPlan::AttentionPlan(const Request& request, const Mask& mask)
       key_heads(request, "hkv"),
       group(request.problem.integer("hq") / key_heads.count),
       queries(wanted_rows(request)),
-      keys(key_sequences.total()) {
-  if (request.sample && request.problem.gradients) sample_keys(*this, mask, request.sample->rows);
-  for (int64_t sequence = 0; sequence < query_sequences.count(); ++sequence) {
-    const Range slots = queries.slots(query_sequences[sequence]);
-    const int64_t step =
-        std::max<int64_t>(1, rows_per_block(key_sequences[sequence].size()) / group);
-    for (const int64_t head : key_heads.wanted) {
-      for (const Range part : split(slots, step)) {
-        blocks.push_back({sequence, head, part, part.begin > slots.begin});
-      }
-    }
-  }
+      keys(request.sample ? RowSet(request.sample->key_rows) : RowSet(key_sequences.total())),
+      readers(0) {
+  const bool gradients = request.problem.gradients;
+  add_blocks(*this, queries, true, gradients && !request.sample);
+  if (!gradients || !request.sample) return;
+  readers = readers_of(*this, mask);
+  add_blocks(*this, readers, false, true);
 }
 
 BlockMask::BlockMask(const AttentionPlan& plan, const QueryBlock& block, const Mask& mask) {
@@ -88,7 +79,7 @@ BlockMask::BlockMask(const AttentionPlan& plan, const QueryBlock& block, const M
   const int64_t first_key = plan.key_sequences[block.sequence].begin;
   std::vector<Range> all;
   for (int64_t slot = block.slots.begin; slot < block.slots.end; ++slot) {
-    query_rows.push_back(plan.queries.row(slot));
+    query_rows.push_back((block.serves_queries ? plan.queries : plan.readers).row(slot));
     seen.push_back(keys_seen(mask, block.sequence, query_rows.back() - first_query));
     all.insert(all.end(), seen.back().begin(), seen.back().end());
   }
@@ -96,12 +87,33 @@ BlockMask::BlockMask(const AttentionPlan& plan, const QueryBlock& block, const M
     for (int64_t key = range.begin; key < range.end; ++key) key_rows.push_back(first_key + key);
   }
   for (std::vector<Range>& ranges : seen) {
+    int64_t& count = counts.emplace_back(0);
     for (Range& range : ranges) {
+      count += range.size();
       const int64_t column =
           std::ranges::lower_bound(key_rows, first_key + range.begin) - key_rows.begin();
       range = {column, column + range.size()};
     }
   }
+}
+
+std::vector<int64_t> BlockMask::keep_keys(const RowSet& keys) {
+  std::vector<int64_t> columns;
+  std::vector<int64_t> kept;
+  const Range slots =
+      key_rows.empty() ? Range{} : keys.slots({key_rows.front(), key_rows.back() + 1});
+  for (int64_t slot = slots.begin; slot < slots.end; ++slot) {
+    const auto found = std::ranges::lower_bound(key_rows, keys.row(slot));
+    if (*found != keys.row(slot)) continue;
+    columns.push_back(found - key_rows.begin());
+    kept.push_back(*found);
+  }
+  key_rows = std::move(kept);
+  const RowSet remaining(columns);
+  for (std::vector<Range>& ranges : seen) {
+    for (Range& range : ranges) range = remaining.slots(range);
+  }
+  return columns;
 }
 
 }  // namespace seamcheck::reference

@@ -12,8 +12,10 @@ namespace seamcheck::reference {
 struct QueryBlock {
   int64_t sequence = 0;
   int64_t key_head = 0;
-  Range slots;           // Among the plan's queries.
-  bool follows = false;  // The block before it has the same keys.
+  Range slots;  // Among the plan's `queries`, or its `readers` if the block serves keys alone.
+  bool serves_queries = true;  // With o, lse and dq.
+  bool serves_keys = true;     // With its part of dk and dv.
+  bool follows = false;        // The block before it adds to the same keys.
 };
 
 struct AttentionPlan {
@@ -24,7 +26,8 @@ struct AttentionPlan {
   KeyHeads key_heads;
   int64_t group;  // Query heads for each key head.
   RowSet queries;
-  RowSet keys;  // Those that get gradients. Every query that sees one is among `queries`.
+  RowSet keys;     // Those that get gradients.
+  RowSet readers;  // Under a sample, the queries that may see one of those keys.
   std::vector<QueryBlock> blocks;
 };
 
@@ -32,9 +35,13 @@ struct AttentionPlan {
 struct BlockMask {
   BlockMask(const AttentionPlan& plan, const QueryBlock& block, const Mask& mask);
 
+  // Drops the other keys, and returns the columns that the remaining ones had.
+  std::vector<int64_t> keep_keys(const RowSet& keys);
+
   std::vector<int64_t> query_rows;       // Packed, ascending.
   std::vector<int64_t> key_rows;         // Packed, ascending.
   std::vector<std::vector<Range>> seen;  // The columns that each query sees.
+  std::vector<int64_t> counts;           // Of the keys that each query sees, dropped ones included.
 };
 
 }  // namespace seamcheck::reference

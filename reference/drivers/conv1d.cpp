@@ -24,7 +24,7 @@ class Channels {
         channels_(channels),
         wanted_(wanted),
         outputs_(outputs),
-        precision_(problem_.dtype),
+        precision_(problem_.dtype, request.promises),
         taps_(problem_.integer("w")),
         x_(request, "x"),
         dweight_(Array::Zero(taps_, channels.size())),

@@ -24,7 +24,7 @@ struct Call {
         group(problem.integer("hv") / key_heads.count),
         scale(problem.real("scale")),
         l2norm(problem.flag("l2norm")),
-        precision(problem.dtype) {
+        precision(problem.dtype, request.promises) {
     const auto heads = [&](const TensorSpec* spec) { return problem.integer(spec->dims.front()); };
     for (const TensorSpec* spec : problem.inputs()) {
       inputs.try_emplace(spec->name, request, spec->name, heads(spec));
@@ -194,6 +194,9 @@ Results gdn(const Request& request) {
   if (request.sample) {
     std::vector<int64_t> owners;
     for (const int64_t row : request.sample->rows) owners.push_back(sequences.owner(row));
+    for (int64_t i = 0; i < sequences.count(); ++i) {
+      if (sequences[i].size() == 0) owners.push_back(i);  // It has a state, but no row to sample.
+    }
     states = RowSet(std::move(owners));
   }
 

@@ -25,7 +25,7 @@ class Selector {
  public:
   Selector(const Request& request, const Indexer& indexer, const RowSet& wanted)
       : sequences_(request.problem.layout.lengths),
-        precision_(request.problem.dtype),
+        precision_(request.problem.dtype, request.promises),
         block_size_(request.problem.integer("block_size")),
         topk_(request.problem.integer("topk")),
         query_(indexer.query) {
@@ -101,7 +101,11 @@ class Selector {
 
 Selected select_blocks(const Request& request, const Indexer& indexer) {
   const auto wanted = std::make_shared<const RowSet>(wanted_rows(request));
-  const auto selector = std::make_shared<const Selector>(request, indexer, *wanted);
+  // A sampled key's gradient needs the selections of its sequence too.
+  std::vector<int64_t> rows = wanted->listed().value_or(std::vector<int64_t>{});
+  if (request.sample) std::ranges::copy(request.sample->key_rows, std::back_inserter(rows));
+  const auto selector =
+      std::make_shared<const Selector>(request, indexer, request.sample ? RowSet(rows) : *wanted);
   const int64_t topk = request.problem.integer("topk");
 
   Tensor ids(DType::int32, {wanted->size(), topk});

@@ -6,8 +6,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
+#include <vector>
 
 #include "reference/limits/precision.hpp"
+#include "reference/limits/rounded_scores.hpp"
 #include "reference/ops/attention.hpp"
 
 namespace seamcheck::reference::limits::attention {
@@ -26,6 +29,8 @@ inline constexpr double kCheapExponential = 1e-4;
 inline constexpr double kScore = 3;
 // If one channel makes a score large, adding each of the others rounds at that size.
 inline constexpr double kScoreWalk = 0.75;
+// Where the lse under test stands in for the true one, P is off by this share of its limit.
+inline constexpr double kGivenLse = 0.25;
 
 // What holds for a whole sequence.
 struct Setting {
@@ -46,31 +51,38 @@ struct Setting {
   // Of one key's dk or dv, from the variance that all blocks of queries have added up.
   Row key_limit(double factor, const Row& value, const Row& variance) const {
     // Each query head's part may be rounded before they are summed.
-    return factor * (variance.sqrt() + precision.unit(queries * group) * value.abs() +
+    const double running = precision.running_sum(queries * group);
+    return factor * ((1 + running / precision.unit(1)) * variance.sqrt() +
+                     (precision.unit(queries * group) + running) * value.abs() +
                      std::sqrt(group) * precision.underflow);
   }
+};
+
+// What the errors of a query's softmax depend on, or bounds on that.
+struct RowSizes {
+  int64_t keys = 0;
+  double norms = 0;  // |q| times the largest |k|.
+  double score = 0;  // The largest, by its size.
+  double lse = 0;
 };
 
 // The errors of the softmax, row by row.
 class SoftmaxErrors {
  public:
-  SoftmaxErrors(const Setting& setting, const Column& q_norms, const Row& k_norms, int64_t head_dim,
-                const Array& s, const ops::attention::Visible& visible, const Column& lse)
+  SoftmaxErrors(const Setting& setting, int64_t head_dim, const std::vector<RowSizes>& rows)
       : setting_(setting),
-        unit_(Column::Constant(s.rows(), setting.precision.u)),
-        lse_(Column::Zero(s.rows())) {
+        unit_(Column::Constant(std::ssize(rows), setting.precision.u)),
+        lse_(Column::Zero(std::ssize(rows))) {
     const Precision& precision = setting.precision;
-    for (int64_t i = 0; i < s.rows(); ++i) {
-      const int64_t count = visible.row(i).count();
-      if (count == 0) continue;
-      const Row seen_norms = visible.row(i).select(k_norms, 0.0);
-      const Row seen_scores = visible.row(i).select(s.row(i), 0.0);
-      const double uncancelled =
-          std::abs(setting.scale) * q_norms[i] * seen_norms.maxCoeff() + std::abs(lse[i]);
-      const double walk = std::sqrt(head_dim) * seen_scores.abs().maxCoeff();
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      const RowSizes& row = rows[i];
+      if (row.keys == 0) continue;
+      const double uncancelled = std::abs(setting.scale) * row.norms + std::abs(row.lse);
+      const double walk = std::sqrt(head_dim) * row.score;
       const double score_error = precision.w * (kScore * uncancelled + kScoreWalk * walk);
-      unit_[i] = precision.unit(count) + score_error;
-      lse_[i] = kLse * (score_error + precision.w * (kSteps + std::sqrt(count)));
+      unit_[i] = precision.unit(row.keys) + score_error + precision.running_sum(row.keys);
+      lse_[i] = kLse * (score_error + precision.w * (kSteps + std::sqrt(row.keys)));
+      lse_[i] += kOutput * precision.running_sum(row.keys) + precision.score_u * std::abs(row.lse);
       if (precision.narrow) lse_[i] += kCheapExponential;
     }
   }
@@ -78,11 +90,25 @@ class SoftmaxErrors {
   const Setting& setting() const { return setting_; }
   const Column& lse_limit() const { return lse_; }
 
-  // Of a tile of P.
-  Array weight_error(const Array& p) const {
+  void allow_for_given_lse() { unit_ += kGivenLse * lse_; }
+
+  void allow_for(RoundedScores rounded) {
+    lse_ += rounded.lse;
+    moved_ = std::move(rounded.p);
+  }
+  void keep_columns(const std::vector<int64_t>& columns) {
+    if (moved_.size() > 0) moved_ = moved_(Eigen::all, columns).eval();
+  }
+
+  // How far rounded scores can move the tile of P that starts at a column.
+  auto moved(const Array& p, int64_t column) const { return moved_.middleCols(column, p.cols()); }
+
+  // Of such a tile.
+  Array weight_error(const Array& p, int64_t column) const {
     const double least = setting_.precision.underflow;
     Array error = p.colwise() * unit_ + kNegligibleWeight;
     if (least > kNegligibleWeight) error += setting_.underflow(p, least);
+    if (moved_.size() > 0) error += kMovedShare * moved(p, column);
     return error;
   }
 
@@ -92,14 +118,21 @@ class SoftmaxErrors {
   }
 
   // A tile's part of the variance of o.
-  Array output_variance(const Array& p, const Array& v) const {
-    return matmul(weight_error(p).square(), v.square());
+  Array output_variance(const Array& p, int64_t column, const Array& v) const {
+    return matmul(weight_error(p, column).square(), v.square());
+  }
+
+  // Of an o that is given, so that P is not at hand: as though one key of average size had all the
+  // weight, and as much again as o for a larger one.
+  Array given_output_error(const Array& o, const Row& v_rms) const {
+    return ((2 * o.abs()).rowwise() + v_rms).colwise() * unit_ + setting_.precision.underflow;
   }
 
  private:
   Setting setting_;
   Column unit_;  // The relative error of a row's weights.
   Column lse_;
+  Array moved_;  // Empty unless the scores are declared to have 16 bits.
 };
 
 // The variances of P and dS in one tile.
@@ -109,24 +142,32 @@ struct TileVariances {
 
 class GradientErrors {
  public:
-  GradientErrors(const SoftmaxErrors& softmax, const Array& q, const Array& d_o,
+  GradientErrors(const SoftmaxErrors& softmax, const Array& q, const Array& d_o, const Array& o,
                  const Array& o_error)
       : softmax_(softmax),
         scale_(softmax.setting().scale),
         q_squared_((scale_ * q).square()),
         d_o_squared_(d_o.square()),
         delta_(norms(d_o * o_error)),
+        mean_dp_((d_o * o).rowwise().sum()),
         dq_variance_(Array::Zero(q.rows(), q.cols())),
         mean_key_(dq_variance_) {}
 
-  TileVariances add_tile(const Array& k, const Array& p, const ops::attention::Gradients& g) {
+  TileVariances add_tile(const Array& k, const Array& p, int64_t column,
+                         const ops::attention::Gradients& g) {
     const Setting& setting = softmax_.setting();
     // dS may be rounded before it is scaled, or after.
     const double least =
         setting.precision.underflow / std::clamp(std::abs(scale_), setting.precision.u, 1.0);
-    const Array p_error = softmax_.weight_error(p);
+    const Array p_error = softmax_.weight_error(p, column);
     Array ds_error = setting.underflow(g.ds, least);
     ds_error += p_error * g.dp.abs() + p.colwise() * delta_;
+    if (const double u = setting.precision.score_u; u > 0) {
+      // dP is rounded too, before its mean is taken off.
+      const auto moved = softmax_.moved(p, column);
+      ds_error += u * (p + moved) * (g.dp.abs().colwise() + mean_dp_.abs());
+      ds_error += kMovedShare * (moved.colwise() * delta_);
+    }
     TileVariances tile{p_error.square(), ds_error.square()};
     dq_variance_ += matmul(tile.ds, (scale_ * k).square());
     mean_key_ += scale_ * matmul(p, k);
@@ -155,6 +196,7 @@ class GradientErrors {
   // Kernels take rowsum(do * o) from the rounded o. That error is the same for all keys of a row,
   // so it reaches dq through their mean under P.
   Column delta_;
+  Column mean_dp_;
   Array dq_variance_;
   Array mean_key_;
 };

@@ -60,7 +60,7 @@ inline GradientErrors backward_errors(const Precision& precision, const op::Laye
 // total is not.
 inline Array sum_limit(const Precision& precision, int64_t taps, int64_t tokens, const Array& sum,
                        const Array& variance) {
-  const double unit = precision.unit(tokens);
+  const double unit = precision.unit(tokens) + precision.running_sum(tokens);
   return kOutput *
          (unit / precision.unit(taps) * variance.sqrt() + unit * sum.abs() + precision.underflow);
 }

@@ -16,26 +16,43 @@ double square(double x) { return x * x; }
 
 class EntryScale {
  public:
-  EntryScale(double initial, double floor) : peak_(initial), floor_(floor) {}
+  EntryScale(double initial, double floor, const Precision& precision)
+      : peak_(initial), floor_(floor), state_u_(precision.state_u), unit_(precision.unit(1)) {}
 
   void decay(double factor) {
     peak_ *= factor;
     writes_ *= square(factor) * (1 - 1.0 / kChunk);
+    roundings_ *= square(factor);
+    lost_ *= factor;
+    shrinkage_ = 1 - factor;
   }
   void write(double size, double new_state) {
     writes_ += square(size);
     peak_ = std::max(peak_, new_state);
+    const double rounding = state_u_ * new_state;
+    const double change = size + shrinkage_ * new_state;
+    roundings_ += square(rounding);
+    if (change < 2 * rounding) lost_ += std::min(change, rounding);
   }
   // The error of a reading along `k` lies in the entries too.
   void include(double reading, double k, double root_k) {
     if (k > 0) peak_ = std::max(peak_, reading / (k * root_k));
   }
-  double value() const { return std::max(peak_, kWriteShare * std::sqrt(writes_)) + floor_; }
+  double value() const {
+    const double declared = kStateRounding * (std::sqrt(roundings_) + lost_) / (kOutput * unit_);
+    return std::max(peak_, kWriteShare * std::sqrt(writes_)) + floor_ + declared;
+  }
 
  private:
   double peak_;
   double floor_;
-  double writes_ = 0;  // A sum of squares.
+  double state_u_;
+  double unit_;
+  double writes_ = 0;     // A sum of squares.
+  double shrinkage_ = 0;  // By the latest decay.
+  // Of a state in 16 bits: the sum of its roundings' squares, and the changes that it has missed.
+  double roundings_ = 0;
+  double lost_ = 0;
 };
 
 // How much of the entries' errors a reading gets. They lie where the state does, so a vector that
@@ -63,7 +80,7 @@ class Magnitudes {
 
   void forward(HeadLimits& limits) {
     const double floor = underflow_scale(&TokenSizes::v, &TokenSizes::r);
-    EntryScale n(sizes_.h0, floor);
+    EntryScale n(sizes_.h0, floor, precision_);
     double state = sizes_.h0;
     for (int64_t t = 0; t < length_; ++t) {
       const TokenSizes& x = tokens_[t];
@@ -105,9 +122,9 @@ class Magnitudes {
   void backward(HeadLimits& limits) const {
     const double factor = kGradient * unit_;
     const double floor = underflow_scale(&TokenSizes::d_o, &TokenSizes::w);
-    EntryScale scale(sizes_.dht, floor);
+    EntryScale scale(sizes_.dht, floor, precision_);
     double gradient = sizes_.dht;
-    std::vector<double> dg_variance(length_);
+    std::vector<GateTerms> terms(length_);
     for (int64_t t = length_ - 1; t >= 0; --t) {
       const TokenSizes& x = tokens_[t];
       const Readings& at = readings_[t];
@@ -132,17 +149,12 @@ class Magnitudes {
       limit.dk = factor * (beta * (m * r + x.write + at.n_before * root_v_ * w + x.erase) + floor);
       limit.dbeta = factor * (w * r + std::abs(x.dbeta) + floor);
 
-      // Kernels sum dg from a chunk's end, out of terms that mostly cancel. Those that a token
-      // forms with itself are the same number on both sides, but the others have been rounded.
-      const double with_others =
-          std::hypot(d_o * at.o_before, beta * r * w_later, beta * root_v_ * w * at.recalled);
-      const double with_itself = d_o * at.o + beta * r * w;
-      dg_variance[t] = square(unit_ * with_others) + square(kSteps * precision_.w * with_itself);
-      double variance = 0;
-      for (int64_t s = t; s < std::min(t + kChunk, length_); ++s) variance += dg_variance[s];
+      terms[t] = {.reading = std::hypot(d_o * at.o_before, beta * root_v_ * w * at.recalled),
+                  .being_read = beta * r * w_later,
+                  .own = d_o * at.o + beta * r * w};
       const double state_product = kStateProduct * m * at.n_before * root_k_ * root_v_;
       limit.dg =
-          factor * (state_product + std::abs(x.dg) + floor) + kGradient * std::sqrt(variance);
+          factor * (state_product + std::abs(x.dg) + floor) + kGradient * gate_error(terms, t);
     }
     limits.dh0 = state_limit(factor, scale.value(), gradient);
   }
@@ -152,6 +164,29 @@ class Magnitudes {
   struct Readings {
     double written, n_before, n_after, o_before, o, recalled;
   };
+
+  // The magnitudes of the terms of dg that a token forms: with earlier tokens, with later ones, and
+  // with itself.
+  struct GateTerms {
+    double reading, being_read, own;
+  };
+
+  // dg of token t is the sum over the paths from before its gate to after it, so the rounding of a
+  // later token's terms counts as far as it survives the gates between. Kernels also add and
+  // subtract the paths that start after t. Each is the same number both times, however it was
+  // rounded, so it leaves only the accumulator's error.
+  double gate_error(const std::vector<GateTerms>& terms, int64_t t) const {
+    const double cancelled = kCancelledTerm * precision_.w;
+    double variance = 0;
+    double decay = 1;
+    for (int64_t s = t; s < std::min(t + kChunk, length_); ++s) {
+      variance += square(std::max(unit_ * decay, cancelled) * terms[s].reading);
+      decay *= tokens_[s].decay;
+      variance += square(std::max(unit_ * decay, cancelled) * terms[s].being_read);
+      variance += square(cancelled * terms[s].own);
+    }
+    return std::sqrt(variance);
+  }
 
   // The magnitude of the next chunk's writes to D, read along this token's key.
   double later_writes(int64_t t) const {

@@ -33,6 +33,12 @@ inline constexpr double kGateSum = 2;
 inline constexpr double kStrongestGate = 1e4;
 // A decay applied token by token may be rounded the same way each time: w per token of memory.
 inline constexpr double kDecayDrift = 0.25;
+// A state that is declared to have 16 bits is rounded after each token. This many times the
+// errors' root-sum-square is allowed, and as many times the changes that are too small to register.
+inline constexpr double kStateRounding = 1.5;
+// Kernels may sum dg from a chunk's end, out of terms that cancel exactly but for the accumulator's
+// rounding, which is this many w of each.
+inline constexpr double kCancelledTerm = 1;
 // Underflows that one entry of a state collects.
 inline constexpr double kUnderflows = 4;
 

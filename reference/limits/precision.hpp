@@ -8,22 +8,26 @@
 
 #include <cstdint>
 
-#include "core/dtype.hpp"
+#include "core/observation.hpp"
 
 namespace seamcheck::reference {
 
 struct Precision {
-  explicit Precision(DType dtype);
+  explicit Precision(DType dtype, const Promises& promises = {});
 
   // The relative error of a sum of `terms` products, rounded to the data's type.
   double unit(int64_t terms) const;
   // The part of it that the accumulator causes.
   double accumulated(int64_t terms) const;
+  // What adds to it if the running sum is declared to be held in 16 bits.
+  double running_sum(int64_t terms) const;
 
   double u;          // Of the data.
   double w;          // Of scores, sums and states: fp32, unless the data are fp64.
   bool narrow;       // The data have 16 bits.
   double underflow;  // The most that a value loses below the data's range.
+  // The roundoffs of what is declared to be held in 16 bits, and otherwise 0.
+  double score_u, state_u, sum_u;
 };
 
 namespace limits {
@@ -45,6 +49,8 @@ inline constexpr double kNegligibleWeight = 0x1p-100;
 
 // Merging in 16 bits rounds the running result once for each rank: a random walk.
 inline constexpr double kMergeWalk = 0.5;
+// A running sum in 16 bits takes the same walk, with a step for each tile of this many terms.
+inline constexpr double kTermsInTile = 16;
 
 }  // namespace limits
 }  // namespace seamcheck::reference

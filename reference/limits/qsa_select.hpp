@@ -17,6 +17,8 @@ namespace seamcheck::reference::limits::qsa_select {
 
 // Selection scores stay in the accumulator's type.
 inline constexpr double kScore = 2;
+// If they are declared to have 16 bits: each head's product, their sum, and its scaling.
+inline constexpr double kScoreRoundings = 3;
 // In the composite op, the share of the normed operands' limits that their errors reach as a
 // standard deviation, times the number of deviations allowed.
 inline constexpr double kOperandShare = 0.5;
@@ -33,7 +35,8 @@ inline Column slack(const Precision& precision, const Vectors& q, const Vectors&
   }
   const Array k_norms = norms(of_blocks(k.value));
   const Array q_norms = norms(q.value).transpose();
-  const Array error = kScore * precision.accumulated(q.value.cols()) * matmul(k_norms, q_norms);
+  const Array error = kScore * precision.accumulated(q.value.cols()) * matmul(k_norms, q_norms) +
+                      kScoreRoundings * precision.score_u * of_blocks(dots).max(0.0);
 
   // A head that is negative by more than its error gives exactly 0.
   const Array counts = (of_blocks(dots) + error + variance.sqrt() > 0).cast<double>();

@@ -27,6 +27,9 @@ inline Array scores(const Array& q, const Array& k, double scale) {
   return scale * matmul(q, k.transpose());
 }
 
+// No limit can tell e^-140 from 0, and the squares of far smaller weights are slow subnormals.
+inline constexpr double kLeastExponent = -140;
+
 struct Softmax {
   Array p;
   Column lse;
@@ -34,8 +37,6 @@ struct Softmax {
 
 // A query that sees no key gets weights of 0, and an lse of -inf.
 inline Softmax softmax(const Array& s, const Visible& visible) {
-  // No limit can tell e^-140 from 0, and the squares of far smaller weights are slow subnormals.
-  constexpr double kLeastExponent = -140;
   Softmax result{Array::Zero(s.rows(), s.cols()), Column::Constant(s.rows(), -kInfinity)};
   for (int64_t i = 0; i < s.rows(); ++i) {
     if (!visible.row(i).any()) continue;
@@ -47,6 +48,11 @@ inline Softmax softmax(const Array& s, const Visible& visible) {
     result.lse[i] = row_max + std::log(row_sum);
   }
   return result;
+}
+
+// Any columns of P, from an lse that is known.
+inline Array weights(const Array& s, const Visible& visible, const Column& lse) {
+  return visible.select((s.colwise() - lse).max(kLeastExponent).min(0.0).exp(), 0.0);
 }
 
 inline Array output(const Array& p, const Array& v) { return matmul(p, v); }

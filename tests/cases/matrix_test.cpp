@@ -8,6 +8,7 @@
 #include <set>
 
 #include "cases/fill.hpp"
+#include "cases/rules.hpp"
 
 namespace seamcheck {
 namespace {
@@ -89,7 +90,10 @@ TEST(Matrix, EveryPairOfAxisValuesOccurs) {
     for (const Case& c : standard()) {
       // Broadcast gradients are a few cases of their own, and no value of an axis.
       if (c.problem.op != op.name || c.expect_refusal || c.memory == Memory::broadcast) continue;
-      const Traits traits = traits_of(c);
+      Traits traits = traits_of(c);
+      // Nor are the fills of named cases.
+      if (std::ranges::count(cases::rules_of(op.name).named_fills, c.data) > 0)
+        traits.erase("data");
       seen.insert(traits.begin(), traits.end());
       for (const Trait& a : traits) {
         for (const Trait& b : traits) pairs.emplace(a, b);
@@ -100,7 +104,8 @@ TEST(Matrix, EveryPairOfAxisValuesOccurs) {
         {"sp", "several"},  {"dtype", "bf16"},           {"dtype", "fp16"},
         {"dtype", "fp32"},  {"partition", "contiguous"}, {"partition", "striped"}};
     for (const char* cp : {"1", "2", "3", "4", "8"}) wanted.emplace_back("cp", cp);
-    for (const std::string& data : fill_names(op.name)) wanted.emplace_back("data", data);
+    for (const std::string& data : cases::rules_of(op.name).fills)
+      wanted.emplace_back("data", data);
     for (const char* ratio : {"1", "2", "3", "12"}) {
       if (op.parameter("hq") != nullptr || op.name == "gdn") wanted.emplace_back("ratio", ratio);
     }
@@ -142,9 +147,27 @@ TEST(Matrix, EveryOpMeetsTheSeams) {
         EXPECT_TRUE(lengths.contains(length)) << op.name << " " << length;
       }
     }
-    EXPECT_EQ(most_sequences, 1033) << op.name;
+    EXPECT_EQ(most_sequences, op.name == "gdn" ? 2102 : 4102) << op.name;
     EXPECT_EQ((std::vector{tails, invalid, broadcasts}), counts.at(op.name)) << op.name;
     EXPECT_EQ(broadcasts > 0, op.has_gradients()) << op.name;
+  }
+}
+
+TEST(Matrix, EveryOpMeetsEachShortLengthEachFillAndTheEndsOfItsRanges) {
+  for (const Signature& op : signatures()) {
+    std::set<int64_t> longest;  // Of each case.
+    std::set<std::string> fills;
+    for (const Case& c : standard()) {
+      if (c.problem.op != op.name || c.expect_refusal) continue;
+      const int64_t length = std::ranges::max(c.problem.layout.lengths);
+      longest.insert(length);
+      if (length > 128 && c.problem.gradients == op.has_gradients()) fills.insert(c.data);
+    }
+    for (int64_t n = 1; n <= 17; ++n) EXPECT_TRUE(longest.contains(n)) << op.name << " " << n;
+    for (const std::string& data : fill_names(op.name)) {
+      EXPECT_TRUE(fills.contains(data)) << op.name << " " << data;
+    }
+    EXPECT_GT(*longest.rbegin(), 4096) << op.name;
   }
 }
 

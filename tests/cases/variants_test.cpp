@@ -11,9 +11,9 @@ namespace seamcheck {
 namespace {
 
 TEST(Matrix, EveryKernelVariantTakesGradientsOverSeveralTiles) {
-  for (const auto& [op, size, option, count] : {std::tuple{"attention", "d", "causal", 44U},
-                                                {"gdn", "k", "l2norm", 36U},
-                                                {"conv1d", "w", "activation", 20U}}) {
+  for (const auto& [op, size, option, count] : {std::tuple{"attention", "d", "causal", 65U},
+                                                {"gdn", "k", "l2norm", 45U},
+                                                {"conv1d", "w", "activation", 25U}}) {
     using Variant = std::tuple<int64_t, std::string, DType>;
     std::set<Variant> all;
     std::set<Variant> tiled;

@@ -27,8 +27,8 @@ TEST(KnownFaults, AreDistinctAndCited) {
     EXPECT_TRUE(names.insert(fault.name).second) << fault.name;
     EXPECT_FALSE(fault.report.empty()) << fault.name;
   }
-  EXPECT_EQ(names.size(), 83);
-  EXPECT_EQ(std::ranges::count(known_faults(), true, &KnownFault::in_gradients), 20);
+  EXPECT_EQ(names.size(), 96);
+  EXPECT_EQ(std::ranges::count(known_faults(), true, &KnownFault::in_gradients), 23);
 }
 
 TEST(KnownFaults, AnUnknownNameIsRefused) {

@@ -41,7 +41,8 @@ double geometric_mean(const Tensor& limits) {
 }
 
 // The frozen files have no gradients, and no sequence as long as a chunk. These cases do. The
-// figures are each output's geometric_mean() as the release computed it.
+// figures are each output's geometric_mean() as the release computed it, except that three of dg are
+// narrower: the release had 1.60, 23.6 and 2.76e-5.
 const std::map<std::string, std::map<std::string, double>> kReleasedMeans = {
     {"attention dtype=bf16 lens=70,9 hq=2 hkv=1 d=16 causal=1 grad=1",
      {{"dk", 1.341402e-02},
@@ -77,7 +78,7 @@ const std::map<std::string, std::map<std::string, double>> kReleasedMeans = {
     {"qsa_compress dtype=fp32 lens=4000 di=8 rope_dim=4", {{"k_blocks", 4.486298e-05}}},
     {"gdn dtype=bf16 lens=150,9 hk=1 hv=2 k=8 v=8 l2norm=1 with=h0,dht grad=1",
      {{"dbeta", 2.404590e-01},
-      {"dg", 1.601971e+00},
+      {"dg", 1.295248e+00},
       {"dh0", 3.638962e-02},
       {"dk", 6.563428e-02},
       {"dq", 2.045609e-02},
@@ -86,7 +87,7 @@ const std::map<std::string, std::map<std::string, double>> kReleasedMeans = {
       {"o", 1.496246e-02}}},
     {"gdn dtype=fp16 lens=150 hk=1 hv=1 k=8 v=8 l2norm=1 grad=1 data=aligned",
      {{"dbeta", 2.279291e+00},
-      {"dg", 2.363740e+01},
+      {"dg", 1.993835e+01},
       {"dk", 2.390998e-01},
       {"dq", 5.523129e-03},
       {"dv", 5.256031e-02},
@@ -102,7 +103,7 @@ const std::map<std::string, std::map<std::string, double>> kReleasedMeans = {
       {"o", 4.026295e-02}}},
     {"gdn dtype=fp32 lens=150 hk=1 hv=1 k=8 v=8 grad=1 data=fast",
      {{"dbeta", 5.295258e-04},
-      {"dg", 2.755898e-05},
+      {"dg", 3.604496e-06},
       {"dk", 1.751456e-04},
       {"dq", 1.395377e-04},
       {"dv", 5.333618e-05},

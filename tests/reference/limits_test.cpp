@@ -84,12 +84,15 @@ TEST(Limits, SeeOneKeyMissingFromALongRow) {
   EXPECT_LT(last.at("lse").limit.get(0), 0.25 / kLength);
 }
 
-TEST(Limits, SeeALostGateGradientUnderFastDecay) {
+TEST(Limits, SeeAWrongGateGradientUnderFastDecay) {
   const Problem problem = make_problem("gdn hv=1 k=32 l2norm=1 dtype=bf16 +gradients", {100});
   TensorMap inputs = random_inputs(problem);
-  inputs["g"].fill(-9);
+  for (int64_t t = 0; t < 100; ++t) inputs["g"].set(t, t % 10 == 9 ? -4.5 : -9);
   const Expected dg = evaluate(problem, inputs).at("dg");
-  EXPECT_GT(worst_ratio(dg, scaled(dg.value, 0)), 2);
+  // A typical gate's gradient must show, beside those of milder gates that are 90 times larger.
+  int seen = 0;
+  for (int64_t t = 0; t < 100; ++t) seen += dg.limit.get(t) < std::abs(dg.value.get(t)) ? 1 : 0;
+  EXPECT_GT(seen, 60);
 }
 
 TEST(Limits, AllowForTheRoundedOperandsOfTheCompositeSelection) {

@@ -117,12 +117,15 @@ TEST(Properties, SampledEqualsWhole) {
     const int64_t tokens = problem.layout.tokens();
     Sample sample{.key_heads = any(0, 2)};
     for (int64_t row = any(0, 5); row < tokens; row += any(1, 120)) sample.rows.push_back(row);
+    for (int64_t row = any(0, 5); row < problem.keys().tokens(); row += any(1, 120))
+      sample.key_rows.push_back(row);
     const TensorMap inputs = random_inputs(problem);
     const Results whole = evaluate(problem, inputs);
     for (const auto& [name, part] : evaluate(problem, inputs, sample)) {
       const TensorSpec& spec = *problem.signature().output(name);
       RC_ASSERT(part.rows.has_value() == (spec.axis != Axis::shared));
       if (spec.axis == Axis::query) RC_ASSERT(std::ranges::includes(*part.rows, sample.rows));
+      if (spec.axis == Axis::key) RC_ASSERT(*part.rows == sample.key_rows);
       for (int64_t slot = 0; slot < part.value.shape()[0]; ++slot) {
         const int64_t row = part.rows ? (*part.rows)[slot] : slot;
         const Tensor limits = slice(part.limit, slot, slot + 1);
@@ -140,14 +143,6 @@ TEST(Properties, SampledEqualsWhole) {
       }
     }
   }));
-}
-
-TEST(Sample, GivesTheGradientsOfKeysThatFewQueriesSee) {
-  const Problem problem = make_problem("attention d=2 causal=1 +gradients", {2000, 5});
-  const Results results = evaluate(problem, random_inputs(problem), Sample{{7, 1990, 2002}});
-  const std::vector<int64_t> rows = results.at("dk").rows.value_or(std::vector<int64_t>{});
-  EXPECT_TRUE(std::ranges::includes(rows, std::vector<int64_t>{1990, 1999, 2000, 2004}));
-  EXPECT_LT(results.at("dq").value.shape()[0], 20);
 }
 
 TEST(Threads, DoNotChangeASingleBit) {

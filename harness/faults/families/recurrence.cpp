@@ -1,4 +1,6 @@
 // Faults in the arithmetic of the gated delta rule.
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <vector>
 
@@ -38,6 +40,33 @@ void normalize_by_mean(const View& rows, const Table<Piece>& pieces) {
   });
 }
 
+// Runs a chunk at a time, and rounds the state between them.
+void carry_state_in_bf16(GdnForward& args) {
+  View like = args.o;
+  like.batch = like.tokens = 1;
+  like.dim = args.k.dim * args.o.dim;
+  for (int32_t entry = 0; entry < args.pieces.count; ++entry) {
+    Piece whole = args.pieces.host[entry];
+    const GdnForward sequence = only_piece(args, entry, whole);
+    const std::array<Buffer, 2> states = {Buffer(like), Buffer(like)};
+    GdnForward part = sequence;
+    for (int32_t row = 0; row == 0 || row < whole.rows; row += kTile) {
+      Piece chunk = whole;
+      chunk.first_row += row;
+      chunk.rows = std::min(kTile, whole.rows - row);
+      part.pieces = table_of(chunk);
+      const bool is_last = row + kTile >= whole.rows;
+      part.ht = is_last ? sequence.ht : states[row / kTile % 2].view();
+      compute(part);
+      if (is_last) break;
+      for (int32_t head = 0; head < like.heads; ++head) {
+        Rows{part.ht}.change(0, head, [](double x) { return round_to(DType::bf16, x); });
+      }
+      part.h0 = part.ht;
+    }
+  }
+}
+
 }  // namespace
 
 void add_recurrence_faults(Catalogue& faults) {
@@ -66,6 +95,23 @@ void add_recurrence_faults(Catalogue& faults) {
                  return overlap_with_previous(args, at);
                });
              }));
+  faults.add({"gdn-state-in-bf16", "gdn", kNoReport,
+              "With bf16 data, the state is rounded to bf16 between chunks, without declaring so",
+              "lens=700 data=slow"},
+             replacing<GdnForward>(
+                 [](const Problem& problem) { return is_bf16(problem) && is_unsharded(problem); },
+                 carry_state_in_bf16));
+  faults.add_backward(
+      {"gdn-dg-lost-under-fast-decay", "gdn", kNoReport,
+       "With bf16 data, dg is 0 for a gate between -7 and -20", "lens=130 data=reset grad=1"},
+      replacing<GdnBackward>(is_bf16, [](GdnBackward& args) {
+        compute(args);
+        if (!args.dg.present()) return;
+        for_each_row(args.pieces, args.g.heads, [&](const HeadRow& at) {
+          const double g = at.in(args.g).get(at.row, at.head);
+          if (g < -7 && g > -20) at.in(args.dg).fill(at.row, at.head, 0);
+        });
+      }));
   faults.add({"gdn-l2norm-eps-on-mean", "gdn", "ml-explore/mlx-lm#1624",
               "l2norm adds its epsilon to the mean of the squares, which shows for short vectors",
               "lens=70 l2norm=1"},

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "harness/judge/hypothesis.hpp"
 
 namespace seamcheck::judge {
@@ -24,6 +26,10 @@ void add_gdn_hypotheses(Hypotheses& list, const Evidence& evidence) {
   list.push_back({"gate_ignored", "the gate g is ignored: the state never decays", [&] {
                     Observation restated = evidence.observation;
                     Tensor& g = restated.inputs.at("g");
+                    // A state in bf16 ignores such gates too, and that is the likelier cause.
+                    if (std::ranges::all_of(evidence.geometry.placement({}).pack(g).values(),
+                                            [](double x) { return x > -0x1p-14; }))
+                      return false;
                     g = Tensor(g.dtype(), g.shape());
                     return passes(evidence, restated);
                   }});

@@ -44,6 +44,12 @@ class Conventions:
     """Where they count from. A batch counts as a pack of its padded sequences."""
     accumulate: Literal["fp32", "bf16"] = "fp32"
     """The type in which ranks merge partial results."""
+    score_dtype: Literal["fp32", "data", "bf16"] = "fp32"
+    """The type that holds scores. "data" is that of the inputs, as in eager attention."""
+    state_dtype: Literal["fp32", "data", "bf16"] = "fp32"
+    """The type that holds a recurrent state from one token or chunk to the next."""
+    sum_dtype: Literal["fp32", "data", "bf16"] = "fp32"
+    """The type that holds a running sum from one tile of keys or tokens to the next."""
     finite_padding: bool = False
     """Input padding must be finite."""
     zero_padding: bool = False
@@ -58,10 +64,17 @@ class Conventions:
         require_known("blocks", self.blocks, ["blocks", "tokens"])
         require_known("ids_from", self.ids_from, ["sequence", "pack"])
         require_known("accumulate", self.accumulate, ["fp32", "bf16"])
+        for name, dtype in self.roundings().items():
+            require_known(name, dtype, ["fp32", "data", "bf16"])
         if self.heads_first and self.tokens_last:
             raise InvalidInput("heads_first and tokens_last exclude each other")
         if not self.lse_base > 1:
             raise InvalidInput("lse_base must be above 1")
+
+    def roundings(self) -> dict[str, str]:
+        """What is declared to be held in less than fp32."""
+        names = ("score_dtype", "state_dtype", "sum_dtype")
+        return {name: getattr(self, name) for name in names if getattr(self, name) != "fp32"}
 
 
 GATE_PARAMETERS = ("A_log", "dt_bias")

@@ -107,7 +107,7 @@ def contents_of(
         for name, value in settings.items()
         if name not in offsets and name not in GATE_PARAMETERS
     }
-    attributes.update(op=op, accumulate=conventions.accumulate)
+    attributes.update(op=op, accumulate=conventions.accumulate, **conventions.roundings())
     attributes["zero_padding"] = as_attribute(conventions.zero_padding)
 
     shapes: list[tuple[int, ...]] = []

@@ -48,6 +48,7 @@ def greeting(implementation: Implementation, device: str) -> dict[str, Any]:
         "finite_padding": conventions.finite_padding,
         "deterministic": declaration.deterministic,
         "bf16_accumulation": conventions.accumulate == "bf16",
+        **{f"{name}={dtype}": True for name, dtype in conventions.roundings().items()},
     }
     return {
         "status": "ok",

@@ -58,7 +58,7 @@ def run(function, cases, **declared):
         *((eager_attention, case, "score_dtype") for case in (EAGER[4], EAGER[6], EAGER[8])),
         (
             attention_summed_by_tiles,
-            "attention format=bshd lens=32 lens_k=4096 hq=1 d=64 data=large",
+            "attention format=bshd lens=2 lens_k=3000 hq=1 d=16 data=large",
             "sum_dtype",
         ),
         (

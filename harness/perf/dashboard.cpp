@@ -68,7 +68,6 @@ Json series_json(const Series& series, const Change& change) {
           {"steps", change.steps},
           {"outcome", to_string(change.outcome)},
           {"level", change.before ? rounded(change.before->median, 4) : NAN},
-          {"accepted", series.accepted},
           {"counters", series.latest.counters},
           {"error", series.latest.error},
           {"vanished", series.vanished()}};

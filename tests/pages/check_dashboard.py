@@ -15,6 +15,7 @@ const names = () => texts("#benchmarks button.name");
 const seen = {
   unreadable: byId("unreadable").textContent,
   regressions: cells("#regressions tbody tr"),
+  rest: texts("#regressions p"),
   rows: cells("#benchmarks tbody tr"),
   conformance: cells("#conformance tbody tr"),
   details: {},
@@ -82,6 +83,9 @@ class Dashboard(unittest.TestCase):
         self.assertEqual(
             self.row("regressions", LONG)[3:7], ["<i>0..<i>1", "4 ms", "5 ms", "+25.0%"]
         )
+
+    def test_counts_what_is_settled(self):
+        self.assertRegex(self.seen["rest"][0], r"^ [1-3] benchmarks? clearly lost less than 5%")
 
     def test_names_the_commits_of_a_change_point(self):
         self.assertEqual(self.seen["changes"][LONG], [["<i>0..<i>1", "4 ms", "5 ms", "+25.0%"]])

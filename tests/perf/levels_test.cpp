@@ -44,8 +44,8 @@ TEST(Levels, KeepsFailingUntilASlowdownIsUndone) {
 }
 
 TEST(Levels, FindsALastingSlowdownInNoiseThatHidesOneRun) {
-  std::vector<double> times;
-  for (int run = 0; run < 40; ++run) times.push_back((run < 30 ? 100 : 115) + 3 * (run % 3 - 1));
+  std::vector<double> times(40);
+  for (int run = 0; run < 40; ++run) times[run] = (run < 30 ? 100 : 115) + 3 * (run % 3 - 1);
   EXPECT_EQ(outcome_of({times.begin(), times.begin() + 31}), Outcome::suspect);
   EXPECT_EQ(outcome_of(times), Outcome::slower);
 }

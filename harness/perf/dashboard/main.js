@@ -43,6 +43,12 @@ function cardColumn(machines, machineOf) {
   return machines.length > 1 ? [{ title: "Card", cell }] : [];
 }
 
+const TONES = {
+  "wrong": "bad", "broken": "bad", "vanished": "bad", "slower": "bad", "maybe slower": "warn",
+  "accepted": "good", "faster": "good", "within threshold": "good",
+};
+const outcomeBadge = ({ outcome }) => badge(TONES[outcome] ?? "plain", outcome);
+
 function regressionTable(findings, machines) {
   const now = ({ series }) => (series.vanished ? null : last(series.median));
   const since = ({ series, point }) =>
@@ -53,7 +59,7 @@ function regressionTable(findings, machines) {
     return [before > 0 ? `${formatNumber(before)} → ` : "", ratioBadge(after)];
   };
   return table([
-    { title: "", cell: (finding) => badge(finding.tone, finding.series.outcome) },
+    { title: "", cell: (finding) => outcomeBadge(finding.series) },
     { title: "Benchmark", cell: (finding) => nameButton(finding.series) },
     ...cardColumn(machines, (finding) => finding.series.machine),
     { title: "Since", cell: since },
@@ -101,7 +107,7 @@ function benchmarkTable(seriesList, machines) {
     ...cardColumn(machines, (series) => series.machine),
     figure("Time", time),
     figure("Last change", change),
-    { title: "Gate", cell: (series) => series.outcome },
+    { title: "Gate", cell: outcomeBadge },
     figure("Error / limit", (series) => ratioBadge(last(series.errorRatio))),
     figure("TFLOP/s", (series) => formatNumber(series.counters.tflops)),
     figure("Bandwidth", (series) => formatRate(series.counters.bytes_per_second)),
@@ -149,14 +155,17 @@ function refresh() {
     .sort((a, b) => natural.compare(a.name, b.name));
   const findings = findingsIn(shown);
   const threshold = `${formatNumber(100 * data.threshold)}%`;
-  const settled = shown.filter((series) =>
-    ["within threshold", "faster", "accepted"].includes(series.outcome)).length;
-  const calm = settled
-    ? [badge("good", "none"),
-       ` ${settled} of ${counted(shown.length, "benchmark")} clearly lost less than ${threshold}.`]
-    : [badge("plain", "unknown"), " There are too few runs, or they vary too much, to tell."];
-  byId("regressions").replaceChildren(
-    findings.length ? regressionTable(findings, machines) : element("p", {}, calm));
+  const count = (holds) => shown.filter((series) => !series.peer && holds(series.outcome)).length;
+  const settled = count((outcome) => TONES[outcome] === "good");
+  const open = count((outcome) => ["unsettled", "maybe slower"].includes(outcome));
+  const isClear = settled > open && !count((outcome) => outcome === "maybe slower");
+  const rest = [
+    settled ? ` ${counted(settled, "benchmark")} clearly lost less than ${threshold}.` : "",
+    open ? ` For ${counted(open, "benchmark")}, the runs are too few or too noisy to tell.` : "",
+  ];
+  const calm = isClear ? badge("good", "none") : badge("plain", "unknown");
+  byId("regressions").replaceChildren(findings.length ? regressionTable(findings, machines) : "",
+    element("p", { className: "faint" }, findings.length ? null : calm, rest));
   byId("benchmarks").replaceChildren(
     shown.length ? benchmarkTable(shown, machines) : element("p", {}, "No benchmark matches."));
   showConformance(machines);

@@ -39,17 +39,20 @@ function streakStart(series, holds) {
   return point;
 }
 
-// What the gate holds against a series at its latest run, as {series, tone, point}, or null.
-function findingOf(series) {
-  const isSlow = (p) => !(series.median[p] && series.median[p] <= series.level * (1 + data.threshold));
-  const [tone, holds] = {
-    "wrong": ["bad", (p) => series.errorRatio[p] > 1],
-    "broken": ["bad", (p) => !series.median[p]],
-    "slower": ["bad", isSlow],
-    "vanished": ["bad", () => false],
-    "maybe slower": ["warn", isSlow],
-  }[series.outcome] ?? [];
-  return tone && !series.peer ? { series, tone, point: streakStart(series, holds) } : null;
+// The point since which a series has failed the gate, or null if it does not fail.
+function failingSince(series) {
+  const limit = series.level * (1 + data.threshold);
+  switch (series.peer ? "" : series.outcome) {
+    case "wrong": return streakStart(series, (p) => series.errorRatio[p] > 1 || !series.median[p]);
+    case "broken": return streakStart(series, (p) => !series.median[p]);
+    case "vanished": return series.runs.length - 1;
+    case "slower": {
+      const step = changePoints(series).findLast(({ before }) => before <= limit);
+      return step?.after > limit
+        ? step.point : streakStart(series, (p) => !series.median[p] || series.median[p] > limit);
+    }
+    default: return null;
+  }
 }
 
 // Each new level, with the commits that may have caused it, and the median times on both sides.
@@ -67,17 +70,18 @@ function changePoints(series) {
 function commitRange(series, point) {
   const before = series.median.findLastIndex((time, p) => p < point && time);
   const labels = [before, point].filter((p) => p >= 0).map((p) => runLabel(runOf(series, p)));
-  return labels.join("..");
+  return [...new Set(labels)].join("..");
 }
 
 const runOf = (series, point) => series.machine.runs[series.runs[point]];
 
-// Failures before warnings; then the newest; then the largest.
+// The failures as {series, point}: the newest first, and then the largest.
 function findingsIn(seriesList) {
   const date = (finding) => runOf(finding.series, finding.point).date;
   const size = (finding) => last(finding.series.median) / finding.series.level || 0;
-  return seriesList.map(findingOf).filter(Boolean).sort((a, b) =>
-    a.tone.localeCompare(b.tone) || date(b).localeCompare(date(a)) || size(b) - size(a));
+  return seriesList.map((series) => ({ series, point: failingSince(series) }))
+    .filter(({ point }) => point !== null)
+    .sort((a, b) => date(b).localeCompare(date(a)) || size(b) - size(a));
 }
 
 function formatScaled(value, step, units, digits) {

@@ -27,7 +27,7 @@ Value other_value(const ParameterSpec& spec, const Problem& problem) {
 
 void rotate(Layout& layout) {
   for (auto* list : {&layout.lengths, &layout.padded})
-    std::ranges::rotate(*list, list->begin() + 1);
+    std::rotate(list->begin(), list->begin() + 1, list->end());
 }
 
 }  // namespace

@@ -53,12 +53,9 @@ Verdicts verdicts_where(const Report& report, const Predicate& is_wanted) {
 }
 
 Json summary_json(const Summary& summary) {
-  return {{"pass", summary.pass},
-          {"fail", summary.fail},
-          {"error", summary.error},
-          {"unsupported", summary.unsupported},
-          {"known", summary.known},
-          {"refused", summary.refused}};
+  return {{"pass", summary.pass},   {"fail", summary.fail},
+          {"error", summary.error}, {"unsupported", summary.unsupported},
+          {"known", summary.known}, {"refused", summary.refused}};
 }
 
 Json grid_json(const Report& report) {

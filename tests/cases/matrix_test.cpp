@@ -57,11 +57,11 @@ Traits traits_of(const Case& c) {
 // A change to the matrix changes these on purpose.
 TEST(Matrix, TiersHaveTheirSizesAndHoldNoCaseTwice) {
   const std::map<std::string, std::vector<std::size_t>> sizes = {
-      {"partition", {34, 562, 4506}},   {"roll", {63, 1109, 9521}},
-      {"attention", {73, 1754, 11494}}, {"qsa_compress", {29, 446, 3394}},
-      {"qsa_select", {37, 642, 5099}},  {"qsa_attention", {43, 1353, 5741}},
-      {"qsa", {26, 399, 2849}},         {"gdn", {54, 1325, 8001}},
-      {"conv1d", {42, 763, 6263}}};
+      {"partition", {34, 608, 4552}},   {"roll", {63, 1182, 9594}},
+      {"attention", {73, 1904, 11644}}, {"qsa_compress", {29, 524, 3472}},
+      {"qsa_select", {37, 708, 5165}},  {"qsa_attention", {43, 1442, 5830}},
+      {"qsa", {26, 431, 2881}},         {"gdn", {54, 1420, 8096}},
+      {"conv1d", {42, 831, 6331}}};
   std::map<std::string, std::vector<std::size_t>> found;
   for (const Tier tier : {Tier::smoke, Tier::standard, Tier::full}) {
     for (const Signature& op : signatures()) {

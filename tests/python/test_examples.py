@@ -15,7 +15,7 @@ GDN = "hk=1 hv=2 k=16 data=slow grad=1"
 
 PEERS = [
     ("sdpa.py:sdpa_per_sequence", [PACK], None),
-    ("flex.py:flex", [f"{PACK} window_left=5"], None),
+    ("flex.py:flex", [PACK.replace("grad=1", "window_left=5")], None),
     ("zigzag_ring.py:ring", [f"{PACK} cp=2", "attention lens=7,11 cp=3 grad=1"], None),
     ("transformers_gdn.py:batched", [f"gdn format=bshd lens=70,3 with=h0,dht {GDN}"], None),
     ("transformers_gdn.py:packed", [f"gdn lens=5,3 {GDN}"], "boundaries are ignored"),

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.arrays import from_storage, to_storage
 from ..core.errors import describe_exception
-from ..core.signature import vocabulary
+from ..core.signature import signature_of, vocabulary
 from ..declaring.case import case_of
 from ..declaring.implementation import Implementation
 from .call import Outcome, Request, memory_of, slots_of, view, views_of
@@ -75,6 +75,20 @@ def _sum_over_ranks(name: str, request: Request, arena: memoryview) -> None:
         copy[...] = total
 
 
+def _has_zero_beta(request: Request, arena: memoryview) -> bool:
+    """In a real token of any rank. The nearest raw value would give another result."""
+    case = case_of(request)
+    inputs = signature_of(case.op).inputs.values()
+    return case.is_valid and any(
+        not view(slots_of(request, rank)[spec.name], memory_of(request, rank, arena))[
+            case.layout.is_real(rank)
+        ].all()
+        for spec in inputs
+        if spec.role == "write_strength"
+        for rank in range(case.layout.ranks)
+    )
+
+
 def _merge(outcomes: list[Outcome], request: Request, arena: memoryview) -> dict[str, Any]:
     first = next((outcome for outcome in outcomes if outcome.status == "error"), outcomes[0])
     if first.status != "error" and any(outcome.status != first.status for outcome in outcomes):
@@ -125,6 +139,8 @@ class Server:
             return {"status": "ok"}
         assert self._run_ranks is not None
         arena = memoryview(mmap.mmap(self._arena, request["arena_bytes"]))
+        if self._declaration.conventions.beta == "raw" and _has_zero_beta(request, arena):
+            return {"status": "unsupported", "message": "a sigmoid cannot give a beta of exactly 0"}
         outcomes = self._run_ranks(request, arena, self._arena)
         restart = any(outcome.poisoned for outcome in outcomes) and not needs_groups(
             self._declaration

@@ -11,20 +11,32 @@
 #include <map>
 #include <numeric>
 #include <random>
+#include <string_view>
 
+#include "core/error.hpp"
 #include "core/tensor.hpp"
+#include "harness/transport/device.hpp"
 #include "optimized/kernels.hpp"
-#include "tests/cuda_kernels/card.hpp"
 
 namespace seamcheck::optimized {
 namespace {
 
-class CudaKernels : public test::OnCard {
+class CudaKernels : public testing::Test {
  protected:
+  void SetUp() override {
+    try {
+      device_ = transport::open_cuda_device();
+    } catch (const InvalidInput& error) {
+      const char* required = std::getenv("SEAMCHECK_REQUIRE_GPU");
+      ASSERT_FALSE(required != nullptr && std::string_view(required) == "1") << error.what();
+      GTEST_SKIP() << error.what();
+    }
+  }
+
   std::byte* upload(const void* from, std::size_t bytes) {
-    void* to = memory_.emplace_back(device().allocate(bytes)).get();
-    device().copy(to, from, bytes, nullptr);
-    device().synchronize(nullptr);
+    void* to = memory_.emplace_back(device_->allocate(bytes)).get();
+    device_->copy(to, from, bytes, nullptr);
+    device_->synchronize(nullptr);
     return static_cast<std::byte*>(to);
   }
 
@@ -50,8 +62,8 @@ class CudaKernels : public test::OnCard {
 
   Tensor download(const View& view) {
     Tensor tensor(view.dtype, {view.tokens, view.heads, view.dim});
-    device().copy(tensor.data(), view.data, tensor.bytes(), nullptr);
-    device().synchronize(nullptr);
+    device_->copy(tensor.data(), view.data, tensor.bytes(), nullptr);
+    device_->synchronize(nullptr);
     return tensor;
   }
 
@@ -60,7 +72,7 @@ class CudaKernels : public test::OnCard {
     const Kernels kernels = cuda_kernels();
     Context sizing;
     (kernels.*kernel)(arguments, sizing);
-    Context context(memory_.emplace_back(device().allocate(sizing.peak())).get(), sizing.peak(),
+    Context context(memory_.emplace_back(device_->allocate(sizing.peak())).get(), sizing.peak(),
                     nullptr);
     (kernels.*kernel)(arguments, context);
   }
@@ -194,6 +206,7 @@ class CudaKernels : public test::OnCard {
   }
 
  private:
+  std::unique_ptr<transport::Device> device_;
   std::vector<transport::Handle> memory_;
   std::mt19937 generator_{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): the test must repeat.
 };
@@ -206,7 +219,7 @@ TEST_F(CudaKernels, RowsOfAnyWidthMoveFromAnyAddress) {
   }
 }
 
-TEST_F(CudaKernels, ATableOfManyShortRunsMovesEveryRow) {
+TEST_F(CudaKernels, AHostTableOfManyLaunchesMovesEveryRow) {
   constexpr int32_t kTokens = 5000;
   const Tensor from = random(DType::fp32, {kTokens, 1, 12}, -1, 1);
   Tensor expected(DType::fp32, from.shape());
@@ -221,7 +234,8 @@ TEST_F(CudaKernels, ATableOfManyShortRunsMovesEveryRow) {
     std::copy_n(from.data() + done * row_bytes, rows * row_bytes,
                 expected.data() + to_row * row_bytes);
   }
-  run(&Kernels::move_rows, {upload(from), to, upload(runs)});
+  const Table<RowRun> table{runs.data(), nullptr, static_cast<int32_t>(runs.size()), kTokens};
+  run(&Kernels::move_rows, {upload(from), to, table});
   EXPECT_EQ(download(to).values(), expected.values());
 }
 

@@ -1,3 +1,2 @@
 seamcheck_test(parallel
-  LIBRARIES seamcheck::parallel seamcheck::cpu seamcheck::transport seamcheck::reference
-            seamcheck::cases)
+  LIBRARIES seamcheck::parallel seamcheck::cpu seamcheck::transport seamcheck::reference)

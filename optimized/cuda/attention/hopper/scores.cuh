@@ -1,7 +1,5 @@
-// What a thread does with its two rows of scores, and how it stores their sums.
+// What a thread does with its two rows of scores, and the way out for their sums.
 #pragma once
-
-#include <numeric>
 
 #include "optimized/cuda/attention/rows.cuh"
 #include "optimized/cuda/common/hopper/tiles.cuh"
@@ -12,22 +10,13 @@ namespace seamcheck::optimized::cuda::hopper {
 template <int kCount>
 __device__ __forceinline__ void hide(float (&scores)[kCount], const RowRange (&seen)[2],
                                      int32_t first_column) {
-  static_assert(kCount <= 64);
   const int32_t lane_column = first_column + lane_index() % 4 * 2;
-  // A bit for each of the thread's columns from `limit` on. One instruction turns seven into
-  // predicates.
-  const auto bits_from = [&](int32_t limit) {
-    const uint32_t reach = max(limit - lane_column, 0);
-    return __funnelshift_lc(0, ~0U, reach / 8 * 2 + min(reach % 8, 2U));
-  };
 #pragma unroll
-  for (int slot = 0; slot < 2; ++slot) {
-    const uint32_t visible = bits_from(seen[slot].begin) & ~bits_from(seen[slot].end);
-#pragma unroll
-    for (int bit = 0; bit < kCount / 2; ++bit) {
-      float& score = scores[bit / 2 * 4 + slot * 2 + bit % 2];
-      score = (visible & 1U << bit) != 0 ? score : -kInfinity;
-    }
+  for (int i = 0; i < kCount; ++i) {
+    const RowRange range = seen[slot_of(i)];
+    const int column = i / 4 * 8 + i % 2;
+    const bool hidden = (column < range.begin - lane_column) | (column >= range.end - lane_column);
+    scores[i] = hidden ? -kInfinity : scores[i];
   }
 }
 
@@ -53,43 +42,38 @@ __device__ __forceinline__ void gather_quads(float4 (&to)[kQuads], const float (
 }
 __device__ __forceinline__ int lane_quad() { return lane_index() % 2 * 2 + lane_index() / 2 % 2; }
 
-// Stores the first `columns` of one of the thread's rows, as T or fp32. The whole warp calls.
-// `kLoads` bounds the old quads that are in flight, and so the registers that this takes.
-template <class T, int kLoads = 8, int kCount>
-__device__ __forceinline__ void store_sums(const View& view, int64_t offset, int columns,
+// Stores one of the thread's rows, as T or fp32, if it is `wanted`. The whole warp calls.
+template <class T, int kCount>
+__device__ __forceinline__ void store_sums(const View& view, int64_t offset, bool wanted,
                                            const float (&sums)[kCount], int slot, Blend blend) {
   const auto fresh = [&](int eighth, int i) {
-    return eighth < kCount / 4 ? sums[eighth * 4 + slot * 2 + i] * blend.fresh : 0;
+    return sums[eighth * 4 + slot * 2 + i] * blend.fresh;
   };
   if (view.dtype != DType::fp32) {
     auto* to = reinterpret_cast<uint4*>(static_cast<T*>(view.data) + offset) + lane_index() % 4;
-    const int reach = min(columns, kCount * 2) - lane_index() % 4 * 8;
 #pragma unroll
     for (int first = 0; first < kCount / 4; first += 4) {
       uint32_t words[4];
 #pragma unroll
       for (int w = 0; w < 4; ++w) words[w] = pack<T>(fresh(first + w, 0), fresh(first + w, 1));
       transpose_in_quads(words);
-      if (first * 8 < reach) to[first] = uint4{words[0], words[1], words[2], words[3]};
+      if (wanted) to[first] = uint4{words[0], words[1], words[2], words[3]};
     }
   } else {
     auto* to = reinterpret_cast<float4*>(static_cast<float*>(view.data) + offset) + lane_quad();
-    const int reach = columns - lane_quad() * 4;
-    constexpr int kBatch = std::gcd(kCount / 8, kLoads);
+    constexpr int kBatch = kCount < 64 ? kCount / 8 : 8;  // Loads in flight.
 #pragma unroll
     for (int first = 0; first < kCount / 8; first += kBatch) {
       float4 held[kBatch] = {};
-      if (blend.old != 0) {
+      if (wanted && blend.old != 0) {
 #pragma unroll
-        for (int i = 0; i < kBatch; ++i) {
-          if ((first + i) * 16 < reach) held[i] = to[(first + i) * 4];
-        }
+        for (int i = 0; i < kBatch; ++i) held[i] = to[(first + i) * 4];
       }
       float4 own[kBatch];
       gather_quads(own, sums, slot, first, blend.fresh);
+      if (!wanted) continue;
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        if ((first + i) * 16 >= reach) continue;
         to[(first + i) * 4] = {own[i].x + blend.old * held[i].x, own[i].y + blend.old * held[i].y,
                                own[i].z + blend.old * held[i].z, own[i].w + blend.old * held[i].w};
       }

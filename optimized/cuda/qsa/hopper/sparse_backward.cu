@@ -6,11 +6,10 @@
 //
 // dq stays in registers. A step's dk and dv are already summed over the tile's queries and heads,
 // and are added atomically, 64 columns at a time. The next keys and values load meanwhile, so one
-// buffer for each is enough. sparse_order.cuh has what makes those sums repeat.
+// buffer for each is enough.
 #include "optimized/cuda/attention/backward.cuh"
 #include "optimized/cuda/common/launch.cuh"
 #include "optimized/cuda/qsa/hopper/sparse_gather.cuh"
-#include "optimized/cuda/qsa/hopper/sparse_order.cuh"
 #include "optimized/cuda/qsa/hopper/sparse_sums.cuh"
 #include "optimized/cuda/qsa/hopper/sparse_weights.cuh"
 
@@ -24,7 +23,7 @@ constexpr int kLoadRegisters = 24;
 constexpr uint32_t kValues = 0;
 constexpr uint32_t kKeys = 1;
 
-// Named barriers.
+// Numbered barriers.
 constexpr int kQueriesLanded = 1;
 constexpr int kOperandsStored = 2;
 constexpr int kOperandsRead = 3;  // And the next: one for each warpgroup.
@@ -35,7 +34,6 @@ struct BackwardMemory {
   QueryPanels q, d_o;
   OperandPanels weights, d_scores;
   KeyPipeline<2> pipeline;
-  OrderKeeper keeper;
 };
 static_assert(sizeof(BackwardMemory) <= kSharedBytes);
 
@@ -44,16 +42,11 @@ struct BackwardWork {
   View q, k, v, d_o, dq;
   const Statistics* statistics;
   KeySums dk, dv;
-  SumOrder order;
   float scale, scale_log2;
 };
 
 __device__ __forceinline__ void load(const BackwardWork& work, const Tile& tile,
-                                     BackwardMemory& memory) {
-  KeyPipeline<2>& pipeline = memory.pipeline;
-  // The last thread has each step's highest block.
-  const bool keeps_order = work.order.fixed() && threadIdx.x == kGroupThreads - 1;
-  if (keeps_order) memory.keeper.start(work.order, tile);
+                                     KeyPipeline<2>& pipeline) {
   const Piece piece = work.links.keys.device[tile.entry];
   const KeySource keys(work.k, piece, tile.key_head);
   const KeySource values(work.v, piece, tile.key_head);
@@ -66,11 +59,9 @@ __device__ __forceinline__ void load(const BackwardWork& work, const Tile& tile,
     later = stream.take().item;
     pipeline.fill(pipe_state, values, item);
     pipeline.fill(pipe_state, keys, item);
-    pipeline.publish<1>(landed);
-    pipeline.publish<0>(landed);
-    if (keeps_order) memory.keeper.admit_step(left > 1 ? item + 1 : OrderKeeper::kAllBlocks);
+    pipeline.hand_over<1>(landed);
+    pipeline.hand_over<0>(landed);
   }
-  if (keeps_order) memory.keeper.finish();
 }
 
 // Keeps the compiler from lifting what follows from `value` out of a loop, and then spilling it.
@@ -87,17 +78,15 @@ class BackwardMainloop {
   __device__ __forceinline__ BackwardMainloop(const BackwardWork& work, const Tile& tile,
                                               BackwardMemory& memory, int group)
       : memory_(memory),
-        ordered_(work.order.fixed()),
         group_(group),
         scale_log2_(work.scale_log2),
-        mask_(tile, group),
-        stream_(tile.stream(work.links, RowMask::place())) {
+        sight_(tile, group),
+        stream_(tile.stream(work.links, Sight::place())) {
     gather_queries(memory.q, work.q, tile, group);
     gather_queries(memory.d_o, work.d_o, tile, group);
     const int32_t first_block =
         first_tile(work.links.keys.device[tile.entry], tile.entry, kSparseBlockKeys);
-    key_sums_ = (group == 0 ? work.dv : work.dk)
-                    .at(tile.key_head, tile.number % work.order.chains, first_block) +
+    key_sums_ = (group == 0 ? work.dv : work.dk).at(tile.key_head, first_block) +
                 lane_index() % KeySums::kLineQuads;
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) {
@@ -115,7 +104,7 @@ class BackwardMainloop {
     wait_for_queries(kQueriesLanded);
     start_scores();
     named_barrier_arrive(kOperandsRead + group_, kComputeThreads);
-    differentiate(mask_.choices(link_));
+    differentiate(sight_.choices(link_));
 #pragma unroll 1
     for (int32_t left = steps - 1; left > 0; --left) {
       float4* sums = find_gradients(dq);
@@ -123,15 +112,13 @@ class BackwardMainloop {
       start_scores();
       wait_for_products<1>(second_);
       named_barrier_arrive(kOperandsRead + group_, kComputeThreads);
-      const Choices choices = mask_.choices(link_);
+      const Choices choices = sight_.choices(link_);
       add_columns(sums, 3, second_);
-      if (ordered_) memory_.keeper.added.arrive();
       differentiate(choices);
     }
     float4* sums = find_gradients(dq);
     wait_for_products<0>(second_);
     add_columns(sums, 3, second_);
-    if (ordered_) memory_.keeper.added.arrive();
   }
 
  private:
@@ -152,7 +139,7 @@ class BackwardMainloop {
     memory_.pipeline.wait(pipe_state(kValues));
     start_row_products<T>(d_scores, memory_.d_o, first_row(), memory_.pipeline.panels[kValues]);
     wait_for_products<1>(weights);
-    mask_.hide_future(weights, link_);
+    sight_.hide_future(weights, link_);
     exponentiate(weights, choices, scale_log2_, {statistics_[0].lse_log2, statistics_[1].lse_log2});
     Fragments rounded;
     round_to_fragments<T>(rounded, weights);
@@ -183,7 +170,6 @@ class BackwardMainloop {
     memory_.pipeline.release(pipe_state(kKeys));
     start_columns(second_, 1);
     wait_for_products<1>(first_);
-    if (ordered_) memory_.keeper.admitted.wait(parity_);
     add_columns(sums, 0, first_);
     start_columns(first_, 2);
     wait_for_products<1>(second_);
@@ -211,10 +197,9 @@ class BackwardMainloop {
   }
 
   BackwardMemory& memory_;
-  const bool ordered_;
   const int group_;
   const float scale_log2_;
-  const RowMask mask_;
+  const Sight sight_;
   LinkStream stream_;
   Link link_;
   float4* key_sums_;
@@ -231,26 +216,23 @@ __device__ __forceinline__ void compute(const BackwardWork& work, const Tile& ti
   RowSums dq = {};
   const int32_t steps = tile.steps(work.links);
   if (steps > 0) BackwardMainloop<T>(work, tile, memory, group).run(steps, dq);
-  const Tile again(work.links, memory.keeper.index,
-                   work.order.heads);  // Cheaper than keeping it in registers.
+  const Tile again(work.links);  // Cheaper than keeping it in registers.
 #pragma unroll
   for (int slot = 0; slot < 2; ++slot) {
     const QueryRow query = again.own_query(group, slot);
-    store_sums<T>(work.dq, query.offset(work.dq, again.queries), query.present() ? kSparseDim : 0,
-                  dq, slot, {work.scale, 0});
+    store_sums<T>(work.dq, query.offset(work.dq, again.queries), query.present(), dq, slot,
+                  {work.scale, 0});
   }
 }
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, 1)
     sparse_gradients(const __grid_constant__ BackwardWork work) {
-  auto& memory = shared_as<BackwardMemory>();
-  if (threadIdx.x == 0) memory.keeper.initialize(work.order);
-  __syncthreads();
-  const Tile tile(work.links, __shfl_sync(kAllLanes, memory.keeper.index, 0), work.order.heads);
+  const Tile tile(work.links);
   if (tile.members <= 0) return;
+  auto& memory = shared_as<BackwardMemory>();
   load_or_compute<kLoadRegisters>(
-      memory.pipeline, [&] { load(work, tile, memory); },
+      memory.pipeline, [&] { load(work, tile, memory.pipeline); },
       [&](int group) { compute<T>(work, tile, memory, group); });
 }
 
@@ -262,22 +244,17 @@ void attention(const SparseAttentionBackward& arguments, Context& context) {
   const Context::Scope scope(context);
   AttentionBackward results{forward.q, forward.k, forward.v, forward.o, forward.lse, arguments.d_o};
   results.queries = forward.queries;
-  const Links links = link_queries_to_blocks(forward, kSparseTileRows, context);
-  const auto order =
-      arguments.deterministic ? sparse::take_fixed_order(links, context) : sparse::SumOrder{};
-  const sparse::BackwardWork work{
-      links,
-      forward.q,
-      forward.k,
-      forward.v,
-      arguments.d_o,
-      arguments.dq,
-      compute_statistics(results, context),
-      sparse::take_key_sums(forward.keys, forward.k.heads, order.chains, context),
-      sparse::take_key_sums(forward.keys, forward.k.heads, order.chains, context),
-      order,
-      forward.scale,
-      forward.scale * kLog2E};
+  const sparse::BackwardWork work{link_queries_to_blocks(forward, kSparseTileRows, context),
+                                  forward.q,
+                                  forward.k,
+                                  forward.v,
+                                  arguments.d_o,
+                                  arguments.dq,
+                                  compute_statistics(results, context),
+                                  sparse::take_key_sums(forward.keys, forward.k.heads, context),
+                                  sparse::take_key_sums(forward.keys, forward.k.heads, context),
+                                  forward.scale,
+                                  forward.scale * kLog2E};
   const Grid grid{sparse::Tile::count(work.links), sparse::kThreads,
                   sizeof(sparse::BackwardMemory)};
   dispatch_dtype(forward.q.dtype, [&](auto zero) {

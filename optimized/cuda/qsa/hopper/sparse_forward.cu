@@ -12,7 +12,7 @@ namespace {
 constexpr int kStages = 5;
 constexpr int kLoadRegisters = 40;
 
-// Named barriers.
+// Numbered barriers.
 constexpr int kQueriesLanded = 1;
 constexpr int kFirstSchedulerBarrier = 2;
 
@@ -35,7 +35,7 @@ __device__ __forceinline__ void load(const ForwardWork& work, const Tile& tile,
   const KeySource values(work.v, piece, tile.key_head);
   const int32_t steps = tile.steps(work.links);
   LinkStream stream = tile.stream(work.links, copier_index());
-  PipelineState<kStages> pipe_state, landed;  // Publishing is two buffers behind.
+  PipelineState<kStages> pipe_state, landed;  // The hand-over is two buffers behind.
   int32_t earlier = 0;
   int32_t item = stream.take().item;
 #pragma unroll 1
@@ -43,18 +43,18 @@ __device__ __forceinline__ void load(const ForwardWork& work, const Tile& tile,
     const int32_t later = stream.take().item;
     if (step < steps) {
       pipeline.fill(pipe_state, keys, item);
-      if (step > 1) pipeline.publish<2>(landed);
+      if (step > 1) pipeline.hand_over<2>(landed);
     }
     if (step > 0) {
       pipeline.fill(pipe_state, values, earlier);
-      if (steps > 1) pipeline.publish<2>(landed);
+      if (steps > 1) pipeline.hand_over<2>(landed);
     }
     earlier = item;
     item = later;
   }
   if (steps == 0) return;
-  pipeline.publish<1>(landed);
-  pipeline.publish<0>(landed);
+  pipeline.hand_over<1>(landed);
+  pipeline.hand_over<0>(landed);
 }
 
 template <class T>
@@ -62,8 +62,8 @@ __device__ __forceinline__ void mainloop(const ForwardWork& work, const Tile& ti
                                          ForwardMemory& memory, int group, SparseSoftmax& softmax,
                                          RowSums& sums) {
   gather_queries(memory.q, work.q, tile, group);
-  const RowMask mask(tile, group);
-  LinkStream stream = tile.stream(work.links, RowMask::place());
+  const Sight sight(tile, group);
+  LinkStream stream = tile.stream(work.links, Sight::place());
   Link link = stream.take();
   KeyPipeline<kStages>& pipeline = memory.pipeline;
   PipelineState<kStages> pipe_state;
@@ -79,7 +79,7 @@ __device__ __forceinline__ void mainloop(const ForwardWork& work, const Tile& ti
   };
   const auto absorb_scores = [&](PipelineState<kStages> keys, const Choices& choices) {
     pipeline.release(keys);
-    mask.hide_future(scores, link);
+    sight.hide_future(scores, link);
     link = stream.take();
     softmax.absorb(scores, choices, work.scale_log2);
     pin(scores);
@@ -99,13 +99,13 @@ __device__ __forceinline__ void mainloop(const ForwardWork& work, const Tile& ti
   pipeline.wait(first);
   start_scores(first);
   wait_for_products<0>(scores);
-  absorb_scores(first, mask.choices(link));
+  absorb_scores(first, sight.choices(link));
   round_to_fragments<T>(weights, scores);
 #pragma unroll 1
   for (int32_t left = steps - 1; left > 0; --left) {
     const PipelineState<kStages> keys = next_pipe_state();
     const PipelineState<kStages> values = next_pipe_state();
-    const Choices choices = mask.choices(link);
+    const Choices choices = sight.choices(link);
     pipeline.wait(values);
     warp_scheduler_sync();
     start_scores(keys);
@@ -134,8 +134,8 @@ __device__ __forceinline__ void compute(const ForwardWork& work, const Tile& til
   for (int slot = 0; slot < 2; ++slot) {
     const QueryRow query = tile.own_query(group, slot);
     const float total = sum_over_lanes<4>(softmax.total[slot]);
-    store_sums<T>(work.o, query.offset(work.o, tile.queries), query.present() ? kSparseDim : 0,
-                  sums, slot, {total == 0 ? 0 : fast_reciprocal(total), 0});
+    store_sums<T>(work.o, query.offset(work.o, tile.queries), query.present(), sums, slot,
+                  {total == 0 ? 0 : fast_reciprocal(total), 0});
     if (query.present() && lane_index() % 4 == 0) {
       *row_of<float>(work.lse, tile.queries, query.row, query.head) =
           (softmax.base[slot] + log2f(total)) * kLn2;
@@ -146,7 +146,7 @@ __device__ __forceinline__ void compute(const ForwardWork& work, const Tile& til
 template <class T>
 __global__ void __launch_bounds__(kThreads, 1)
     attend_sparsely(const __grid_constant__ ForwardWork work) {
-  const Tile tile(work.links, blockIdx.x);
+  const Tile tile(work.links);
   if (tile.members <= 0) return;
   auto& memory = shared_as<ForwardMemory>();
   load_or_compute<kLoadRegisters>(

@@ -6,7 +6,7 @@
 namespace seamcheck::optimized::cuda::hopper {
 namespace {
 
-// The producer multiplies rows and strides as 32-bit numbers.
+// The loader multiplies rows and strides as 32-bit numbers.
 bool has_short_stride(const View& view) {
   return view.token_stride >= 0 && view.token_stride <= std::numeric_limits<int32_t>::max();
 }
@@ -21,6 +21,8 @@ bool serves(const SparseAttentionForward& arguments) {
          has_short_stride(arguments.k) && has_short_stride(arguments.v) && card_is_hopper();
 }
 
-bool serves(const SparseAttentionBackward& arguments) { return serves(arguments.forward); }
+bool serves(const SparseAttentionBackward& arguments) {
+  return !arguments.deterministic && serves(arguments.forward);
+}
 
 }  // namespace seamcheck::optimized::cuda::hopper

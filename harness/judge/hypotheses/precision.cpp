@@ -99,7 +99,7 @@ void add_precision_hypotheses(Hypotheses& list, const Evidence& evidence) {
     return errors.spec->role == Role::log_sum_exp && !errors.failed();
   };
   if (std::ranges::any_of(evidence.errors, is_right_lse)) {
-    std::ranges::rotate(roundings, roundings.begin() + 1);
+    std::rotate(roundings.begin(), roundings.begin() + 1, roundings.end());
   }
   for (const DType dtype : dtypes) {
     for (const Rounding& rounding : roundings) {

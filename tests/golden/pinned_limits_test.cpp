@@ -41,8 +41,8 @@ double geometric_mean(const Tensor& limits) {
 }
 
 // The frozen files have no gradients, and no sequence as long as a chunk. These cases do. The
-// figures are each output's geometric_mean() as the release computed it, except that three of dg are
-// narrower: the release had 1.60, 23.6 and 2.76e-5.
+// figures are each output's geometric_mean() as the release computed it, except that three of dg
+// are narrower: the release had 1.60, 23.6 and 2.76e-5.
 const std::map<std::string, std::map<std::string, double>> kReleasedMeans = {
     {"attention dtype=bf16 lens=70,9 hq=2 hkv=1 d=16 causal=1 grad=1",
      {{"dk", 1.341402e-02},

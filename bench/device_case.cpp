@@ -21,7 +21,7 @@ Call dense_call(const Problem& problem, int rank) {
 }
 
 DeviceCase::DeviceCase(Platform& platform, const Case& c, const TensorMap& inputs)
-    : platform_(platform), kernels_(platform.kernels()), memory_(platform.device()) {
+    : platform_(platform), memory_(platform.device()) {
   for (int rank = 0; rank < c.problem.sharding.ranks(); ++rank) allocate_call(c.problem, rank);
   for (const TensorSpec* spec : c.problem.inputs()) upload(c, *spec, inputs.at(spec->name));
   time(Pass::forward);
@@ -33,10 +33,13 @@ void DeviceCase::allocate_call(const Problem& problem, int rank) {
   for (auto& [name, tensor] : call.tensors) {
     tensor.data = memory_.allocate(element_count(tensor.shape) * size_of(tensor.dtype));
   }
+  const optimized::CallPlan& plan = plans_.emplace_back(platform_.kernels(), call);
   call.workspace_bytes =
-      std::max(pass_workspace_bytes(kernels_, call, Pass::forward),
-               problem.gradients ? pass_workspace_bytes(kernels_, call, Pass::backward) : 0);
+      std::max(plan.workspace_bytes(call, Pass::forward),
+               problem.gradients ? plan.workspace_bytes(call, Pass::backward) : 0);
   call.workspace = memory_.allocate(call.workspace_bytes);
+  plan.upload(call);
+  platform_.device().synchronize(call.stream);
 }
 
 void DeviceCase::upload(const Case& c, const TensorSpec& spec, const Tensor& packed) {
@@ -58,13 +61,14 @@ Timing DeviceCase::time(Pass pass) {
                           Call& call = calls_[communicator.rank()];
                           call.communicator = &communicator;
                           call.stream = stream;
-                          run_pass(kernels_, call, pass);
+                          plans_[call.rank].run(call, pass);
                         });
 }
 
 std::size_t DeviceCase::workspace_bytes(Pass pass) const {
   std::size_t most = 0;
-  for (const Call& call : calls_) most = std::max(most, pass_workspace_bytes(kernels_, call, pass));
+  for (const Call& call : calls_)
+    most = std::max(most, plans_[call.rank].workspace_bytes(call, pass));
   return most;
 }
 

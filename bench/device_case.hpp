@@ -5,7 +5,7 @@
 
 #include "bench/platform.hpp"
 #include "cases/case.hpp"
-#include "optimized/parallel/passes.hpp"
+#include "optimized/api/passes.hpp"
 
 namespace seamcheck::bench {
 
@@ -45,9 +45,9 @@ class DeviceCase {
   void upload(const Case& c, const TensorSpec& spec, const Tensor& packed);
 
   Platform& platform_;
-  optimized::Kernels kernels_;
   DeviceMemory memory_;
   std::vector<Call> calls_;
+  std::vector<optimized::CallPlan> plans_;
 };
 
 }  // namespace seamcheck::bench

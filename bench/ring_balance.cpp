@@ -62,7 +62,10 @@ class Replay {
       bind(arguments.dv, "dv");
       keep(arguments, kernels_.attention_backward);
     };
-    pass_workspace_bytes(recorders, call, pass);
+    recorders.read_offsets = nullptr;  // So that the host has the tables, on one rank too.
+    const optimized::CallPlan plan(recorders, call);
+    calls.clear();  // Those that planning made.
+    plan.workspace_bytes(call, pass);
     return calls;
   }
 

@@ -11,13 +11,15 @@ cmake_policy(VERSION 3.22)
 
 set(pending
   core/error.hpp core/module.hpp core/plugin_bridge.hpp core/version.hpp cases/fill.hpp
-  reference/placement.hpp reference/reference.hpp optimized/parallel/backend.hpp
-  optimized/parallel/passes.hpp optimized/transport/subgroup.hpp
+  reference/placement.hpp reference/reference.hpp optimized/api/backend.hpp
+  optimized/api/passes.hpp optimized/transport/nccl.hpp optimized/transport/subgroup.hpp
   harness/transport/thread_ranks.hpp harness/gtest/conformance.hpp harness/report/report.hpp)
 
 # Users of the kernels find all that connects their ranks in one folder.
 function(publish variable)
   string(REPLACE "harness/transport/" "optimized/transport/" text "${${variable}}")
+  # The calls by name are documented beside the schemes.
+  string(REGEX REPLACE "optimized/api/(backend|passes)" "optimized/parallel/\\1" text "${text}")
   set(${variable} "${text}" PARENT_SCOPE)
 endfunction()
 

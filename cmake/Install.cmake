@@ -32,7 +32,7 @@ install(DIRECTORY docs examples DESTINATION share/seamcheck COMPONENT runtime
 install(FILES LICENSE DESTINATION share/seamcheck COMPONENT runtime)
 
 # The public libraries, and whichever others of ours they link.
-set(pending plugin reference cpu parallel transport cuda cuda_device backends report gtest)
+set(pending plugin reference cpu parallel transport cuda cuda_device nccl backends report gtest)
 set(libraries "")
 while(pending)
   list(POP_FRONT pending name)

@@ -5,6 +5,7 @@
 
 #include "optimized/arguments.hpp"
 #include "optimized/context.hpp"
+#include "optimized/offsets.hpp"
 
 namespace seamcheck {
 struct Problem;
@@ -38,9 +39,12 @@ struct Kernels {
   Kernel<ConvForward> conv_forward;
   Kernel<ConvBackward> conv_backward;
 
-  // A function that also takes runs whose `device` is null. While `move_rows` is this very
-  // function, the schemes do not upload runs first.
-  void (*move_rows_by_host_table)(const MoveRows&, Context&) = nullptr;
+  // Without it, even a plan for one rank needs the layout on the host.
+  Kernel<ReadOffsets> read_offsets;
+
+  bool on_host = true;  // Whether the kernels' memory is the host's.
+  // What the rows of heads must be aligned to, in bytes, except in partition, roll and conv1d.
+  int64_t row_alignment = 1;
 };
 
 struct CudaOptions {

@@ -39,13 +39,18 @@ struct Piece {
   }
 };
 
-// Entries that have `rows` and `offset`, in host memory and, identically, in the kernels' memory.
+// Entries that have `rows` and `offset`, in the kernels' memory. A table of pieces may be written
+// there too, and the host then knows only bounds: entries may be empty, and hold fewer than `rows`.
 template <class Entry>
 struct Table {
-  const Entry* host = nullptr;
+  const Entry* host = nullptr;  // The same entries. Null if the host cannot read them.
   const Entry* device = nullptr;
   int32_t count = 0;
   int32_t rows = 0;  // Of all entries.
+  int32_t longest = INT32_MAX;
+
+  // No entry has more rows.
+  int32_t most_rows() const { return longest < rows ? longest : rows; }
 };
 
 struct RowRange {

@@ -41,6 +41,6 @@ if(TARGET seamcheck_mpi)
     SOURCES processes/mpi_module.cpp processes/process_group.cpp
     LIBRARIES seamcheck::runner seamcheck::mpi)
 endif()
-if(TARGET seamcheck_nccl)
-  seamcheck_module(nccl_transport SOURCES processes/nccl_module.cpp LIBRARIES seamcheck::nccl)
+if(TARGET seamcheck_nccl_ranks)
+  seamcheck_module(nccl_transport SOURCES processes/nccl_module.cpp LIBRARIES seamcheck::nccl_ranks)
 endif()

@@ -5,7 +5,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "harness/faults/family.hpp"
-#include "optimized/parallel/backend.hpp"
+#include "optimized/api/backend.hpp"
 
 namespace seamcheck {
 namespace faults {

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "harness/faults/elements.hpp"
-#include "optimized/parallel/passes.hpp"
+#include "optimized/api/passes.hpp"
 #include "optimized/parallel/views.hpp"
 
 namespace seamcheck::faults {

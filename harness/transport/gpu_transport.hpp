@@ -27,7 +27,7 @@ class GpuTransport {
   virtual void disconnect() noexcept = 0;
 };
 
-// In seamcheck::nccl. The card must outlive it.
+// In seamcheck::nccl_ranks. The card must outlive it.
 std::unique_ptr<GpuTransport> make_nccl_transport(Device& card);
 
 }  // namespace seamcheck::transport

@@ -199,10 +199,7 @@ class KeyGradients {
     constexpr int64_t kWantedTasks = 16;
     constexpr int64_t kLeastRowsPerCopy = 512;
     constexpr int64_t kMostFloats = int64_t{1} << 27;
-    int64_t longest = 1;
-    for (int32_t i = 0; i < args.queries.count; ++i) {
-      longest = std::max<int64_t>(longest, args.queries.host[i].rows);
-    }
+    const int64_t longest = std::max(1, args.queries.most_rows());
     const int64_t long_tasks = std::max<int64_t>(1, args.queries.rows / longest * heads_);
     const int64_t floats = heads_ * keys_.rows * width_;
     copies_ = std::max<int64_t>(1, std::min({kWantedTasks / long_tasks, longest / kLeastRowsPerCopy,

@@ -3,9 +3,11 @@
 
 #include "optimized/arguments.hpp"
 #include "optimized/context.hpp"
+#include "optimized/offsets.hpp"
 
 namespace seamcheck::optimized::cpu {
 
+void read_offsets(const ReadOffsets& args);
 void move_rows(const MoveRows& args);
 void sum_rows(const SumRows& args);
 void attention_forward(const AttentionForward& args);

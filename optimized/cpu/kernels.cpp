@@ -45,7 +45,8 @@ Kernels cpu_kernels() {
           .gdn_backward = cpu::gdn_backward,
           .apply_transition = without_workspace(cpu::apply_transition),
           .conv_forward = without_workspace(cpu::conv_forward),
-          .conv_backward = without_workspace(cpu::conv_backward)};
+          .conv_backward = without_workspace(cpu::conv_backward),
+          .read_offsets = without_workspace(cpu::read_offsets)};
 }
 
 }  // namespace seamcheck::optimized

@@ -1,6 +1,10 @@
 // Moving and summing rows of any element type.
-#include <cstring>
+#include <fmt/core.h>
 
+#include <cstring>
+#include <span>
+
+#include "core/error.hpp"
 #include "optimized/cpu/convert.hpp"
 #include "optimized/cpu/entries.hpp"
 #include "optimized/cpu/tasks.hpp"
@@ -88,7 +92,40 @@ void sum_narrow_floats(const SumRows& args) {
   *static_cast<float*>(args.total) = static_cast<float>(total);
 }
 
+void check_sequence(const ReadOffsets& args, int32_t i, const ReadOffsets::Sequence& own) {
+  if (i == args.sequences && own.rows < 0) {
+    throw InvalidInput(fmt::format("the offsets end at {}, but the tensors have {} rows",
+                                   own.first_row, args.tokens));
+  }
+  if (own.length < 0 || own.length > std::min<int64_t>(own.rows, args.longest)) {
+    throw InvalidInput(fmt::format(
+        "the offsets give sequence {} a length of {} in {} rows, and the plan allows 0 to {}", i,
+        own.length, own.rows, args.longest));
+  }
+}
+
 }  // namespace
+
+void read_offsets(const ReadOffsets& args) {
+  if (!args.starts_at_zero()) throw InvalidInput("the offsets must start at 0");
+  for (int32_t i = 0; i <= args.sequences; ++i) check_sequence(args, i, args.sequence(i));
+  int32_t offset = 0;
+  for (int32_t i = 0; i <= args.sequences; ++i) {
+    const ReadOffsets::Sequence own = args.sequence(i);
+    args.write_entries(i, own, offset);
+    offset += args.piece_rows(own);
+    for (const auto& [view, fill_bits] : std::span(args.padded, args.padded_count)) {
+      for (int64_t row = own.first_row + own.length; row < own.first_row + own.rows; ++row) {
+        for (int32_t head = 0; head < view.heads; ++head)
+          fill_row(row_at(view, own.batch, row, head), fill_bits);
+      }
+    }
+  }
+  if (offset > args.most_rows) {
+    throw InvalidInput(
+        fmt::format("k_blocks has {} rows, but the pack has {} blocks", args.most_rows, offset));
+  }
+}
 
 void move_rows(const MoveRows& args) {
   const double work = kElementWork * args.runs.rows * args.to.heads * args.to.dim;

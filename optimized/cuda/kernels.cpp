@@ -24,6 +24,8 @@ namespace {
 constexpr std::array<std::string_view, 5> kHeadSizes = {"d", "dv", "di", "k", "v"};
 constexpr int64_t kHeadSizeUnit = 8;
 constexpr int64_t kLargestHeadSize = 256;
+// Tensor-core kernels load rows 16 bytes at a time.
+constexpr int64_t kRowAlignment = 16;
 
 void check_support(const Problem& problem) {
   if (problem.signature().moves_rows) return;
@@ -81,7 +83,9 @@ Kernels cuda_kernels(const CudaOptions& options) {
           .apply_transition = cuda::apply_transition,
           .conv_forward = cuda::conv_forward,
           .conv_backward = cuda::conv_backward,
-          .move_rows_by_host_table = cuda::move_rows};
+          .read_offsets = cuda::read_offsets,
+          .on_host = false,
+          .row_alignment = kRowAlignment};
 }
 
 }  // namespace seamcheck::optimized

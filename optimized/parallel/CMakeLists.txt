@@ -1,1 +1,1 @@
-seamcheck_library(parallel PUBLIC seamcheck::core)
+seamcheck_library(parallel SOURCES *.cpp ../api/*.cpp PUBLIC seamcheck::core)

@@ -3,10 +3,15 @@
 namespace seamcheck::optimized::parallel {
 
 Arrangement::Arrangement(Rank& rank, Deal deal, Axis axis)
-    : rank_(rank), deal_(deal), home_(rank.shards(axis)) {
+    : rank_(rank), deal_(deal), home_(rank.shards(axis)), axis_(axis) {
   if (rank.ranks() == 1 || deal == Deal::in_place) return;
   if (deal == Deal::contiguous && home_.is_contiguous()) return;
-  dealt_ = home_.packed(deal == Deal::contiguous ? rank.ranks() : 1);
+  dealt_ = &rank.once([&] { return home_.packed(deal == Deal::contiguous ? rank.ranks() : 1); });
+}
+
+Table<Piece> Arrangement::table() const {
+  if (dealt_ == nullptr) return rank_.pieces(axis_);
+  return rank_.table(rank_.once([&] { return dealt_->pieces(rank_.number()); }));
 }
 
 View Arrangement::stand_in(const View& shard) const {
@@ -15,13 +20,13 @@ View Arrangement::stand_in(const View& shard) const {
 }
 
 View Arrangement::input(const View& shard) {
-  if (!dealt_) return shard;
+  if (dealt_ == nullptr) return shard;
   inputs_.push_back({shard, stand_in(shard)});
   return inputs_.back().to;
 }
 
 View Arrangement::output(const View& shard) {
-  if (!dealt_) return shard;
+  if (dealt_ == nullptr) return shard;
   View like = shard;
   if (deal_ == Deal::gathered) like.dtype = DType::fp32;
   outputs_.push_back({stand_in(like), shard});

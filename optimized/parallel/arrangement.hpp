@@ -9,7 +9,6 @@
 // Where the shards already lie as they should, as with one rank, nothing is copied.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "optimized/parallel/redistribute.hpp"
@@ -28,8 +27,8 @@ class Arrangement {
   Arrangement(Rank& rank, Deal deal, Axis axis = Axis::query);
 
   // How the views below hold the tokens.
-  const Shards& shards() const { return dealt_ ? *dealt_ : home_; }
-  Table<Piece> table() const { return rank_.table(shards().pieces(rank_.number())); }
+  const Shards& shards() const { return dealt_ != nullptr ? *dealt_ : home_; }
+  Table<Piece> table() const;
 
   // Each takes a view of the caller's shard, and gives the view that stands for it.
   View input(const View& shard);
@@ -44,7 +43,8 @@ class Arrangement {
   Rank& rank_;
   Deal deal_;
   const Shards& home_;
-  std::optional<Shards> dealt_;
+  Axis axis_;
+  const Shards* dealt_ = nullptr;
   std::vector<Cargo> inputs_, outputs_;
 };
 

@@ -12,14 +12,22 @@
 namespace seamcheck::optimized::parallel {
 namespace {
 
-Mask mask_of(const Problem& problem) {
-  const auto reach = [&](const std::string& name) {
-    const int64_t window = problem.integer(name);
+Mask mask_of(const AttentionOp& op) {
+  const auto reach = [](int64_t window) {
     return window < 0 ? Mask::kUnbounded : std::min(window, Mask::kUnbounded);
   };
-  return {.left = reach("window_left"),
-          .right = problem.flag("causal") ? 0 : reach("window_right"),
-          .bottom_right = problem.word("align") == "bottom_right"};
+  return {.left = reach(op.window_left),
+          .right = op.causal ? 0 : reach(op.window_right),
+          .bottom_right = !op.top_left};
+}
+
+Scheme scheme_for(const Rank& rank, const AttentionOp& op) {
+  if (rank.scheme() == Scheme::all_to_all && op.hkv % rank.ranks() != 0) {
+    throw Unsupported(fmt::format(
+        "all_to_all cannot share hkv={} key heads among {} ranks; ring and all_gather can run it",
+        op.hkv, rank.ranks()));
+  }
+  return rank.scheme() == Scheme::automatic ? Scheme::ring : rank.scheme();
 }
 
 Deal deal_for(Scheme scheme, Axis axis) {
@@ -29,18 +37,18 @@ Deal deal_for(Scheme scheme, Axis axis) {
 
 template <class Arguments>
 struct Attention {
-  explicit Attention(Rank& rank)
+  Attention(Rank& rank, const AttentionOp& op, const AttentionOp::Tensors& t)
       : rank(rank),
-        scheme(attention_scheme(rank.problem())),
+        scheme(scheme_for(rank, op)),
         queries(rank, deal_for(scheme, Axis::query), Axis::query),
         keys(rank, deal_for(scheme, Axis::key), Axis::key),
-        arguments{.q = queries.input(rank.view("q")),
-                  .k = keys.input(rank.view("k")),
-                  .v = keys.input(rank.view("v")),
+        arguments{.q = queries.input(t.q),
+                  .k = keys.input(t.k),
+                  .v = keys.input(t.v),
                   .queries = queries.table(),
                   .keys = keys.table(),
-                  .mask = mask_of(rank.problem()),
-                  .scale = static_cast<float>(rank.problem().real("scale"))} {}
+                  .mask = mask_of(op),
+                  .scale = static_cast<float>(op.scale.value_or(1))} {}
 
   void run(Kernel<Arguments> Kernels::*kernel, void (*ring)(Rank&, const Arguments&)) {
     if (scheme == Scheme::ring && rank.ranks() > 1) {
@@ -62,32 +70,22 @@ struct Attention {
 
 }  // namespace
 
-Scheme attention_scheme(const Problem& problem) {
-  const int ranks = problem.sharding.ranks();
-  if (problem.scheme == Scheme::all_to_all && problem.integer("hkv") % ranks != 0) {
-    throw Unsupported(fmt::format(
-        "all_to_all cannot share hkv={} key heads among {} ranks; ring and all_gather can run it",
-        problem.integer("hkv"), ranks));
-  }
-  return problem.scheme == Scheme::automatic ? Scheme::ring : problem.scheme;
-}
-
-void attention_forward(Rank& rank) {
-  Attention<AttentionForward> pass(rank);
-  pass.arguments.o = pass.queries.output(rank.view("o"));
-  pass.arguments.lse = pass.queries.output(rank.scalars("lse"));
+void forward(Rank& rank, const AttentionOp& op, const AttentionOp::Tensors& t) {
+  Attention<AttentionForward> pass(rank, op, t);
+  pass.arguments.o = pass.queries.output(t.o);
+  pass.arguments.lse = pass.queries.output(t.lse);
   pass.run(&Kernels::attention_forward, ring_forward);
 }
 
-void attention_backward(Rank& rank) {
-  Attention<AttentionBackward> pass(rank);
-  pass.arguments.o = pass.queries.input(rank.view("o"));
-  pass.arguments.lse = pass.queries.input(rank.scalars("lse"));
-  pass.arguments.d_o = pass.queries.input(rank.view("do"));
-  pass.arguments.dq = pass.queries.output(rank.view("dq"));
-  pass.arguments.dk = pass.keys.output(rank.view("dk"));
-  pass.arguments.dv = pass.keys.output(rank.view("dv"));
-  pass.arguments.deterministic = rank.problem().deterministic;
+void backward(Rank& rank, const AttentionOp& op, const AttentionOp::Tensors& t) {
+  Attention<AttentionBackward> pass(rank, op, t);
+  pass.arguments.o = pass.queries.input(t.o);
+  pass.arguments.lse = pass.queries.input(t.lse);
+  pass.arguments.d_o = pass.queries.input(t.d_o);
+  pass.arguments.dq = pass.queries.output(t.dq);
+  pass.arguments.dk = pass.keys.output(t.dk);
+  pass.arguments.dv = pass.keys.output(t.dv);
+  pass.arguments.deterministic = op.deterministic;
   pass.run(&Kernels::attention_backward, ring_backward);
 }
 

@@ -7,28 +7,31 @@
 namespace seamcheck::optimized::parallel {
 namespace {
 
-Deal deal_for(const Problem& problem) {
-  return problem.sharding.partition == Partition::striped ? Deal::contiguous : Deal::in_place;
+Deal deal_for(const Rank& rank) {
+  return rank.partition() == Partition::striped ? Deal::contiguous : Deal::in_place;
 }
 
-int32_t width_of(const Problem& problem) { return static_cast<int32_t>(problem.integer("w")); }
+Pieces stretches_of(const Pieces& pieces) {
+  Pieces stretches;
+  for (const Span& span : spans_of(pieces)) {
+    append(stretches, {.batch = span.batch,
+                       .first_row = span.first_row,
+                       .rows = span.rows,
+                       .length = pieces[span.sequence].length,
+                       .first_position = static_cast<int32_t>(span.first_position)});
+  }
+  return stretches;
+}
 
 // All but the views.
-ConvForward arguments_for(Rank& rank, const Shards& shards) {
-  Pieces stretches;
-  for (const Span& span : shards.spans(rank.number())) {
-    stretches.push_back(
-        {.batch = span.batch,
-         .first_row = span.first_row,
-         .rows = span.rows,
-         .length = static_cast<int32_t>(rank.problem().layout.lengths[span.sequence]),
-         .first_position = static_cast<int32_t>(span.first_position)});
-  }
-  return {.pieces = rank.table(std::move(stretches)),
-          .weight = rank.weights("weight"),
-          .bias = rank.weights("bias"),
-          .width = width_of(rank.problem()),
-          .silu = rank.problem().word("activation") == "silu"};
+ConvForward arguments_for(Rank& rank, const Conv1dOp& op, const Conv1dOp::Tensors& t,
+                          const Shards& shards) {
+  const auto stretches = [&] { return stretches_of(shards.pieces(rank.number())); };
+  return {.pieces = rank.ranks() == 1 ? rank.pieces() : rank.table(rank.once(stretches)),
+          .weight = rank.weights(t.weight),
+          .bias = rank.weights(t.bias),
+          .width = static_cast<int32_t>(op.w),
+          .silu = op.silu};
 }
 
 struct Halo {
@@ -36,9 +39,9 @@ struct Halo {
 };
 
 // One exchange for all tensors. Positions outside a sequence match nothing and stay unwritten.
-std::vector<Halo> exchange_halos(Rank& rank, const Shards& shards, const std::vector<View>& tensors,
-                                 bool with_after) {
-  const int32_t reach = width_of(rank.problem()) - 1;
+std::vector<Halo> exchange_halos(Rank& rank, const Shards& shards, const ConvForward& conv,
+                                 const std::vector<View>& tensors, bool with_after) {
+  const int32_t reach = conv.width - 1;
   if (rank.ranks() == 1 || reach == 0) return std::vector<Halo>(tensors.size());
   const auto wanted = [&](int holder) {
     Spans halos;
@@ -55,11 +58,10 @@ std::vector<Halo> exchange_halos(Rank& rank, const Shards& shards, const std::ve
     }
     return halos;
   };
-  const auto stretches = static_cast<int32_t>(shards.spans(rank.number()).size());
   Redistribution exchange{.from = holdings_of(shards), .to = wanted};
   std::vector<Halo> halos;
   for (const View& tensor : tensors) {
-    const View both = rank.scratch(tensor, stretches, with_after ? 2 * reach : reach);
+    const View both = rank.scratch(tensor, conv.pieces.count, with_after ? 2 * reach : reach);
     exchange.cargo.push_back({tensor, both});
     halos.push_back(
         {token_slice(both, 0, reach), with_after ? token_slice(both, reach, reach) : View{}});
@@ -69,43 +71,38 @@ std::vector<Halo> exchange_halos(Rank& rank, const Shards& shards, const std::ve
 }
 
 // Where the kernel writes this rank's part of a weight's gradient, which `sums` then completes.
-float* partial_sum(Rank& rank, const std::string& name, Redistribution& sums) {
-  float* total = rank.weights(name);
-  if (total == nullptr || rank.ranks() == 1) return total;
-  const View row = densely({.data = total,
-                            .batch = 1,
-                            .tokens = 1,
-                            .heads = 1,
-                            .dim = static_cast<int32_t>(element_count(rank.tensor(name).shape))});
-  sums.cargo.push_back({rank.scratch(row), row});
+float* partial_sum(Rank& rank, const View& total, Redistribution& sums) {
+  if (!total.present() || rank.ranks() == 1) return rank.weights(total);
+  sums.cargo.push_back({rank.scratch(total), total});
   return static_cast<float*>(sums.cargo.back().from.data);
 }
 
 }  // namespace
 
-void conv1d_forward(Rank& rank) {
-  Arrangement work(rank, deal_for(rank.problem()));
-  ConvForward arguments = arguments_for(rank, work.shards());
-  arguments.x = work.input(rank.view("x"));
-  arguments.y = work.output(rank.view("y"));
+void forward(Rank& rank, const Conv1dOp& op, const Conv1dOp::Tensors& t) {
+  Arrangement work(rank, deal_for(rank));
+  ConvForward arguments = arguments_for(rank, op, t, work.shards());
+  arguments.x = work.input(t.x);
+  arguments.y = work.output(t.y);
   work.fetch();
-  arguments.x_before = exchange_halos(rank, work.shards(), {arguments.x}, false)[0].before;
+  arguments.x_before =
+      exchange_halos(rank, work.shards(), arguments, {arguments.x}, false)[0].before;
   rank.launch(&Kernels::conv_forward, arguments);
   work.deliver();
 }
 
-void conv1d_backward(Rank& rank) {
-  Arrangement work(rank, deal_for(rank.problem()));
+void backward(Rank& rank, const Conv1dOp& op, const Conv1dOp::Tensors& t) {
+  Arrangement work(rank, deal_for(rank));
   Redistribution sums{.from = replicated(1), .to = replicated(1), .delivery = Delivery::sum};
-  ConvBackward arguments{.forward = arguments_for(rank, work.shards()),
-                         .dy = work.input(rank.view("dy")),
-                         .dx = work.output(rank.view("dx")),
-                         .dweight = partial_sum(rank, "dweight", sums),
-                         .dbias = partial_sum(rank, "dbias", sums)};
-  arguments.forward.x = work.input(rank.view("x"));
+  ConvBackward arguments{.forward = arguments_for(rank, op, t, work.shards()),
+                         .dy = work.input(t.dy),
+                         .dx = work.output(t.dx),
+                         .dweight = partial_sum(rank, t.dweight, sums),
+                         .dbias = partial_sum(rank, t.dbias, sums)};
+  arguments.forward.x = work.input(t.x);
   work.fetch();
-  const std::vector<Halo> halos =
-      exchange_halos(rank, work.shards(), {arguments.forward.x, arguments.dy}, true);
+  const std::vector<Halo> halos = exchange_halos(rank, work.shards(), arguments.forward,
+                                                 {arguments.forward.x, arguments.dy}, true);
   arguments.forward.x_before = halos[0].before;
   arguments.x_after = halos[0].after;
   arguments.dy_after = halos[1].after;

@@ -10,23 +10,29 @@
 namespace seamcheck::optimized::parallel {
 namespace {
 
-bool passes_states(const Rank& rank) {
-  return rank.ranks() > 1 && gdn_scheme(rank.problem()) == Scheme::state_passing;
+// The deal is contiguous for state passing.
+Deal deal_for(const Rank& rank, const GdnOp& op) {
+  const bool heads_divide = op.hk % rank.ranks() == 0;
+  if (rank.scheme() == Scheme::all_to_all && !heads_divide) {
+    throw Unsupported(fmt::format(
+        "all_to_all cannot share hk={} key heads among {} ranks; state_passing can run it", op.hk,
+        rank.ranks()));
+  }
+  const bool passes_states = rank.scheme() == Scheme::state_passing || !heads_divide;
+  return rank.ranks() > 1 && passes_states ? Deal::contiguous : Deal::by_head;
 }
-
-Deal deal_for(const Rank& rank) { return passes_states(rank) ? Deal::contiguous : Deal::by_head; }
 
 // What both passes read.
 template <class Arguments>
-Arguments inputs_of(Rank& rank, Arrangement& work) {
-  return {.q = work.input(rank.view("q")),
-          .k = work.input(rank.view("k")),
-          .v = work.input(rank.view("v")),
-          .g = work.input(rank.scalars("g")),
-          .beta = work.input(rank.scalars("beta")),
-          .h0 = rank.states("h0"),
-          .scale = static_cast<float>(rank.problem().real("scale")),
-          .l2norm = rank.problem().flag("l2norm")};
+Arguments inputs_of(const GdnOp& op, const GdnOp::Tensors& t, Arrangement& work) {
+  return {.q = work.input(t.q),
+          .k = work.input(t.k),
+          .v = work.input(t.v),
+          .g = work.input(t.g),
+          .beta = work.input(t.beta),
+          .h0 = t.h0,
+          .scale = static_cast<float>(op.scale.value_or(1)),
+          .l2norm = op.l2norm};
 }
 
 View own_heads(const Rank& rank, const View& states) {
@@ -52,25 +58,14 @@ void run_own_heads(Rank& rank, const Arrangement& work, Kernel<Arguments> Kernel
 
 }  // namespace
 
-Scheme gdn_scheme(const Problem& problem) {
-  const int ranks = problem.sharding.ranks();
-  const bool heads_divide = problem.integer("hk") % ranks == 0;
-  if (problem.scheme == Scheme::all_to_all && !heads_divide) {
-    throw Unsupported(fmt::format(
-        "all_to_all cannot share hk={} key heads among {} ranks; state_passing can run it",
-        problem.integer("hk"), ranks));
-  }
-  if (problem.scheme != Scheme::automatic) return problem.scheme;
-  return heads_divide ? Scheme::all_to_all : Scheme::state_passing;
-}
-
-void gdn_forward(Rank& rank) {
-  Arrangement work(rank, deal_for(rank));
-  auto arguments = inputs_of<GdnForward>(rank, work);
-  arguments.o = work.output(rank.view("o"));
-  arguments.ht = rank.states("ht");
+void forward(Rank& rank, const GdnOp& op, const GdnOp::Tensors& t) {
+  const Deal deal = deal_for(rank, op);
+  Arrangement work(rank, deal);
+  auto arguments = inputs_of<GdnForward>(op, t, work);
+  arguments.o = work.output(t.o);
+  arguments.ht = t.ht;
   work.fetch();
-  if (passes_states(rank)) {
+  if (deal == Deal::contiguous) {
     pass_states_forward(rank, work.shards(), arguments);
   } else {
     run_own_heads(rank, work, &Kernels::gdn_forward, arguments, &GdnForward::ht);
@@ -78,20 +73,21 @@ void gdn_forward(Rank& rank) {
   work.deliver();
 }
 
-void gdn_backward(Rank& rank) {
-  Arrangement work(rank, deal_for(rank));
-  auto arguments = inputs_of<GdnBackward>(rank, work);
-  arguments.d_o = work.input(rank.view("do"));
-  arguments.dht = rank.states("dht");
-  arguments.dq = work.output(rank.view("dq"));
-  arguments.dk = work.output(rank.view("dk"));
-  arguments.dv = work.output(rank.view("dv"));
-  arguments.dg = work.output(rank.scalars("dg"));
-  arguments.dbeta = work.output(rank.scalars("dbeta"));
-  arguments.dh0 = rank.states("dh0");
-  arguments.deterministic = rank.problem().deterministic;
+void backward(Rank& rank, const GdnOp& op, const GdnOp::Tensors& t) {
+  const Deal deal = deal_for(rank, op);
+  Arrangement work(rank, deal);
+  auto arguments = inputs_of<GdnBackward>(op, t, work);
+  arguments.d_o = work.input(t.d_o);
+  arguments.dht = t.dht;
+  arguments.dq = work.output(t.dq);
+  arguments.dk = work.output(t.dk);
+  arguments.dv = work.output(t.dv);
+  arguments.dg = work.output(t.dg);
+  arguments.dbeta = work.output(t.dbeta);
+  arguments.dh0 = t.dh0;
+  arguments.deterministic = op.deterministic;
   work.fetch();
-  if (passes_states(rank)) {
+  if (deal == Deal::contiguous) {
     pass_states_backward(rank, work.shards(), arguments);
   } else {
     arguments.dht = own_heads(rank, arguments.dht);

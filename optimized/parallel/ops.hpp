@@ -6,28 +6,25 @@
 
 namespace seamcheck::optimized::parallel {
 
-void partition_forward(Rank& rank);
-void partition_backward(Rank& rank);
+// The op has its defaults filled in. These throw Unsupported if the scheme cannot serve it.
+void forward(Rank& rank, const PartitionOp& op, const PartitionOp::Tensors& t);
+void backward(Rank& rank, const PartitionOp& op, const PartitionOp::Tensors& t);
+void forward(Rank& rank, const RollOp& op, const RollOp::Tensors& t);
+void backward(Rank& rank, const RollOp& op, const RollOp::Tensors& t);
+void forward(Rank& rank, const Conv1dOp& op, const Conv1dOp::Tensors& t);
+void backward(Rank& rank, const Conv1dOp& op, const Conv1dOp::Tensors& t);
+void forward(Rank& rank, const AttentionOp& op, const AttentionOp::Tensors& t);
+void backward(Rank& rank, const AttentionOp& op, const AttentionOp::Tensors& t);
+void forward(Rank& rank, const QsaCompressOp& op, const QsaCompressOp::Tensors& t);
+void forward(Rank& rank, const QsaSelectOp& op, const QsaSelectOp::Tensors& t);
+void forward(Rank& rank, const QsaAttentionOp& op, const QsaAttentionOp::Tensors& t);
+void backward(Rank& rank, const QsaAttentionOp& op, const QsaAttentionOp::Tensors& t);
+void forward(Rank& rank, const QsaOp& op, const QsaOp::Tensors& t);
+void backward(Rank& rank, const QsaOp& op, const QsaOp::Tensors& t);
+void forward(Rank& rank, const GdnOp& op, const GdnOp::Tensors& t);
+void backward(Rank& rank, const GdnOp& op, const GdnOp::Tensors& t);
 
-void roll_forward(Rank& rank);
-void roll_backward(Rank& rank);
-
-void conv1d_forward(Rank& rank);
-void conv1d_backward(Rank& rank);
-
-// The scheme that will run. Throws Unsupported if the one asked for cannot serve the problem.
-Scheme attention_scheme(const Problem& problem);
-void attention_forward(Rank& rank);
-void attention_backward(Rank& rank);
-
-void qsa_compress_forward(Rank& rank);
-void qsa_select_forward(Rank& rank);
-void qsa_attention_forward(Rank& rank);
-void qsa_attention_backward(Rank& rank);
-void qsa_forward(Rank& rank);
-
-Scheme gdn_scheme(const Problem& problem);
-void gdn_forward(Rank& rank);
-void gdn_backward(Rank& rank);
+// From the whole tensor, padding included.
+RowRuns runs_into_shard(const Shards& shards, int rank);
 
 }  // namespace seamcheck::optimized::parallel

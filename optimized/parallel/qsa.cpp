@@ -9,120 +9,107 @@ namespace seamcheck::optimized::parallel {
 namespace {
 
 // No sequence completes a larger block.
-int32_t block_size_of(const Problem& problem) {
-  return static_cast<int32_t>(std::min(problem.integer("block_size"), kMaxRows + 1));
+int32_t block_size_of(const auto& op) {
+  return static_cast<int32_t>(std::min(op.block_size, kMaxRows + 1));
 }
 
-// Each sequence's rows in a block tensor.
-Table<Piece> block_table(Rank& rank) {
-  const int32_t block_size = block_size_of(rank.problem());
-  Pieces pieces;
-  int32_t first_row = 0;
-  for (const int64_t length : rank.problem().layout.lengths) {
-    const auto blocks = static_cast<int32_t>(length / block_size);
-    pieces.push_back({.first_row = first_row, .rows = blocks, .length = blocks});
-    first_row += blocks;
-  }
-  return rank.table(std::move(pieces));
-}
-
-View block_view(const Rank& rank) { return token_view(rank.tensor("k_blocks"), Format::thd); }
-
-void norm_and_rotate(Rank& rank, NormRotate arguments) {
-  const Problem& problem = rank.problem();
-  arguments.rope_dim = static_cast<int32_t>(problem.integer("rope_dim"));
-  arguments.rope_theta = problem.real("rope_theta");
-  arguments.eps = static_cast<float>(problem.real("eps"));
+void norm_and_rotate(Rank& rank, const auto& op, NormRotate arguments) {
+  arguments.rope_dim = static_cast<int32_t>(op.rope_dim);
+  arguments.rope_theta = op.rope_theta;
+  arguments.eps = static_cast<float>(op.eps);
   rank.launch(&Kernels::norm_rotate, arguments);
 }
 
-void compress(Rank& rank, const View& k, const float* weight, const View& k_blocks,
+void compress(Rank& rank, const auto& op, const QsaCompressOp::Tensors& t,
               const Table<Piece>& blocks) {
   const Context::Scope scope(rank.context());
   Arrangement keys(rank, Deal::gathered);
-  const View all_keys = keys.input(k);
+  const View all_keys = keys.input(t.k);
   keys.fetch();
-  norm_and_rotate(rank, {.x = all_keys,
-                         .y = k_blocks,
-                         .x_pieces = keys.table(),
-                         .y_pieces = blocks,
-                         .weight = weight,
-                         .pool = block_size_of(rank.problem())});
+  norm_and_rotate(rank, op,
+                  {.x = all_keys,
+                   .y = t.k_blocks,
+                   .x_pieces = keys.table(),
+                   .y_pieces = blocks,
+                   .weight = rank.weights(t.weight),
+                   .pool = block_size_of(op)});
 }
 
-// All but `q` and `k_blocks`.
-SelectBlocks selection_arguments(Rank& rank) {
-  return {.blocks = rank.view("blocks"),
-          .queries = rank.table(rank.shards().pieces(rank.number())),
-          .candidates = block_table(rank),
-          .block_size = block_size_of(rank.problem())};
-}
-
-void select_from_raw_index(Rank& rank) {
+void select_from_raw_index(Rank& rank, const QsaOp& op, const QsaOp::Tensors& t) {
   const Context::Scope scope(rank.context());
-  const View index_q = rank.view("index_q");
-  const View index_k = rank.view("index_k");
-  SelectBlocks selection = selection_arguments(rank);
-  selection.q = rank.scratch(index_q);
-  selection.k_blocks = rank.scratch(index_k, 1, selection.candidates.rows);
-  compress(rank, index_k, rank.weights("index_k_weight"), selection.k_blocks, selection.candidates);
-  norm_and_rotate(rank, {.x = index_q,
-                         .y = selection.q,
-                         .x_pieces = selection.queries,
-                         .y_pieces = selection.queries,
-                         .weight = rank.weights("index_q_weight")});
-  rank.launch(&Kernels::select_blocks, selection);
+  const Table<Piece> blocks = rank.blocks(block_size_of(op));
+  const View q = rank.scratch(t.index_q);
+  const View k_blocks = rank.scratch(t.index_k, 1, blocks.rows);
+  compress(rank, op, {t.index_k, t.index_k_weight, k_blocks}, blocks);
+  norm_and_rotate(rank, op,
+                  {.x = t.index_q,
+                   .y = q,
+                   .x_pieces = rank.pieces(),
+                   .y_pieces = rank.pieces(),
+                   .weight = rank.weights(t.index_q_weight)});
+  rank.launch(&Kernels::select_blocks,
+              {q, k_blocks, t.blocks, rank.pieces(), blocks, block_size_of(op)});
 }
 
-SparseAttentionForward attention_arguments(Rank& rank, Arrangement& keys) {
-  return {.q = rank.view("q"),
-          .k = keys.input(rank.view("k")),
-          .v = keys.input(rank.view("v")),
-          .blocks = rank.view("blocks"),
-          .o = rank.view("o"),
-          .lse = rank.scalars("lse"),
-          .queries = rank.table(rank.shards().pieces(rank.number())),
+SparseAttentionForward attention_arguments(Rank& rank, const auto& op, const auto& t,
+                                           Arrangement& keys) {
+  return {.q = t.q,
+          .k = keys.input(t.k),
+          .v = keys.input(t.v),
+          .blocks = t.blocks,
+          .o = t.o,
+          .lse = t.lse,
+          .queries = rank.pieces(),
           .keys = keys.table(),
-          .block_size = block_size_of(rank.problem()),
-          .scale = static_cast<float>(rank.problem().real("scale"))};
+          .block_size = block_size_of(op),
+          .scale = static_cast<float>(op.scale.value_or(1))};
 }
 
-}  // namespace
-
-void qsa_compress_forward(Rank& rank) {
-  compress(rank, rank.view("k"), rank.weights("weight"), block_view(rank), block_table(rank));
-}
-
-void qsa_select_forward(Rank& rank) {
-  SelectBlocks selection = selection_arguments(rank);
-  selection.q = rank.view("q");
-  selection.k_blocks = block_view(rank);
-  rank.launch(&Kernels::select_blocks, selection);
-}
-
-void qsa_attention_forward(Rank& rank) {
+void attend(Rank& rank, const auto& op, const auto& t) {
   Arrangement keys(rank, Deal::gathered);
-  const SparseAttentionForward arguments = attention_arguments(rank, keys);
+  const SparseAttentionForward arguments = attention_arguments(rank, op, t, keys);
   keys.fetch();
   rank.launch(&Kernels::sparse_attention_forward, arguments);
 }
 
-void qsa_attention_backward(Rank& rank) {
+void differentiate(Rank& rank, const auto& op, const auto& t) {
   Arrangement keys(rank, Deal::gathered);
-  const SparseAttentionBackward arguments{.forward = attention_arguments(rank, keys),
-                                          .d_o = rank.view("do"),
-                                          .dq = rank.view("dq"),
-                                          .dk = keys.output(rank.view("dk")),
-                                          .dv = keys.output(rank.view("dv")),
-                                          .deterministic = rank.problem().deterministic};
+  const SparseAttentionBackward arguments{.forward = attention_arguments(rank, op, t, keys),
+                                          .d_o = t.d_o,
+                                          .dq = t.dq,
+                                          .dk = keys.output(t.dk),
+                                          .dv = keys.output(t.dv),
+                                          .deterministic = op.deterministic};
   keys.fetch();
   rank.launch(&Kernels::sparse_attention_backward, arguments);
   keys.deliver();
 }
 
-void qsa_forward(Rank& rank) {
-  select_from_raw_index(rank);
-  qsa_attention_forward(rank);
+}  // namespace
+
+void forward(Rank& rank, const QsaCompressOp& op, const QsaCompressOp::Tensors& t) {
+  compress(rank, op, t, rank.blocks(block_size_of(op), t.k_blocks.tokens));
 }
+
+void forward(Rank& rank, const QsaSelectOp& op, const QsaSelectOp::Tensors& t) {
+  const Table<Piece> blocks = rank.blocks(block_size_of(op), t.k_blocks.tokens);
+  rank.launch(&Kernels::select_blocks,
+              {t.q, t.k_blocks, t.blocks, rank.pieces(), blocks, block_size_of(op)});
+}
+
+void forward(Rank& rank, const QsaAttentionOp& op, const QsaAttentionOp::Tensors& t) {
+  attend(rank, op, t);
+}
+
+void backward(Rank& rank, const QsaAttentionOp& op, const QsaAttentionOp::Tensors& t) {
+  differentiate(rank, op, t);
+}
+
+void forward(Rank& rank, const QsaOp& op, const QsaOp::Tensors& t) {
+  select_from_raw_index(rank, op, t);
+  attend(rank, op, t);
+}
+
+void backward(Rank& rank, const QsaOp& op, const QsaOp::Tensors& t) { differentiate(rank, op, t); }
 
 }  // namespace seamcheck::optimized::parallel

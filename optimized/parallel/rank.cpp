@@ -1,13 +1,14 @@
 #include "optimized/parallel/rank.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
-#include "core/error.hpp"
-
 namespace seamcheck::optimized::parallel {
-namespace {
+
+uint64_t bits_of(DType dtype, double value) {
+  uint64_t bits = 0;
+  store(dtype, &bits, value);
+  return bits;
+}
 
 RowRuns all_rows(const View& view, int32_t from_row) {
   RowRuns runs;
@@ -17,62 +18,82 @@ RowRuns all_rows(const View& view, int32_t from_row) {
   return runs;
 }
 
-// Not if the caller has put a kernel of its own in `move_rows`.
-bool moves_by_host_table(const Kernels& kernels) {
-  const auto* mover = kernels.move_rows.target<decltype(Kernels::move_rows_by_host_table)>();
-  return mover != nullptr && *mover == kernels.move_rows_by_host_table;
+const void* Rank::constants(std::span<const std::byte> kept) {
+  constexpr std::size_t kAlignment = 32;
+  const std::size_t start = once([&] {
+    std::vector<std::byte>& all = setup_.tables;
+    all.resize((all.size() + kAlignment - 1) / kAlignment * kAlignment);
+    all.insert(all.end(), kept.begin(), kept.end());
+    return all.size() - kept.size();
+  });
+  return context_.sizing() ? context_.take<std::byte>(0)
+                           : static_cast<const std::byte*>(run_.tables) + start;
 }
 
-}  // namespace
-
-uint64_t bits_of(DType dtype, double value) {
-  uint64_t bits = 0;
-  store(dtype, &bits, value);
-  return bits;
+Table<Piece> Rank::table(const Pieces& kept) {
+  const int32_t longest =
+      once([&] { return kept.empty() ? 0 : std::ranges::max(kept, {}, &Piece::rows).rows; });
+  return {kept.data(), static_cast<const Piece*>(constants(std::as_bytes(std::span(kept)))),
+          static_cast<int32_t>(kept.size()), rows_of(kept), longest};
 }
 
-Rank::Rank(const Kernels& kernels, const Call& call, Context& context)
-    : kernels_(kernels),
-      call_(call),
-      context_(context),
-      query_shards_(call.problem.layout, call.problem.sharding),
-      key_shards_(call.problem.keys(), call.problem.sharding) {}
+Table<RowRun> Rank::table(const RowRuns& kept) {
+  const std::span runs(kept.runs());
+  return {runs.data(), static_cast<const RowRun*>(constants(std::as_bytes(runs))),
+          static_cast<int32_t>(runs.size()), kept.rows()};
+}
 
-const TensorRef& Rank::tensor(const std::string& name) const {
-  for (const auto* tensors : {&replaced_, &call_.tensors}) {
-    if (const auto found = tensors->find(name); found != tensors->end()) return found->second;
+ReadOffsets Rank::offsets(std::size_t layout) const {
+  ReadOffsets arguments = setup_.bounds[layout];
+  arguments.offsets = layout == 0 ? run_.offsets : run_.key_offsets;
+  return arguments;
+}
+
+Table<Piece> Rank::read_pieces(ReadOffsets arguments) {
+  arguments.pieces = context_.take<Piece>(arguments.sequences);
+  launch(&Kernels::read_offsets, arguments);
+  const bool is_readable = setup_.kernels.on_host && !context_.sizing();
+  return {is_readable ? arguments.pieces : nullptr, arguments.pieces, arguments.sequences,
+          arguments.most_rows, arguments.longest / std::max(arguments.block_size, 1)};
+}
+
+void Rank::read_layout(std::size_t layout, std::span<const ReadOffsets::Padded> outputs) {
+  if (reads_offsets()) {
+    ReadOffsets arguments = offsets(layout);
+    for (const auto& output : outputs) arguments.padded[arguments.padded_count++] = output;
+    pieces_[layout] = read_pieces(arguments);
+    return;
   }
-  throw InvalidInput(fmt::format("{} needs the tensor '{}'", problem().op, name));
+  const Shards& own = setup_.shards[layout];
+  pieces_[layout] = table(once([&] { return own.pieces(number()); }));
+  const Table<RowRun> fills = table(once([&] { return own.fills(number()); }));
+  for (const auto& [view, bits] : outputs) move({.to = view, .runs = fills, .fill_bits = bits});
 }
 
-bool Rank::has(const std::string& name) const {
-  const auto named = [&](const TensorSpec* spec) { return spec->name == name; };
-  return std::ranges::any_of(problem().inputs(), named) ||
-         std::ranges::any_of(problem().outputs(), named);
+Table<Piece> Rank::blocks(int32_t block_size, int32_t most_rows) {
+  if (!reads_offsets()) return table(once([&] { return shards().blocks(block_size); }));
+  ReadOffsets arguments = offsets(0);
+  arguments.block_size = block_size;
+  arguments.most_rows = std::min(arguments.most_rows / block_size, most_rows);
+  return read_pieces(arguments);
 }
 
-float* Rank::weights(const std::string& name) const {
-  if (!has(name)) return nullptr;
-  void* data = tensor(name).data;
+void Rank::roll(MoveRows arguments, int64_t shift, Extent extent) {
+  ReadOffsets pack = offsets(0);
+  const int32_t count = (pack.sequences + 1) * ReadOffsets::kRunsPerSequence;
+  pack.runs = context_.take<RowRun>(count);
+  pack.shift = static_cast<int32_t>(shift);
+  pack.shift_padding = extent == Extent::padded;
+  launch(&Kernels::read_offsets, pack);
+  arguments.runs = {setup_.kernels.on_host ? pack.runs : nullptr, pack.runs, count,
+                    arguments.to.batch * arguments.to.tokens};
+  move(arguments);
+}
+
+float* Rank::weights(const View& view) const {
+  if (!view.present()) return nullptr;
   // Kernels tell an optional weight by its pointer, also while they are sized without data.
-  return context_.sizing() ? context_.take<float>(0) : static_cast<float*>(data);
-}
-
-View Rank::states(const std::string& name) const {
-  if (!has(name)) return {};
-  const TensorRef& state = tensor(name);
-  return densely({.data = state.data,
-                  .batch = 1,
-                  .tokens = static_cast<int32_t>(state.shape[0]),
-                  .heads = static_cast<int32_t>(state.shape[1]),
-                  .dim = static_cast<int32_t>(state.shape[2] * state.shape[3])});
-}
-
-TensorRef Rank::replace_with_dense(const std::string& name) {
-  TensorRef dense = tensor(name);
-  dense.strides = dense_strides(dense.shape);
-  dense.data = context_.take<std::byte>(element_count(dense.shape) * size_of(dense.dtype));
-  return replaced_[name] = dense;
+  return context_.sizing() ? context_.take<float>(0) : static_cast<float*>(view.data);
 }
 
 View Rank::scratch(View like) const {
@@ -91,63 +112,23 @@ View Rank::scratch(View like, int32_t batch, int32_t tokens) const {
   return scratch(like);
 }
 
-void Rank::upload(void* to, const void* from, std::size_t bytes) const {
-  if (!context_.sizing() && bytes > 0) kernels_.upload(to, from, bytes, context_);
-}
-
-template <class Entry>
-Table<Entry> Rank::uploaded(const std::vector<Entry>& entries) const {
-  auto* device = context_.take<Entry>(std::ssize(entries));
-  upload(device, entries.data(), entries.size() * sizeof(Entry));
-  return {.host = entries.data(),
-          .device = device,
-          .count = static_cast<int32_t>(entries.size()),
-          .rows = entries.empty() ? 0 : entries.back().offset + entries.back().rows};
-}
-
-Table<Piece> Rank::table(Pieces pieces) {
-  int32_t offset = 0;
-  for (Piece& piece : pieces) {
-    piece.offset = offset;
-    offset += piece.rows;
-  }
-  return uploaded(pieces_.emplace_back(std::move(pieces)));
-}
-
-Table<Piece> Rank::borrowed_table(const Pieces& pieces) const { return uploaded(pieces); }
-
-Table<RowRun> Rank::table(const RowRuns& runs) {
-  const std::vector<RowRun>& kept = runs_.emplace_back(runs.runs());
-  if (!moves_by_host_table(kernels_)) return uploaded(kept);
-  return {.host = kept.data(), .count = static_cast<int32_t>(kept.size()), .rows = runs.rows()};
-}
-
 void Rank::move(const MoveRows& arguments) const {
   if (arguments.runs.rows > 0) launch(&Kernels::move_rows, arguments);
 }
 
-void Rank::move(const View& from, const View& to, const RowRuns& runs) {
-  const Context::Scope scope(context_);
-  move({.from = from, .to = to, .runs = table(runs)});
+void Rank::copy(const View& from, const View& to, bool add) {
+  const RowRuns& runs = once([&] { return all_rows(to, from.present() ? 0 : RowRun::kFill); });
+  move({.from = from, .to = to, .runs = table(runs), .add = add});
 }
-
-void Rank::copy(const View& from, const View& to) { move(from, to, all_rows(to, 0)); }
-
-void Rank::add(const View& from, const View& to) {
-  const Context::Scope scope(context_);
-  move({.from = from, .to = to, .runs = table(all_rows(to, 0)), .add = true});
-}
-
-void Rank::zero(const View& view) { move({}, view, all_rows(view, RowRun::kFill)); }
 
 void Rank::start(std::span<const Transfer> sends, std::span<const Transfer> receives) const {
   if (!context_.sizing() && ranks() > 1) {
-    call_.communicator->start(sends, receives, context_.stream());
+    run_.communicator->start(sends, receives, context_.stream());
   }
 }
 
 void Rank::wait() const {
-  if (!context_.sizing() && ranks() > 1) call_.communicator->wait(context_.stream());
+  if (!context_.sizing() && ranks() > 1) run_.communicator->wait(context_.stream());
 }
 
 }  // namespace seamcheck::optimized::parallel

@@ -1,17 +1,19 @@
-// What a scheme works with on one rank: its tensors, scratch memory, kernels and peers.
+// What a scheme works with on one rank: tables, scratch memory, kernels and peers.
 //
-// While the context is sizing, the same code runs but nothing is uploaded, sent or computed.
+// While the context is sizing, the same code runs but nothing is sent or computed. A plan sizes
+// each pass when it is made, and that is when the work inside once() is done.
 #pragma once
 
+#include <any>
+#include <array>
 #include <cstdint>
-#include <list>
-#include <map>
+#include <deque>
 #include <span>
-#include <string>
 #include <vector>
 
-#include "core/backend.hpp"
+#include "core/signature.hpp"
 #include "optimized/kernels.hpp"
+#include "optimized/ops.hpp"
 #include "optimized/parallel/shards.hpp"
 #include "optimized/parallel/views.hpp"
 
@@ -20,72 +22,99 @@ namespace seamcheck::optimized::parallel {
 // One element of `dtype`, as MoveRows takes a fill.
 uint64_t bits_of(DType dtype, double value);
 
+// Moves each row of a view to the same place in another, or fills it.
+RowRuns all_rows(const View& view, int32_t from_row = 0);
+
+// What a plan keeps for its runs.
+struct Setup {
+  Kernels kernels;
+  int rank = 0;
+  Sharding sharding;
+  Scheme scheme = Scheme::automatic;
+  std::vector<Shards> shards;  // Of the queries, and of the keys if they have their own layout.
+  std::vector<ReadOffsets> bounds;              // Likewise, if the offsets are read on the device.
+  std::array<std::deque<std::any>, 2> results;  // Of once(), by Pass.
+  std::vector<std::byte> tables;                // All that the kernels read of those.
+
+  std::size_t layout_of(Axis axis) const { return axis == Axis::key ? shards.size() - 1 : 0; }
+};
+
 class Rank {
  public:
-  Rank(const Kernels& kernels, const Call& call, Context& context);
+  Rank(Setup& setup, Pass pass, const Run& run, Context& context)
+      : setup_(setup),
+        results_(setup.results[static_cast<int>(pass)]),
+        run_(run),
+        context_(context) {}
 
-  const Problem& problem() const { return call_.problem; }
   Context& context() const { return context_; }
-  int number() const { return call_.rank; }
-  int ranks() const { return problem().sharding.ranks(); }
+  int number() const { return setup_.rank; }
+  int ranks() const { return setup_.sharding.ranks(); }
+  Partition partition() const { return setup_.sharding.partition; }
+  Scheme scheme() const { return setup_.scheme; }
+
+  // If so there is one rank, and shards() has the tensors' shapes but not the pack's lengths.
+  bool reads_offsets() const { return !setup_.bounds.empty(); }
   const Shards& shards(Axis axis = Axis::query) const {
-    return axis == Axis::key ? key_shards_ : query_shards_;
+    return setup_.shards[setup_.layout_of(axis)];
   }
 
-  // The call's tensors. These throw InvalidInput if one is missing.
-  const TensorRef& tensor(const std::string& name) const;
-  View view(const std::string& name) const { return token_view(tensor(name), format()); }
-  View scalars(const std::string& name) const { return as_scalars(view(name)); }
-  // These are null or absent for an optional tensor that the problem does not have.
-  float* weights(const std::string& name) const;
-  View states(const std::string& name) const;
+  // For all host work that grows with the pack. Every run must make the same calls in the same
+  // order, whatever its strides, and `make` may make none.
+  template <class Make>
+  const auto& once(const Make& make) {
+    if (next_ == results_.size()) results_.emplace_back(make());
+    return std::any_cast<const decltype(make())&>(results_[next_++]);
+  }
+  // These take what once() has kept, and give it as the kernels see it. Pieces have their offsets.
+  const void* constants(std::span<const std::byte> kept);
+  Table<Piece> table(const Pieces& kept);
+  Table<RowRun> table(const RowRuns& kept);
 
-  // Whether the problem has this input or output.
-  bool has(const std::string& name) const;
-  // From now on the name stands for a dense tensor in scratch memory, which is returned.
-  TensorRef replace_with_dense(const std::string& name);
+  // Starts a pass: finds the rank's pieces of a layout, and fills the padding of its outputs.
+  void read_layout(std::size_t layout, std::span<const ReadOffsets::Padded> outputs);
+  const Table<Piece>& pieces(Axis axis = Axis::query) const {
+    return pieces_[setup_.layout_of(axis)];
+  }
+  // Each sequence's rows in a block tensor. It lasts as long as the context's scope.
+  Table<Piece> blocks(int32_t block_size, int32_t most_rows = INT32_MAX);
+  // Of whole sequences, by the offsets on the device.
+  void roll(MoveRows arguments, int64_t shift, Extent extent);
 
+  // Null for an absent view.
+  float* weights(const View& view) const;
   // Dense and uninitialised, with the sizes of `like`.
   View scratch(View like) const;
   View scratch(View like, DType dtype) const;
   View scratch(View like, int32_t batch, int32_t tokens) const;
 
-  void upload(void* to, const void* from, std::size_t bytes) const;
-  // A table lasts as long as the scope of the context in which it was made.
-  Table<Piece> table(Pieces pieces);
-  Table<RowRun> table(const RowRuns& runs);
-  // Keeps no copy, so the pieces must have their offsets, and outlast the launches that read them.
-  Table<Piece> borrowed_table(const Pieces& pieces) const;
-
   template <class Arguments>
   void launch(Kernel<Arguments> Kernels::*kernel, const Arguments& arguments) const {
-    (kernels_.*kernel)(arguments, context_);
+    (setup_.kernels.*kernel)(arguments, context_);
   }
   // Launches nothing if there are no rows.
   void move(const MoveRows& arguments) const;
-  void move(const View& from, const View& to, const RowRuns& runs);
+  void move(const View& from, const View& to, const RowRuns& kept) {
+    move({from, to, table(kept)});
+  }
   // Of whole views.
-  void copy(const View& from, const View& to);
-  void add(const View& from, const View& to);
-  void zero(const View& view);
+  void copy(const View& from, const View& to, bool add = false);
+  void add(const View& from, const View& to) { copy(from, to, true); }
+  void zero(const View& view) { copy({}, view); }
 
   void start(std::span<const Transfer> sends, std::span<const Transfer> receives) const;
   void wait() const;
 
  private:
-  Format format() const { return problem().layout.format; }
-  template <class Entry>
-  Table<Entry> uploaded(const std::vector<Entry>& entries) const;
+  ReadOffsets offsets(std::size_t layout) const;
+  Table<Piece> read_pieces(ReadOffsets arguments);
 
-  const Kernels& kernels_;
-  const Call& call_;
+  Setup& setup_;
+  std::deque<std::any>& results_;
+  std::size_t next_ = 0;
+  const Run& run_;
   Context& context_;
-  Shards query_shards_;
-  Shards key_shards_;
-  std::map<std::string, TensorRef> replaced_;
-  // The host side of tables.
-  std::list<Pieces> pieces_;
-  std::list<std::vector<RowRun>> runs_;
+  std::array<Table<Piece>, 2> pieces_;
 };
 
 }  // namespace seamcheck::optimized::parallel

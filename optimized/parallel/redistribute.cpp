@@ -26,25 +26,27 @@ std::optional<View> as_message(const View& view, int32_t batch, int32_t row, int
   return token_slice(batch_row(view, batch), row, rows);
 }
 
+// The rows of the messages to and from one peer, each as it lies in its message.
+struct Route {
+  std::vector<RowRuns> sends, receives;
+  bool sends_again = false;  // What the last peer was sent, as in a gather. It is packed once.
+};
+
 class Exchange {
  public:
-  Exchange(Rank& rank, const Redistribution& plan)
-      : rank_(rank),
-        plan_(plan),
-        held_(plan.from(rank.number())),
-        wanted_(plan.to(rank.number())) {}
+  Exchange(Rank& rank, const Redistribution& plan) : rank_(rank), plan_(plan) {}
 
   void run() {
+    const std::vector<Route>& routes = rank_.once([&] { return find_routes(); });
     std::vector<Arrival> arrivals;
     for (int peer = 0; peer < rank_.ranks(); ++peer) {
       if (peer == rank_.number()) {
-        arrivals.push_back(own_rows());
+        arrivals.push_back(own_rows(routes[peer].receives[0]));
         continue;
       }
-      pack_for(peer);
-      for (const RowRuns& message : messages_of(match(plan_.from(peer), wanted_))) {
+      pack_for(peer, routes[peer]);
+      for (const RowRuns& message : routes[peer].receives)
         arrivals.push_back(expect_from(peer, message));
-      }
     }
     rank_.start(sends_, receives_);
     // A rank's own rows move while the others travel, unless the order of a sum is at stake.
@@ -88,6 +90,29 @@ class Exchange {
     return messages;
   }
 
+  std::vector<Route> find_routes() const {
+    const Spans held = plan_.from(rank_.number());
+    const Spans wanted = plan_.to(rank_.number());
+    std::vector<Route> routes(rank_.ranks());
+    const std::vector<RowRuns>* last = nullptr;
+    for (int peer = 0; peer < rank_.ranks(); ++peer) {
+      Route& route = routes[peer];
+      if (peer == rank_.number()) {
+        route.receives.push_back(match(held, wanted));
+        continue;
+      }
+      route.receives = messages_of(match(plan_.from(peer), wanted));
+      for (RowRuns& message : route.receives) message = message.out_of_message();
+      route.sends = messages_of(match(held, plan_.to(peer)));
+      for (RowRuns& message : route.sends) message = message.into_message();
+      if (route.sends.empty()) continue;
+      route.sends_again =
+          plan_.delivery != Delivery::scatter_heads && last != nullptr && *last == route.sends;
+      last = &route.sends;
+    }
+    return routes;
+  }
+
   View pack(const View& source, const Table<RowRun>& runs) {
     const RowRun& run = runs.host[0];
     const auto in_place = as_message(source, run.from_batch, run.from_row, run.from_step, run.rows);
@@ -97,25 +122,21 @@ class Exchange {
     return message;
   }
 
-  void pack_for(int peer) {
-    std::vector<RowRuns> messages = messages_of(match(held_, plan_.to(peer)));
-    if (messages.empty()) return;
-    for (RowRuns& message : messages) message = message.into_message();
-    // In a gather every peer is sent the same messages, which are then packed once.
-    if (plan_.delivery == Delivery::scatter_heads || messages != packed_runs_) {
+  void pack_for(int peer, const Route& route) {
+    if (route.sends.empty()) return;
+    if (!route.sends_again) {
       packed_.clear();
-      for (const RowRuns& message : messages) {
+      for (const RowRuns& message : route.sends) {
         const Table<RowRun> table = rank_.table(message);
         for (const Cargo& cargo : plan_.cargo)
           packed_.push_back(pack(source_for(peer, cargo), table));
       }
-      packed_runs_ = std::move(messages);
     }
     for (const View& message : packed_) sends_.push_back({peer, message.data, bytes_of(message)});
   }
 
-  Arrival own_rows() {
-    Arrival arrival{.peer = rank_.number(), .runs = rank_.table(match(held_, wanted_))};
+  Arrival own_rows(const RowRuns& runs) {
+    Arrival arrival{.peer = rank_.number(), .runs = rank_.table(runs)};
     for (const Cargo& cargo : plan_.cargo) {
       arrival.sources.push_back(source_for(rank_.number(), cargo));
     }
@@ -123,7 +144,7 @@ class Exchange {
   }
 
   Arrival expect_from(int peer, const RowRuns& runs) {
-    Arrival arrival{.peer = peer, .runs = rank_.table(runs.out_of_message())};
+    Arrival arrival{.peer = peer, .runs = rank_.table(runs)};
     const RowRun& run = arrival.runs.host[0];
     for (const Cargo& cargo : plan_.cargo) {
       const View destination = destination_for(peer, cargo);
@@ -150,9 +171,7 @@ class Exchange {
 
   Rank& rank_;
   const Redistribution& plan_;
-  Spans held_, wanted_;
   std::vector<Transfer> sends_, receives_;
-  std::vector<RowRuns> packed_runs_;
   std::vector<View> packed_;
 };
 

@@ -23,7 +23,8 @@ class Ring {
         shards_(rank.shards(Axis::key)),
         buffers_{buffer(own, own.k.dtype), buffer(own, own.k.dtype)},
         pieces_(packed_pieces(0)) {
-    move(own, buffers_[0], match(shards_.spans(rank.number()), spans_of(pieces_)));
+    move(own, buffers_[0],
+         rank.once([&] { return match(shards_.spans(rank.number()), spans_of(*pieces_)); }));
   }
 
   // With room for any rank's shard.
@@ -36,8 +37,8 @@ class Ring {
   // After the last step the shard is the rank's own again, but is not sent.
   bool done() const { return step_ == rank_.ranks(); }
   int step() const { return step_; }
-  const Pieces& pieces() const { return pieces_; }
-  int32_t rows() const { return rows_of(pieces_); }
+  const Pieces& pieces() const { return *pieces_; }
+  int32_t rows() const { return rows_of(*pieces_); }
   Pair shard() const { return buffers_[step_ % 2].first_rows(rows()); }
 
   // Adds to the next batch: `out` goes to the next rank, and `in` comes from the one before.
@@ -52,7 +53,7 @@ class Ring {
   void start() {
     next_pieces_ = packed_pieces(step_ + 1);
     if (step_ + 1 < rank_.ranks()) {
-      pass(shard(), buffers_[(step_ + 1) % 2].first_rows(rows_of(next_pieces_)));
+      pass(shard(), buffers_[(step_ + 1) % 2].first_rows(rows_of(*next_pieces_)));
     }
     rank_.start(sends_, receives_);
   }
@@ -64,45 +65,46 @@ class Ring {
   }
 
   void advance() {
-    pieces_ = std::move(next_pieces_);
+    pieces_ = next_pieces_;
     ++step_;
   }
 
   // Once done(), puts packed rows back where the rank's shard has them.
   void unpack(const Pair& packed, const Pair& own) {
-    move(packed, own, match(spans_of(pieces_), shards_.spans(rank_.number())));
+    move(packed, own,
+         rank_.once([&] { return match(spans_of(*pieces_), shards_.spans(rank_.number())); }));
   }
 
  private:
-  static int32_t rows_of(const Pieces& pieces) {
-    return pieces.empty() ? 0 : pieces.back().offset + pieces.back().rows;
-  }
-
-  Pieces packed_pieces(int step) const {
-    Pieces pieces = shards_.pieces((rank_.number() + 2 * rank_.ranks() - step) % rank_.ranks());
-    for (Piece& piece : pieces) {
-      piece.batch = 0;
-      piece.first_row = piece.offset;
-    }
-    return pieces;
+  const Pieces* packed_pieces(int step) const {
+    return &rank_.once([&] {
+      Pieces pieces = shards_.pieces((rank_.number() + 2 * rank_.ranks() - step) % rank_.ranks());
+      for (Piece& piece : pieces) {
+        piece.batch = 0;
+        piece.first_row = piece.offset;
+      }
+      return pieces;
+    });
   }
 
   void move(const Pair& from, const Pair& to, const RowRuns& runs) {
-    rank_.move(from.k, to.k, runs);
-    rank_.move(from.v, to.v, runs);
+    const Table<RowRun> table = rank_.table(runs);
+    rank_.move({from.k, to.k, table});
+    rank_.move({from.v, to.v, table});
   }
 
   Rank& rank_;
   const Shards& shards_;
   std::array<Pair, 2> buffers_;
-  Pieces pieces_, next_pieces_;
+  const Pieces* pieces_;
+  const Pieces* next_pieces_ = nullptr;
   int step_ = 0;
   std::vector<Transfer> sends_, receives_;
 };
 
 void round_real_rows(Rank& rank, const View& wide, const View& result) {
-  const Spans spans = rank.shards().spans(rank.number());
-  rank.move(wide, result, match(spans, spans));
+  const auto spans = [&] { return rank.shards().spans(rank.number()); };
+  rank.move(wide, result, rank.once([&] { return match(spans(), spans()); }));
 }
 
 }  // namespace
@@ -111,10 +113,9 @@ void ring_forward(Rank& rank, const AttentionForward& own) {
   AttentionForward arguments = own;
   arguments.o = rank.scratch(own.o, DType::fp32);
   for (Ring ring(rank, {own.k, own.v}); !ring.done(); ring.advance()) {
-    const Context::Scope scope(rank.context());
     arguments.k = ring.shard().k;
     arguments.v = ring.shard().v;
-    arguments.keys = rank.borrowed_table(ring.pieces());
+    arguments.keys = rank.table(ring.pieces());
     arguments.merge = ring.step() > 0;
     ring.start();
     rank.launch(&Kernels::attention_forward, arguments);
@@ -137,14 +138,13 @@ void ring_backward(Rank& rank, const AttentionBackward& own) {
   const Pair inbox = ring.buffer(gradients, DType::fp32);
   Pair finished;
   for (; !ring.done(); ring.advance()) {
-    const Context::Scope scope(rank.context());
     const Pair sum = sums[ring.step() % 2].first_rows(ring.rows());
     const Pair earlier = inbox.first_rows(ring.rows());
     arguments.k = ring.shard().k;
     arguments.v = ring.shard().v;
     arguments.dk = sum.k;
     arguments.dv = sum.v;
-    arguments.keys = rank.borrowed_table(ring.pieces());
+    arguments.keys = rank.table(ring.pieces());
     if (ring.step() > 0) ring.pass(finished, earlier);
     ring.start();
     rank.zero(sum.k);

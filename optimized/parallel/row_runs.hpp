@@ -11,6 +11,15 @@ namespace seamcheck::optimized::parallel {
 
 using Pieces = std::vector<Piece>;
 
+inline int32_t rows_of(const Pieces& pieces) {
+  return pieces.empty() ? 0 : pieces.back().offset + pieces.back().rows;
+}
+// Sets the piece's offset.
+inline void append(Pieces& pieces, Piece piece) {
+  piece.offset = rows_of(pieces);
+  pieces.push_back(piece);
+}
+
 // Neighbouring rows of a view that hold evenly spaced positions of one sequence.
 struct Span {
   int32_t sequence = 0;

@@ -77,6 +77,15 @@ Pieces Shards::pieces(int rank, Extent extent) const {
   return pieces;
 }
 
+Pieces Shards::blocks(int32_t block_size) const {
+  Pieces pieces;
+  for (const int64_t length : layout_.lengths) {
+    const auto count = static_cast<int32_t>(length / block_size);
+    append(pieces, {.first_row = rows_of(pieces), .rows = count, .length = count});
+  }
+  return pieces;
+}
+
 RowRuns Shards::fills(int rank, Extent extent, int64_t shift) const {
   RowRuns runs;
   int64_t sequence = 0;

@@ -20,6 +20,8 @@ class Shards {
   // The same real tokens with no padding between them, in `ranks` consecutive slices.
   Shards packed(int ranks) const;
 
+  Shards whole() const { return {layout_, {}}; }
+
   // The leading axes of a shard's view.
   int32_t batch() const { return static_cast<int32_t>(layout_.batch()); }
   int32_t tokens() const { return static_cast<int32_t>(layout_.axis_length() / sharding_.ranks()); }
@@ -34,6 +36,9 @@ class Shards {
   Spans spans(int rank, Extent extent = Extent::real) const {
     return spans_of(pieces(rank, extent));
   }
+
+  // Each sequence's rows in a block tensor.
+  Pieces blocks(int32_t block_size) const;
 
   // Fills each row of the shard, except where its position p and p - shift both lie in the extent.
   RowRuns fills(int rank, Extent extent = Extent::real, int64_t shift = 0) const;

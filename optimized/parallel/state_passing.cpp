@@ -73,12 +73,11 @@ class Chain {
       : rank_(rank),
         shards_(shards),
         recurrence_(recurrence),
-        links_(links_of(shards, rank.number())),
+        links_(rank.once([&] { return links_of(shards, rank.number()); })),
         middle_(range(Part::middle, Part::middle)) {
     const int32_t key_dim = recurrence.k.dim;
     transitions_ = states(middle_, key_dim);
     if (middle_.count == 0) return;
-    const Context::Scope scope(rank.context());
     GdnForward arguments = recurrence;
     arguments.v = {};
     arguments.h0 = identities();
@@ -141,9 +140,11 @@ class Chain {
   }
 
   Table<Piece> table(Range range) {
-    Pieces pieces;
-    for (int32_t i = 0; i < range.count; ++i) pieces.push_back(links_[range.first + i].piece);
-    return rank_.table(std::move(pieces));
+    return rank_.table(rank_.once([&] {
+      Pieces pieces;
+      for (int32_t i = 0; i < range.count; ++i) append(pieces, links_[range.first + i].piece);
+      return pieces;
+    }));
   }
 
   View states(Range range, int32_t columns) const {
@@ -154,12 +155,14 @@ class Chain {
   // One matrix, seen as that of every middle piece and head.
   View identities() const {
     const int32_t key_dim = recurrence_.k.dim;
-    std::vector<float> identity(transitions_.dim);
-    for (int32_t i = 0; i < key_dim; ++i) identity[i * key_dim + i] = 1;
+    const std::vector<float>& identity = rank_.once([&] {
+      std::vector<float> matrix(transitions_.dim);
+      for (int32_t i = 0; i < key_dim; ++i) matrix[i * key_dim + i] = 1;
+      return matrix;
+    });
     View view = transitions_;
-    view.data = rank_.context().take<float>(view.dim);
+    view.data = const_cast<void*>(rank_.constants(std::as_bytes(std::span(identity))));
     view.batch_stride = view.token_stride = view.head_stride = 0;
-    rank_.upload(view.data, identity.data(), identity.size() * sizeof(float));
     return view;
   }
 
@@ -172,8 +175,9 @@ class Chain {
     const View entering = states();
     rank_.zero(initial.present() ? slice(entering, middle_) : entering);
     if (initial.present()) {
-      rank_.move(initial, entering,
-                 match(replicated(initial.tokens)(0), state_spans(links_, direction.first)));
+      rank_.move(initial, entering, rank_.once([&] {
+        return match(replicated(initial.tokens)(0), state_spans(links_, direction.first));
+      }));
     }
 
     const Context::Scope scope(rank_.context());
@@ -205,7 +209,7 @@ class Chain {
   Rank& rank_;
   const Shards& shards_;
   GdnForward recurrence_;
-  std::vector<Link> links_;
+  const std::vector<Link>& links_;
   Range middle_;
   View transitions_;
 };

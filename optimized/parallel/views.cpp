@@ -18,7 +18,6 @@ View view_of(const TensorRef& tensor, const std::array<int, 3>& axes) {
                        .tokens = extent(axes[1]),
                        .heads = extent(axes[2]),
                        .dim = static_cast<int32_t>(tensor.shape.back())});
-  // The stride of an axis of one entry is arbitrary, and must not make rows look misaligned.
   if (view.batch > 1) view.batch_stride = tensor.strides[axes[0]];
   if (view.tokens > 1) view.token_stride = tensor.strides[axes[1]];
   if (view.heads > 1) view.head_stride = tensor.strides[axes[2]];

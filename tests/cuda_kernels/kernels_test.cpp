@@ -11,32 +11,20 @@
 #include <map>
 #include <numeric>
 #include <random>
-#include <string_view>
 
-#include "core/error.hpp"
 #include "core/tensor.hpp"
-#include "harness/transport/device.hpp"
 #include "optimized/kernels.hpp"
+#include "tests/cuda_kernels/card.hpp"
 
 namespace seamcheck::optimized {
 namespace {
 
-class CudaKernels : public testing::Test {
+class CudaKernels : public test::OnCard {
  protected:
-  void SetUp() override {
-    try {
-      device_ = transport::open_cuda_device();
-    } catch (const InvalidInput& error) {
-      const char* required = std::getenv("SEAMCHECK_REQUIRE_GPU");
-      ASSERT_FALSE(required != nullptr && std::string_view(required) == "1") << error.what();
-      GTEST_SKIP() << error.what();
-    }
-  }
-
   std::byte* upload(const void* from, std::size_t bytes) {
-    void* to = memory_.emplace_back(device_->allocate(bytes)).get();
-    device_->copy(to, from, bytes, nullptr);
-    device_->synchronize(nullptr);
+    void* to = memory_.emplace_back(device().allocate(bytes)).get();
+    device().copy(to, from, bytes, nullptr);
+    device().synchronize(nullptr);
     return static_cast<std::byte*>(to);
   }
 
@@ -62,8 +50,8 @@ class CudaKernels : public testing::Test {
 
   Tensor download(const View& view) {
     Tensor tensor(view.dtype, {view.tokens, view.heads, view.dim});
-    device_->copy(tensor.data(), view.data, tensor.bytes(), nullptr);
-    device_->synchronize(nullptr);
+    device().copy(tensor.data(), view.data, tensor.bytes(), nullptr);
+    device().synchronize(nullptr);
     return tensor;
   }
 
@@ -72,7 +60,7 @@ class CudaKernels : public testing::Test {
     const Kernels kernels = cuda_kernels();
     Context sizing;
     (kernels.*kernel)(arguments, sizing);
-    Context context(memory_.emplace_back(device_->allocate(sizing.peak())).get(), sizing.peak(),
+    Context context(memory_.emplace_back(device().allocate(sizing.peak())).get(), sizing.peak(),
                     nullptr);
     (kernels.*kernel)(arguments, context);
   }
@@ -206,7 +194,6 @@ class CudaKernels : public testing::Test {
   }
 
  private:
-  std::unique_ptr<transport::Device> device_;
   std::vector<transport::Handle> memory_;
   std::mt19937 generator_{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): the test must repeat.
 };
@@ -219,7 +206,7 @@ TEST_F(CudaKernels, RowsOfAnyWidthMoveFromAnyAddress) {
   }
 }
 
-TEST_F(CudaKernels, AHostTableOfManyLaunchesMovesEveryRow) {
+TEST_F(CudaKernels, ATableOfManyShortRunsMovesEveryRow) {
   constexpr int32_t kTokens = 5000;
   const Tensor from = random(DType::fp32, {kTokens, 1, 12}, -1, 1);
   Tensor expected(DType::fp32, from.shape());
@@ -234,8 +221,7 @@ TEST_F(CudaKernels, AHostTableOfManyLaunchesMovesEveryRow) {
     std::copy_n(from.data() + done * row_bytes, rows * row_bytes,
                 expected.data() + to_row * row_bytes);
   }
-  const Table<RowRun> table{runs.data(), nullptr, static_cast<int32_t>(runs.size()), kTokens};
-  run(&Kernels::move_rows, {upload(from), to, table});
+  run(&Kernels::move_rows, {upload(from), to, upload(runs)});
   EXPECT_EQ(download(to).values(), expected.values());
 }
 

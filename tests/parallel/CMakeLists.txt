@@ -1,2 +1,3 @@
 seamcheck_test(parallel
-  LIBRARIES seamcheck::parallel seamcheck::cpu seamcheck::transport seamcheck::reference)
+  LIBRARIES seamcheck::parallel seamcheck::cpu seamcheck::transport seamcheck::reference
+            seamcheck::cases)

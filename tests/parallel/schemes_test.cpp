@@ -7,7 +7,7 @@
 
 #include "core/error.hpp"
 #include "harness/transport/device.hpp"
-#include "optimized/parallel/passes.hpp"
+#include "optimized/api/passes.hpp"
 #include "reference/placement.hpp"
 #include "tests/parallel/world.hpp"
 
@@ -126,12 +126,14 @@ TEST(Traffic, TheRingHoldsTwoForeignShards) {
   constexpr int64_t kShardTokens = 16;
   constexpr std::size_t kShardBytes = kShardTokens * 2 * 8 * sizeof(float);
   Problem problem = one_sequence("attention", "d=8", 8 * kShardTokens, 8);
-  for (const bool gradients : {false, true}) {
-    problem.gradients = gradients;
-    const std::size_t workspace = cpu_backend().workspace_bytes(call_without_data(problem));
-    Problem longer_ring = one_sequence("attention", "d=8", 64 * kShardTokens, 64);
-    longer_ring.gradients = gradients;
-    EXPECT_EQ(cpu_backend().workspace_bytes(call_without_data(longer_ring)), workspace);
+  const auto workspace = [](int cp, optimized::Pass pass) {
+    const optimized::Shard shard{padded_layout(Format::thd, {cp * kShardTokens}, {.cp = cp}),
+                                 {.cp = cp}};
+    const optimized::AttentionOp op{.dtype = DType::fp32, .hq = 2, .hkv = 1, .d = 8};
+    return optimized::Plan(optimized::cpu_kernels(), op, shard).workspace_bytes(pass);
+  };
+  for (const auto pass : {optimized::Pass::forward, optimized::Pass::backward}) {
+    EXPECT_EQ(workspace(64, pass), workspace(8, pass));
   }
   problem.gradients = false;
   const Traffic traffic = traffic_of_rank_1(problem);

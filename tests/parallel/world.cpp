@@ -7,7 +7,7 @@
 
 #include "core/text.hpp"
 #include "harness/transport/thread_ranks.hpp"
-#include "optimized/parallel/backend.hpp"
+#include "optimized/api/backend.hpp"
 #include "reference/placement.hpp"
 
 namespace seamcheck::test {

@@ -3,7 +3,7 @@
 #include <cstdio>
 
 #include "core/plugin_bridge.hpp"
-#include "optimized/parallel/backend.hpp"
+#include "optimized/api/backend.hpp"
 
 const SeamcheckBackend* seamcheck_backend() {
   using namespace seamcheck;

@@ -6,7 +6,7 @@
 #include "core/module.hpp"
 #include "core/plugin_bridge.hpp"
 #include "harness/backends/cuda/module.hpp"
-#include "optimized/parallel/backend.hpp"
+#include "optimized/api/backend.hpp"
 
 namespace seamcheck::backends {
 namespace {

@@ -1,20 +1,12 @@
-#include <fmt/core.h>
 #include <nccl.h>
 
-#include <stdexcept>
-#include <utility>
 #include <vector>
 
 #include "harness/transport/gpu_transport.hpp"
+#include "optimized/transport/nccl.hpp"
 
 namespace seamcheck::transport {
 namespace {
-
-void check(ncclResult_t result, const char* action) {
-  if (result == ncclSuccess) return;
-  throw std::runtime_error(fmt::format("NCCL error while {}: {} ({})", action,
-                                       ncclGetErrorString(result), ncclGetLastError(nullptr)));
-}
 
 class NcclTransport final : public GpuTransport {
  public:
@@ -23,7 +15,7 @@ class NcclTransport final : public GpuTransport {
   std::string unique_id() override {
     card_.bind_thread();
     ncclUniqueId id{};
-    check(ncclGetUniqueId(&id), "starting");
+    check_nccl(ncclGetUniqueId(&id), "starting");
     return {id.internal, sizeof id.internal};
   }
 
@@ -32,29 +24,14 @@ class NcclTransport final : public GpuTransport {
     ncclUniqueId id{};
     id_bytes.copy(id.internal, sizeof id.internal);
     ncclComm_t communicator = nullptr;
-    check(ncclCommInitRank(&communicator, ranks, id, rank), "connecting");
+    check_nccl(ncclCommInitRank(&communicator, ranks, id, rank), "connecting");
     communicator_.reset(communicator);
     warm_up(rank, ranks);
   }
 
   void launch(std::span<const Transfer> sends, std::span<const Transfer> receives,
               void* stream) override {
-    ncclComm_t communicator = communicator_.get();
-    if (communicator == nullptr) throw CommunicationError("NCCL is not connected");
-    auto* const queue = static_cast<cudaStream_t>(stream);
-    check(ncclGroupStart(), "opening a batch");
-    ncclResult_t result = ncclSuccess;
-    for (const Transfer& send : sends) {
-      if (result != ncclSuccess) break;
-      result = ncclSend(send.data, send.bytes, ncclUint8, send.peer, communicator, queue);
-    }
-    for (const Transfer& receive : receives) {
-      if (result != ncclSuccess) break;
-      result = ncclRecv(receive.data, receive.bytes, ncclUint8, receive.peer, communicator, queue);
-    }
-    const ncclResult_t launched = ncclGroupEnd();  // Even after an error, or the group stays open.
-    check(result, "queueing a transfer");
-    check(launched, "launching a batch");
+    NcclCommunicator(communicator_.get()).start(sends, receives, stream);
   }
 
   void disconnect() noexcept override { communicator_.reset(); }

@@ -18,7 +18,7 @@ template <class T>
 __global__ void __launch_bounds__(kThreads)
     add_parts(const View parts, const View total, const Table<Piece> keys, bool add) {
   const int64_t index = int64_t{blockIdx.x} * kWarps + warp_index();
-  if (index >= int64_t{keys.rows} * total.heads) return;
+  if (index >= int64_t{held_rows(keys)} * total.heads) return;
   const TablePlace place = find_row(keys, index / total.heads);
   const Piece piece = keys.device[place.entry];
   const int32_t head = index % total.heads;

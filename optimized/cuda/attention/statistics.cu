@@ -12,7 +12,7 @@ __global__ void __launch_bounds__(kThreads)
     gather_statistics(const __grid_constant__ AttentionBackward arguments, Statistics* statistics) {
   const int32_t heads = arguments.q.heads;
   const int64_t index = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / kLanesPerHead;
-  const bool present = index < int64_t{arguments.queries.rows} * heads;
+  const bool present = index < int64_t{held_rows(arguments.queries)} * heads;
   const int lane = threadIdx.x % kLanesPerHead;
   Statistics result{0, 0};
   if (present) {

@@ -16,6 +16,13 @@ struct TablePlace {
   int32_t row = 0;  // Within the entry. For an idle tile it is not below the entry's `rows`.
 };
 
+// What `table.rows` is a bound on.
+template <class Entry>
+__device__ __forceinline__ int32_t held_rows(const Table<Entry>& table) {
+  const Entry& last = table.device[table.count - 1];
+  return last.offset + last.rows;
+}
+
 // Idle tiles included.
 template <class Entry>
 SEAMCHECK_HOST_DEVICE int32_t tile_count(const Table<Entry>& table, int32_t tile_rows) {
@@ -48,7 +55,7 @@ __device__ __forceinline__ TablePlace find_tile(const Table<Entry>& table, int32
   return {entry, (tile - start(entry)) * tile_rows};
 }
 
-// A row below `table.rows`, counted over all entries.
+// A row below held_rows(), counted over all entries.
 template <class Entry>
 __device__ __forceinline__ TablePlace find_row(const Table<Entry>& table, int32_t row) {
   const int32_t entry =

@@ -53,7 +53,7 @@ template <class Body>
 __device__ __forceinline__ void for_each_segment(const Table<Piece>& pieces, const Strips& strips,
                                                  Body body) {
   int32_t row = strips.strip() * strips.rows;
-  const int32_t end = row + min(strips.rows, pieces.rows - row);
+  const int32_t end = row + min(strips.rows, held_rows(pieces) - row);
   for (TablePlace place = find_row(pieces, row); row < end; place = {place.entry + 1, 0}) {
     const Piece piece = pieces.device[place.entry];
     const int32_t count = min(end - row, piece.rows - place.row);

@@ -33,11 +33,12 @@ __global__ void __launch_bounds__(kThreads, 2) chain(const __grid_constant__ Job
   const int32_t index = block / strips / job.value_heads;
   const ScanScratch<T>& scan = job.scans[direction];
   const Piece piece = job.pieces.device[index];
-  const int32_t count = job.segments_of(piece);
+  const int32_t segment_rows = job.segments().rows;
+  const int32_t count = segments_of(piece, segment_rows);
   // The first segment has started from the true state, and the last hands nothing on.
   if (!scan.runs || count <= 2) return;
 
-  const int32_t first = first_tile(piece, index, job.segment_rows) - job.first_segment;
+  const int32_t first = first_tile(piece, index, segment_rows);
   const auto segment = [&](int32_t step) {
     return first + (direction == kForward ? step : count - 1 - step);
   };

@@ -11,9 +11,6 @@ namespace gdn {
 namespace {
 
 constexpr int64_t kFewestChunksInSegment = 4;
-// A cut does about this many times the work.
-constexpr int64_t kCostOfCut = 3;
-constexpr int32_t kUncut = 1 << 30;
 
 template <class T>
 struct Stages {
@@ -74,8 +71,10 @@ void take_scratch(Job<T>& job, const Wanted& wanted, bool is_cut, bool is_fused,
     // The factors of both directions come from a forward scan.
     if ((scan.runs || is_cut) && !is_fused) per_value_head(scan.solver, 1);
     if (scan.runs && is_cut) {
-      take(scan.factors, job.segments, job.value_heads, job.key_dim * job.key_dim, context);
-      take(scan.carried, job.segments, job.value_heads, job.key_dim * job.value_dim, context);
+      take(scan.factors, job.most_segments.count, job.value_heads, job.key_dim * job.key_dim,
+           context);
+      take(scan.carried, job.most_segments.count, job.value_heads, job.key_dim * job.value_dim,
+           context);
     }
     if (!wanted.token_gradients) continue;
     per_value_head(scan.states, job.value_slices * job.key_slices);
@@ -90,41 +89,43 @@ void take_scratch(Job<T>& job, const Wanted& wanted, bool is_cut, bool is_fused,
 template <class T>
 Job<T> batch_of(Job<T> job, int32_t first_piece) {
   Table<Piece>& pieces = job.pieces;
-  pieces.host += first_piece;
+  pieces.host = nullptr;
   pieces.device += first_piece;
   pieces.count = std::min(pieces.count - first_piece, kPiecesPerBatch);
-  const Piece& last = pieces.host[pieces.count - 1];
-  pieces.rows = last.offset + last.rows - pieces.host[0].offset;
-  job.first_chunk = first_tile(pieces.host[0], 0, kChunk);
-  job.chunks =
-      first_tile(last, pieces.count - 1, kChunk) + ceil_div(last.rows, kChunk) - job.first_chunk;
+  pieces.rows = std::min<int64_t>(pieces.rows, int64_t{pieces.count} * pieces.most_rows());
+  job.chunks = tile_count(pieces, kChunk);
   for (View* state : {&job.h0, &job.ht, &job.dht, &job.dh0}) {
     if (state->present()) state->data = state->at<float>(0, first_piece, 0);
   }
   return job;
 }
 
-// Cuts pieces if the longest one would keep the card waiting, and returns whether it did.
+// Returns whether pieces may be cut.
 template <class T>
-bool plan_segments(Job<T>& job) {
-  const Table<Piece>& pieces = job.pieces;
-  int32_t longest = 0;
-  for (int32_t i = 0; i < pieces.count; ++i) longest = std::max(longest, pieces.host[i].rows);
-  const int64_t steps = int64_t{ceil_div(pieces.rows, kChunk)} * job.value_heads * job.value_slices;
+bool plan_segments(Job<T>& job, bool is_single, Context& context) {
+  Table<Piece>& pieces = job.pieces;
+  const int32_t chunks = ceil_div(pieces.rows, kChunk);
+  const int64_t steps = int64_t{chunks} * job.value_heads * job.value_slices;
   const int64_t even_share =
       kChunk * std::max(ceil_div(steps, kBusyBlocks), kFewestChunksInSegment);
-  job.segment_rows = longest > kCostOfCut * even_share ? static_cast<int32_t>(even_share) : kUncut;
-  const Piece& last = pieces.host[pieces.count - 1];
-  job.first_segment = first_tile(pieces.host[0], 0, job.segment_rows);
-  job.segments = first_tile(last, pieces.count - 1, job.segment_rows) + job.segments_of(last) -
-                 job.first_segment;
-  return longest > job.segment_rows;
+  const int32_t rows = segment_rows_for(pieces.most_rows(), std::min<int64_t>(even_share, kUncut));
+  const int32_t count = pieces.rows / rows + pieces.count;
+  job.most_segments =
+      Segments{rows, count, count, ceil_div(std::min(pieces.most_rows(), rows), kChunk), chunks};
+  if (!is_single) {
+    auto* schedule = context.take<Schedule>(1);
+    make_schedule(pieces, rows, schedule, context);
+    job.schedule = schedule;
+    pieces.device = schedule->pieces;
+  }
+  return rows != kUncut;
 }
 
 template <class T>
-void run_batch(Job<T> job, const Stages<T>& stages, const Wanted& wanted, Context& context) {
+void run_batch(Job<T> job, bool is_single, const Stages<T>& stages, const Wanted& wanted,
+               Context& context) {
   const Context::Scope scope(context);
-  const bool is_cut = plan_segments(job);
+  const bool is_cut = plan_segments(job, is_single, context);
   take_scratch(job, wanted, is_cut, stages.is_fused, context);
   stages.prepare(job, context);
   if constexpr (std::is_same_v<T, fp16>) {
@@ -183,7 +184,7 @@ void run(const GdnBackward& given, const View& o, const View& ht, const Wanted& 
     job.dk = take_like<float>(given.dk, DType::fp32, context);
   }
   for (int32_t first = 0; first < given.pieces.count; first += kPiecesPerBatch) {
-    run_batch(batch_of(job, first), stages, wanted, context);
+    run_batch(batch_of(job, first), given.pieces.count == 1, stages, wanted, context);
   }
   if (projects && !stages.is_fused) {
     differentiate_norm<T>(given.q, job.dq, given.dq, given.pieces, context);

@@ -31,6 +31,34 @@ constexpr int32_t kPiecesPerBatch = 1024;
 // depend on the card's size.
 constexpr int32_t kBusyBlocks = 128;
 
+// A piece too long for the number of heads is cut into segments, which are scanned side by side.
+// Cuts make no more than kBusyBlocks more segments than there are pieces.
+constexpr int32_t kMostSegments = kPiecesPerBatch + kBusyBlocks;
+constexpr int32_t kUncut = 1 << 30;
+
+// Pieces are cut if the longest would keep the card waiting, though a cut triples the work.
+SEAMCHECK_HOST_DEVICE inline int32_t segment_rows_for(int32_t longest, int32_t even_share) {
+  return longest > int64_t{3} * even_share ? even_share : kUncut;
+}
+// An empty piece has one too.
+SEAMCHECK_HOST_DEVICE inline int32_t segments_of(const Piece& piece, int32_t segment_rows) {
+  return (piece.rows - 1) / segment_rows + 1;
+}
+
+struct Segments {
+  int32_t rows;
+  int32_t count;  // They are numbered as in tables.cuh, so some are idle.
+  int32_t busy;
+  int32_t most_chunks, all_chunks;
+};
+
+// What the card works out for a batch of several pieces.
+struct Schedule {
+  Segments segments;
+  uint16_t longest_first[kMostSegments];
+  Piece pieces[kPiecesPerBatch];  // With offsets from 0.
+};
+
 enum Direction { kForward, kBackward };
 
 // Rows that a short chunk lacks have g = 0 and beta = 0, and zeros in every tile.
@@ -159,10 +187,10 @@ struct Job : GdnBackward {
   int32_t key_heads, value_heads, group;
   int32_t key_dim, value_dim;
   int32_t key_slices, value_slices;
+  // The host has only bounds. They size grids and scratch, and schedule a single piece well enough.
   int32_t chunks;
-  int32_t first_chunk;  // The first piece's offset, in chunks.
-  // A piece too long for the number of heads is cut into segments, which are scanned side by side.
-  int32_t segment_rows, segments, first_segment;
+  Segments most_segments;
+  const Schedule* schedule;  // Null for a single piece.
 
   PerChunk<Gates> gates;
   PerChunk<Triangle<T>> scores;  // P. Absent if `q` is not read.
@@ -173,17 +201,14 @@ struct Job : GdnBackward {
   PerChunk<EdgePaths> edge_paths;
 
   __device__ Chunk chunk(int32_t number) const {
-    const TablePlace place = find_tile(pieces, kChunk, first_chunk + number);
+    const TablePlace place = find_tile(pieces, kChunk, number);
     return {pieces.device[place.entry], number, place.row};
   }
   __device__ Chunk chunk_of(const Piece& piece, int32_t index, int32_t within) const {
-    return {piece, first_tile(piece, index, kChunk) - first_chunk + within, within * kChunk};
+    return {piece, first_tile(piece, index, kChunk) + within, within * kChunk};
   }
 
-  // Of a piece. An empty one has one too.
-  SEAMCHECK_HOST_DEVICE int32_t segments_of(const Piece& piece) const {
-    return (piece.rows - 1) / segment_rows + 1;
-  }
+  __device__ Segments segments() const { return schedule ? schedule->segments : most_segments; }
 
   // What a scan takes in along the way, starts from and ends with.
   __device__ const View& source(Direction way) const { return way == kForward ? v : d_o; }
@@ -199,6 +224,8 @@ enum class Goal {
 };
 
 // The stages, in their order.
+void make_schedule(const Table<Piece>& pieces, int32_t even_share, Schedule* schedule,
+                   Context& context);
 template <class T>
 void normalize(const View& x, const View& unit, const View& inverse_norms,
                const Table<Piece>& pieces, Context& context);

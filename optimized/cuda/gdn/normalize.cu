@@ -15,7 +15,7 @@ class HeadRow {
   __device__ HeadRow(const View& x, const Table<Piece>& pieces) {
     const int64_t index = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / kLanesPerRow;
     const int64_t row = index / x.heads;
-    if (row >= pieces.rows) return;
+    if (row >= held_rows(pieces)) return;
     const TablePlace place = find_row(pieces, static_cast<int32_t>(row));
     batch_ = pieces.device[place.entry].batch;
     token_ = pieces.device[place.entry].first_row + place.row;

@@ -27,7 +27,7 @@ struct ScanTask {
   }
   template <class T>
   static int64_t count(const Job<T>& job, Role role) {
-    return int64_t{job.segments} * job.value_heads * slices(job, role);
+    return int64_t{job.most_segments.count} * job.value_heads * slices(job, role);
   }
 
   template <class T>
@@ -36,17 +36,18 @@ struct ScanTask {
         slice(block % slices(job, role)),
         head(block / slices(job, role) % job.value_heads),
         segment(block / slices(job, role) / job.value_heads) {
-    const TablePlace place = find_tile(job.pieces, job.segment_rows, job.first_segment + segment);
+    const Segments segments = job.segments();
+    const TablePlace place = find_tile(job.pieces, segments.rows, min(segment, segments.count - 1));
     index = place.entry;
     piece = job.pieces.device[index];
     first_chunk = place.row / kChunk;
-    chunks = ceil_div(min(piece.rows - place.row, job.segment_rows), kChunk);
+    chunks = ceil_div(min(piece.rows - place.row, segments.rows), kChunk);
     const bool starts_piece = place.row == 0;
-    const bool ends_piece = piece.rows - place.row <= job.segment_rows;
+    const bool ends_piece = piece.rows - place.row <= segments.rows;
     is_first = direction == kForward ? starts_piece : ends_piece;
     is_last = direction == kForward ? ends_piece : starts_piece;
-    is_idle = (!starts_piece && place.row >= piece.rows) || (role != Role::whole && is_last) ||
-              (role == Role::factor && is_first);
+    is_idle = segment >= segments.count || (!starts_piece && place.row >= piece.rows) ||
+              (role != Role::whole && is_last) || (role == Role::factor && is_first);
   }
 
   template <class T>

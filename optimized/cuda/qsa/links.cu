@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(kThreads)
 __global__ void __launch_bounds__(kThreads)
     fill_bags(const Links links, const View blocks, Counter* ends, Pair* pairs) {
   const int64_t row = int64_t{blockIdx.x} * kWarps + warp_index();
-  if (row >= links.queries.rows) return;
+  if (row >= held_rows(links.queries)) return;
   const TablePlace place = find_row(links.queries, row);
   Counter* own_ends = ends + first_tile(links.keys.device[place.entry], place.entry,
                                         links.members * links.block_size);
@@ -154,15 +154,9 @@ __global__ void __launch_bounds__(kThreads)
   if (threadIdx.x == 0) list.count = count;
 }
 
-int32_t longest_sequence(const Table<Piece>& keys) {
-  int32_t longest = 0;
-  for (int32_t i = 0; i < keys.count; ++i) longest = std::max(longest, keys.host[i].rows);
-  return longest;
-}
-
 Links describe(const SparseAttentionForward& arguments) {
   // All block sizes past the longest sequence act alike; the least keeps indices small.
-  const int32_t block_size = std::min(arguments.block_size, longest_sequence(arguments.keys) + 1);
+  const int32_t block_size = std::min(arguments.block_size, arguments.keys.most_rows() + 1);
   return {arguments.queries, arguments.keys, arguments.k.heads,
           arguments.q.heads / arguments.k.heads, block_size};
 }
@@ -181,7 +175,7 @@ Links link_queries_to_blocks(const SparseAttentionForward& arguments, int tile_r
   size_groups(links, tile_rows, links.group_size);
   const int32_t groups = tile_count(links.queries, links.members);
   const int64_t links_per_query =
-      std::min(arguments.blocks.dim, longest_sequence(links.keys) / links.block_size) + 1;
+      std::min(arguments.blocks.dim, links.keys.most_rows() / links.block_size) + 1;
   links.lists = context.take<LinkList>(groups);
   links.links = context.take<Link>(links.queries.rows * links_per_query);
   launch(merge_query_groups, {groups, kThreads, kMergeBytes}, context, links, arguments.blocks,

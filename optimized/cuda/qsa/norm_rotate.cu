@@ -48,7 +48,7 @@ template <class T>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
     norm_and_rotate(const __grid_constant__ NormRotate arguments, double log2_ratio) {
   const int64_t flat_row = int64_t{blockIdx.x} * kWarps + warp_index();
-  if (flat_row >= arguments.y_pieces.rows) return;
+  if (flat_row >= held_rows(arguments.y_pieces)) return;
   const TablePlace place = find_row(arguments.y_pieces, flat_row);
   const Piece x_piece = arguments.x_pieces.device[place.entry];
   const Piece y_piece = arguments.y_pieces.device[place.entry];

@@ -31,27 +31,21 @@ constexpr int64_t kLeastSlabRows = 512;
 struct Slab {
   int32_t first_row = 0;
   int32_t rows = 0;
-  int32_t first_tile = 0;
-  int32_t tiles = 0;
-  int32_t most_candidates = 0;
   int64_t stride = 0;
   float* scores = nullptr;
 };
 
-SEAMCHECK_HOST_DEVICE int32_t candidates_of(const Piece& queries, int32_t row, int32_t block_size) {
+__device__ int32_t candidates_of(const Piece& queries, int32_t row, int32_t block_size) {
   return (queries.position(row) + 1) / block_size;
 }
 
+// Scores `rows` queries of one piece, from `place` on.
 template <class T, int kDim>
-__global__ void __launch_bounds__(kScoreThreads, 2)
-    score_candidates(const __grid_constant__ SelectBlocks arguments, const Slab slab) {
-  const TablePlace place =
-      find_tile(arguments.queries, kTileQueries, slab.first_tile + blockIdx.x % slab.tiles);
+__device__ __forceinline__ void score_tile(const SelectBlocks& arguments, const Slab& slab,
+                                           const TablePlace& place, int32_t rows,
+                                           int32_t first_candidate) {
   const Piece queries = arguments.queries.device[place.entry];
   const int32_t first_slab_row = queries.offset + place.row - slab.first_row;
-  const int32_t rows = min(min(queries.rows - place.row, kTileQueries), slab.rows - first_slab_row);
-  if (rows <= 0) return;
-  const int32_t first_candidate = blockIdx.x / slab.tiles * kTileCandidates;
   const int32_t candidates = candidates_of(queries, place.row + rows - 1, arguments.block_size);
   if (candidates <= arguments.blocks.dim || candidates <= first_candidate) return;
 
@@ -83,7 +77,7 @@ __global__ void __launch_bounds__(kScoreThreads, 2)
   }
 
   for_each_row<kM>(warp_row, [&](int m, int slot, int row) {
-    if (row >= rows || first_slab_row + row < 0) return;
+    if (row >= rows) return;
     float* to = slab.scores + (first_slab_row + row) * slab.stride + first_candidate + warp_column;
 #pragma unroll
     for (int eighth = 0; eighth < 2 * kN; ++eighth) {
@@ -91,6 +85,24 @@ __global__ void __launch_bounds__(kScoreThreads, 2)
       *reinterpret_cast<float2*>(to + eighth * 8 + Accumulator::column(0)) = {pair[0], pair[1]};
     }
   });
+}
+
+// A block takes a tile of the slab's rows, which may cross from one piece to the next.
+template <class T, int kDim>
+__global__ void __launch_bounds__(kScoreThreads, 2)
+    score_candidates(const __grid_constant__ SelectBlocks arguments, const Slab slab) {
+  const int32_t tiles = ceil_div(slab.rows, kTileQueries);
+  int32_t row = slab.first_row + blockIdx.x % tiles * kTileQueries;
+  const int32_t end =
+      min(min(row + kTileQueries, slab.first_row + slab.rows), held_rows(arguments.queries));
+#pragma unroll 1
+  for (TablePlace place = find_row(arguments.queries, row); row < end;
+       place = {place.entry + 1, 0}) {
+    const int32_t rows = min(end - row, arguments.queries.device[place.entry].rows - place.row);
+    if (rows > 0)
+      score_tile<T, kDim>(arguments, slab, place, rows, blockIdx.x / tiles * kTileCandidates);
+    row += rows;
+  }
 }
 
 // All scores above `score` are kept, and the first `ties` that equal it.
@@ -188,6 +200,7 @@ __global__ void __launch_bounds__(kChooseThreads)
   const int32_t slab_row = blockIdx.x;
   const TablePlace place = find_row(arguments.queries, slab.first_row + slab_row);
   const Piece queries = arguments.queries.device[place.entry];
+  if (place.row >= queries.rows) return;
   const int32_t count = candidates_of(queries, place.row, arguments.block_size);
   const int32_t kept = arguments.blocks.dim;
   int32_t* ids = row_of<int32_t>(arguments.blocks, queries, place.row, 0);
@@ -200,32 +213,8 @@ __global__ void __launch_bounds__(kChooseThreads)
   write_winners(scores, count, find_threshold(scores, count, kept, memory), ids, memory);
 }
 
-// Fills in the tiles and the most candidates of the slab's rows.
-void measure(const SelectBlocks& arguments, Slab& slab) {
-  const Piece* pieces = arguments.queries.host;
-  const Piece* end = pieces + arguments.queries.count;
-  const auto piece_of = [&](int32_t row) {
-    return std::partition_point(pieces, end, [&](const Piece& p) { return p.offset <= row; }) - 1;
-  };
-  const auto tile_of = [&](int32_t row) {
-    const Piece* piece = piece_of(row);
-    return first_tile(*piece, piece - pieces, kTileQueries) + (row - piece->offset) / kTileQueries;
-  };
-  const int32_t last_row = slab.first_row + slab.rows - 1;
-  slab.first_tile = tile_of(slab.first_row);
-  slab.tiles = tile_of(last_row) + 1 - slab.first_tile;
-  slab.most_candidates = 0;
-  for (const Piece *piece = piece_of(slab.first_row), *last = piece_of(last_row); piece <= last;
-       ++piece) {
-    if (piece->rows == 0) continue;
-    const int32_t row = std::min(piece->rows - 1, last_row - piece->offset);
-    slab.most_candidates =
-        std::max(slab.most_candidates, candidates_of(*piece, row, arguments.block_size));
-  }
-}
-
 void score_slab(const SelectBlocks& arguments, const Slab& slab, Context& context) {
-  const int64_t blocks = int64_t{slab.tiles} * ceil_div(slab.most_candidates, kTileCandidates);
+  const int64_t blocks = ceil_div(slab.rows, kTileQueries) * (slab.stride / kTileCandidates);
   dispatch_dtype(arguments.q.dtype, [&](auto zero) {
     dispatch_head_size(arguments.q.dim, [&](auto size) {
       using T = decltype(zero);
@@ -241,11 +230,10 @@ void score_slab(const SelectBlocks& arguments, const Slab& slab, Context& contex
 void select_blocks(const SelectBlocks& arguments, Context& context) {
   const int32_t rows = arguments.queries.rows;
   if (rows == 0) return;
-  Slab slab{0, rows};
-  measure(arguments, slab);
+  Slab slab;
   int64_t slab_rows = rows;
-  if (slab.most_candidates > arguments.blocks.dim) {
-    slab.stride = ceil_div(slab.most_candidates, kTileCandidates) * kTileCandidates;
+  if (const int32_t most = arguments.candidates.most_rows(); most > arguments.blocks.dim) {
+    slab.stride = ceil_div(most, kTileCandidates) * kTileCandidates;
     const int64_t fitting = kSlabScores / slab.stride / kTileQueries * kTileQueries;
     slab_rows = std::min(slab_rows, std::max(fitting, kLeastSlabRows));
   }
@@ -253,8 +241,7 @@ void select_blocks(const SelectBlocks& arguments, Context& context) {
   slab.scores = context.take<float>(slab_rows * slab.stride);
   for (; slab.first_row < rows; slab.first_row += slab.rows) {
     slab.rows = std::min<int64_t>(slab_rows, rows - slab.first_row);
-    measure(arguments, slab);
-    if (slab.most_candidates > arguments.blocks.dim) score_slab(arguments, slab, context);
+    if (slab.stride > 0) score_slab(arguments, slab, context);
     launch(choose_best, {slab.rows, kChooseThreads, sizeof(ChooseMemory)}, context, arguments,
            slab);
   }

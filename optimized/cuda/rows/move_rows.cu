@@ -1,14 +1,11 @@
 // All runs together are one stream of units, each the widest access that the views allow, and every
 // block takes an equal share of it. So the time depends on the bytes, and not on how they are cut
 // into rows and runs. A block first looks up the addresses of its rows.
-//
-// Runs that are not on the card travel in the move's own arguments. Those hold about a thousand, so
-// a longer table is a series of overlapping launches, and no move waits for the whole of it.
 #include <algorithm>
 #include <type_traits>
 
 #include "optimized/cuda/common/dispatch.cuh"
-#include "optimized/cuda/common/overlap.cuh"
+#include "optimized/cuda/common/launch.cuh"
 #include "optimized/cuda/common/tables.cuh"
 #include "optimized/cuda/rows/rows.hpp"
 
@@ -32,21 +29,11 @@ struct Side {
 
 struct Move {
   Side from, to;
-  Table<RowRun> runs;  // Those of this launch. They keep their offsets, which start at `origin`.
-  int32_t origin;
+  Table<RowRun> runs;
   int64_t units;
   uint32_t units_per_row, units_per_head;
   uint64_t fill;  // The fill value, repeated.
   bool add;
-};
-
-constexpr int kFewRuns = 24;
-constexpr int kManyRuns = kLargestArguments / sizeof(RowRun);
-
-template <int kRuns>
-struct InlineArguments {
-  Move move;
-  RowRun runs[kRuns];  // Unless `move.runs.device` has them.
 };
 
 struct alignas(16) RowAddresses {
@@ -111,16 +98,12 @@ __device__ __forceinline__ TablePlace find_row_together(const Table<RowRun>& run
   return {low, row - runs.device[low].offset};
 }
 
-template <class Operation, int kRuns>
-__global__ void __launch_bounds__(kThreads)
-    move_units(const __grid_constant__ InlineArguments<kRuns> inlined) {
+template <class Operation>
+__global__ void __launch_bounds__(kThreads) move_units(const __grid_constant__ Move move) {
   using From = typename Operation::From;
   using To = typename Operation::To;
   auto* rows = reinterpret_cast<RowAddresses*>(shared_memory());
-  const Move& move = inlined.move;
-  Table<RowRun> runs = move.runs;
-  if (runs.device == nullptr) runs.device = inlined.runs;
-  let_next_kernel_start();
+  const Table<RowRun>& runs = move.runs;
 
   const int64_t first_unit = int64_t{blockIdx.x} * kUnitsPerBlock;
   const auto first_row = static_cast<int32_t>(first_unit / move.units_per_row);
@@ -137,13 +120,13 @@ __global__ void __launch_bounds__(kThreads)
   if (row_count <= 2 * kWarps) {
 #pragma unroll 1
     for (uint32_t i = warp_index(); i < row_count; i += kWarps) {
-      const TablePlace place = find_row_together(runs, move.origin + first_row + i);
+      const TablePlace place = find_row_together(runs, first_row + i);
       if (lane_index() == 0) record(i, place);
     }
   } else {
 #pragma unroll 1
     for (uint32_t i = threadIdx.x; i < row_count; i += kThreads) {
-      record(i, find_row(runs, move.origin + first_row + i));
+      record(i, find_row(runs, first_row + i));
     }
   }
   __syncthreads();
@@ -171,7 +154,6 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = 0; i < kUnitsPerThread; ++i) {
     if (targets[i] != nullptr) *targets[i] = values[i];
   }
-  outlast_previous_kernel();
 }
 
 // Axes of one entry get no stride, so that theirs cannot narrow the units.
@@ -192,28 +174,6 @@ uint64_t repeated(uint64_t element, int64_t size) {
   if (size < 8) element &= (uint64_t{1} << (8 * size)) - 1;
   for (; size < 8; size *= 2) element |= element << (8 * size);
   return element;
-}
-
-template <class Operation, int kRuns>
-void queue(const Move& whole, Context& context) {
-  const Table<RowRun>& runs = whole.runs;
-  const bool carries = runs.device == nullptr;
-  const std::size_t rows_per_block = kUnitsPerBlock / whole.units_per_row + 2;
-  InlineArguments<kRuns> inlined{whole};
-  Move& move = inlined.move;
-  for (int32_t done = 0; done < runs.count; done += move.runs.count) {
-    if (carries) {
-      move.runs.count = std::min(kRuns, runs.count - done);
-      const RowRun* end = std::copy_n(runs.host + done, move.runs.count, inlined.runs);
-      move.origin = inlined.runs[0].offset;
-      move.runs.rows = end[-1].offset + end[-1].rows - move.origin;
-    }
-    move.units = int64_t{move.units_per_row} * move.runs.rows;
-    launch_in_series(
-        move_units<Operation, kRuns>,
-        {ceil_div(move.units, kUnitsPerBlock), kThreads, rows_per_block * sizeof(RowAddresses)},
-        move.origin == 0, context, inlined);
-  }
 }
 
 // Queues the move, unless the views are too narrow or misaligned for the operation's units.
@@ -239,8 +199,11 @@ bool try_move(const MoveRows& arguments, Context& context) {
   move.units_per_head = move.units_per_row / heads;
   move.fill = repeated(arguments.fill_bits, size_of(to.dtype));
   move.add = arguments.add;
-  const bool is_long = move.runs.device == nullptr && move.runs.count > kFewRuns;
-  (is_long ? queue<Operation, kManyRuns> : queue<Operation, kFewRuns>)(move, context);
+  move.units = units_per_row * move.runs.rows;
+  const std::size_t rows_per_block = kUnitsPerBlock / units_per_row + 2;
+  launch(move_units<Operation>,
+         {ceil_div(move.units, kUnitsPerBlock), kThreads, rows_per_block * sizeof(RowAddresses)},
+         context, move);
   return true;
 }
 

@@ -6,9 +6,6 @@
 //
 // A block with two recurrences does the least work for a head. If such blocks would leave the card
 // idle, each slice gets a block of its own, whose two solvers take turns. The results are the same.
-#include <algorithm>
-#include <vector>
-
 #include "optimized/cuda/common/launch.cuh"
 #include "optimized/cuda/gdn/hopper/recurrence.cuh"
 #include "optimized/cuda/gdn/hopper/solver.cuh"
@@ -22,9 +19,6 @@ constexpr int kCopierRegisters = 24;
 constexpr int kSolverRegisters = 104;
 constexpr int kRecurrenceRegisters = 192;
 
-// Cuts make fewer than kBusyBlocks more segments than there are pieces.
-constexpr int kMostSegments = kPiecesPerBatch + kBusyBlocks;
-
 struct ScanPass {
   Direction direction;
   Role role;
@@ -35,11 +29,19 @@ struct ScanWork {
   CUtensorMap q, k, o;
   CUtensorMap sources[2];  // By Direction.
   Job<T> job;
-  int32_t recurrences;
+  int32_t multiprocessors;
+  int32_t least_recurrences;  // The grid has blocks enough for these.
   int32_t pass_count;
-  ScanPass passes[3];                // Each runs over every segment and head.
-  uint16_t segments[kMostSegments];  // The longest first.
+  ScanPass passes[3];  // Each runs over every segment and head.
 };
+
+// Two, unless the card would then wait for the longest segment. A step of one takes 0.6 of theirs.
+SEAMCHECK_HOST_DEVICE int32_t recurrences_for_outputs(const Segments& segments, int64_t heads,
+                                                      int64_t multiprocessors) {
+  return 10 * multiprocessors * segments.most_chunks > 6 * kSlices * heads * segments.all_chunks
+             ? 1
+             : kSlices;
+}
 
 template <class T, bool kOutputs>
 __device__ __forceinline__ void copy_inputs(const ScanWork<T>& work, ScanMemory<kOutputs>& memory,
@@ -67,7 +69,7 @@ __device__ __forceinline__ void copy_inputs(const ScanWork<T>& work, ScanMemory<
 
 template <class T, bool kOutputs>
 __device__ __forceinline__ void copy_sources(const ScanWork<T>& work, ScanMemory<kOutputs>& memory,
-                                             Direction direction) {
+                                             Direction direction, int recurrences) {
   const ScanTask& task = memory.task;
   const bool is_zero = task.role == Role::factor || !work.job.source(direction).present();
 #pragma unroll 1
@@ -75,7 +77,7 @@ __device__ __forceinline__ void copy_sources(const ScanWork<T>& work, ScanMemory
     Corner corner = corner_of(task.chunk_at(work.job, direction, step), task.head);
     if (is_zero) corner = {-kChunk, 0, 0, 0};
 #pragma unroll 1
-    for (int recurrence = 0; recurrence < work.recurrences; ++recurrence) {
+    for (int recurrence = 0; recurrence < recurrences; ++recurrence) {
       Barrier& done = memory.barriers[recurrence].sources.fill(step, sizeof(SliceTile));
       copy_panel(
           shared_address(&memory.recurrences[recurrence].sources[step % RecurrenceMemory::kStages]),
@@ -140,11 +142,12 @@ __device__ __forceinline__ void copy_states(const Job<T>& job, ScanMemory<false>
 
 template <class T, bool kOutputs>
 __device__ __forceinline__ void copy(const ScanWork<T>& work, ScanMemory<kOutputs>& memory,
-                                     Direction direction, bool keeps) {
+                                     Direction direction, int recurrences, bool keeps) {
   const int warp = group_warp();
-  if (warp >= work.recurrences) {
+  if (warp >= recurrences) {
     if (warp == kSlices && lane_index() == 0) copy_inputs(work, memory, direction);
-    if (warp == kSlices + 1 && lane_index() == 0) copy_sources(work, memory, direction);
+    if (warp == kSlices + 1 && lane_index() == 0)
+      copy_sources(work, memory, direction, recurrences);
   } else if constexpr (kOutputs) {
     copy_outputs(work, memory, warp);
   } else if (keeps && lane_index() == 0) {
@@ -157,14 +160,20 @@ __global__ void __launch_bounds__(kThreads, 1)
     scan_segments(const __grid_constant__ ScanWork<T> work) {
   auto& memory = shared_as<ScanMemory<kOutputs>>();
   const Job<T>& job = work.job;
-  const int recurrences = kOutputs ? work.recurrences : kSlices;
+  const Segments segments = job.segments();
+  const int wanted = recurrences_for_outputs(segments, job.value_heads, work.multiprocessors);
+  const int recurrences =
+      kOutputs ? __shfl_sync(kAllLanes, max(wanted, work.least_recurrences), 0) : kSlices;
   const uint32_t blocks_per_head = kSlices / recurrences;
   const uint32_t blocks_per_pass = blocks_per_head * job.value_heads;
   const uint32_t place = blockIdx.x / blocks_per_pass;
+  const int32_t turn = place / work.pass_count;
+  if (turn >= __shfl_sync(kAllLanes, segments.busy, 0)) return;
   const ScanPass own =
       kOutputs ? ScanPass{kForward, Role::whole} : work.passes[place % work.pass_count];
   if (threadIdx.x == 0) {
-    const uint32_t first = work.segments[place / work.pass_count] * job.value_heads * kSlices;
+    const uint32_t segment = job.schedule ? job.schedule->longest_first[turn] : turn;
+    const uint32_t first = segment * job.value_heads * kSlices;
     memory.task =
         ScanTask(job, own.direction, own.role, first + blockIdx.x % blocks_per_pass * recurrences);
     memory.inputs.initialize(1, (recurrences + 1) * kGroupThreads);
@@ -194,7 +203,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int worker = group_index() - 1;
   if (worker < 0) {
     shrink_registers<kCopierRegisters>();
-    copy(work, memory, own.direction, keeps);
+    copy(work, memory, own.direction, recurrences, keeps);
   } else if (worker < recurrences) {
     grow_registers<kRecurrenceRegisters>();
     in_direction([&](auto way) {
@@ -212,35 +221,6 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
-struct Segment {
-  int32_t number, chunks;
-};
-
-template <class T>
-std::vector<Segment> longest_first(const Job<T>& job) {
-  std::vector<Segment> segments;
-  for (int32_t index = 0; index < job.pieces.count; ++index) {
-    const Piece& piece = job.pieces.host[index];
-    const int32_t first = first_tile(piece, index, job.segment_rows) - job.first_segment;
-    for (int32_t i = 0; i < job.segments_of(piece); ++i) {
-      const int32_t rows = std::min(piece.rows - i * job.segment_rows, job.segment_rows);
-      segments.push_back({first + i, ceil_div(rows, kChunk)});
-    }
-  }
-  std::stable_sort(segments.begin(), segments.end(),
-                   [](const Segment& a, const Segment& b) { return a.chunks > b.chunks; });
-  return segments;
-}
-
-// Two recurrences, unless the card would then wait for the longest segment.
-int32_t recurrences_for_outputs(const std::vector<Segment>& segments, int32_t heads) {
-  constexpr double kStepOfOneRecurrence = 0.6;  // In steps of two.
-  int64_t chunks = 0;
-  for (const Segment& segment : segments) chunks += segment.chunks;
-  const double even_share = static_cast<double>(chunks * heads) / multiprocessor_count();
-  return segments.front().chunks > kStepOfOneRecurrence * kSlices * even_share ? 1 : kSlices;
-}
-
 }  // namespace
 
 template <class T>
@@ -250,20 +230,20 @@ void scan(const Job<T>& job, Goal goal, Context& context) {
     return map_panels(view.present() ? view : job.k, kChunk);
   };
   ScanWork<T> work{map(job.q), map(job.k), map(job.o), {map(job.v), map(job.d_o)}, job};
-  const std::vector<Segment> segments = longest_first(job);
-  if (segments.size() > kMostSegments) throw std::logic_error("a batch has too many segments");
-  for (std::size_t i = 0; i < segments.size(); ++i) work.segments[i] = segments[i].number;
+  work.multiprocessors = multiprocessor_count();
 
   const Role role = goal == Goal::summaries ? Role::offset : Role::whole;
   for (const Direction direction : {kBackward, kForward}) {
     if (job.scans[direction].runs) work.passes[work.pass_count++] = ScanPass{direction, role};
   }
   if (goal == Goal::summaries) work.passes[work.pass_count++] = {kForward, Role::factor};
-  work.recurrences =
-      goal == Goal::outputs ? recurrences_for_outputs(segments, job.value_heads) : kSlices;
+  work.least_recurrences =
+      goal == Goal::outputs
+          ? recurrences_for_outputs(job.most_segments, job.value_heads, work.multiprocessors)
+          : kSlices;
 
-  const int64_t blocks = static_cast<int64_t>(segments.size()) * work.pass_count * job.value_heads *
-                         (kSlices / work.recurrences);
+  const int64_t blocks = int64_t{job.most_segments.count} * work.pass_count * job.value_heads *
+                         (kSlices / work.least_recurrences);
   static_assert(sizeof(ScanMemory<true>) <= kSharedBytes);
   launch(goal == Goal::outputs ? scan_segments<T, true> : scan_segments<T, false>,
          {blocks, kThreads, sizeof(ScanMemory<true>)}, context, work);

@@ -1,20 +1,17 @@
-#include "optimized/parallel/backend.hpp"
+#include "optimized/api/backend.hpp"
 
 #include <algorithm>
 #include <utility>
 
+#include "core/error.hpp"
 #include "core/plugin.h"
-#include "optimized/parallel/checks.hpp"
-#include "optimized/parallel/passes.hpp"
+#include "optimized/api/passes.hpp"
 
 namespace seamcheck::optimized {
 namespace {
 
 constexpr uint32_t kFlags = SEAMCHECK_STRIDED_TENSORS | SEAMCHECK_ZERO_PADDING |
                             SEAMCHECK_DETERMINISTIC | SEAMCHECK_SCHEMES;
-
-// Tensor-core kernels load rows 16 bytes at a time.
-constexpr int64_t kCudaRowAlignment = 16;
 
 class KernelBackend : public Backend {
  public:
@@ -24,28 +21,34 @@ class KernelBackend : public Backend {
   std::string name() const override { return name_; }
   uint32_t flags() const override { return flags_; }
 
-  void check_support(const Call& call) const override {
-    check_call(kernels_, call);
-    parallel::check_complete(call);
-    const bool takes_any_rows = call.problem.signature().moves_rows || call.problem.op == "conv1d";
-    if ((flags_ & SEAMCHECK_CUDA_TENSORS) != 0 && !takes_any_rows) {
-      parallel::check_row_alignment(call, kCudaRowAlignment);
-    }
-  }
+  void check_support(const Call& call) const override { plan_for(call); }
 
   std::size_t workspace_bytes(const Call& call) const override {
-    const std::size_t forward = pass_workspace_bytes(kernels_, call, Pass::forward);
+    const CallPlan plan(kernels_, call);
+    const std::size_t forward = plan.workspace_bytes(call, Pass::forward);
     if (!call.problem.gradients) return forward;
-    return std::max(forward, pass_workspace_bytes(kernels_, call, Pass::backward));
+    return std::max(forward, plan.workspace_bytes(call, Pass::backward));
   }
 
   void run(Call& call) const override {
-    check_support(call);
-    run_pass(kernels_, call, Pass::forward);
-    if (call.problem.gradients) run_pass(kernels_, call, Pass::backward);
+    const CallPlan plan = plan_for(call);
+    plan.upload(call);
+    plan.run(call, Pass::forward);
+    if (call.problem.gradients) plan.run(call, Pass::backward);
   }
 
  private:
+  CallPlan plan_for(const Call& call) const {
+    CallPlan plan(kernels_, call);
+    for (const auto& specs : {call.problem.inputs(), call.problem.outputs()}) {
+      for (const TensorSpec* spec : specs) {
+        if (call.tensors.contains(spec->name)) continue;
+        throw InvalidInput(call.problem.op + " needs the tensor '" + spec->name + "'");
+      }
+    }
+    return plan;
+  }
+
   std::string name_;
   Kernels kernels_;
   uint32_t flags_;

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <functional>
+#include <set>
+#include <string>
 
 #include "optimized/arguments.hpp"
 #include "optimized/context.hpp"
@@ -43,8 +45,20 @@ struct Kernels {
   Kernel<ReadOffsets> read_offsets;
 
   bool on_host = true;  // Whether the kernels' memory is the host's.
-  // What the rows of heads must be aligned to, in bytes, except in partition, roll and conv1d.
+  // What the rows of heads must be aligned to, in bytes, except in partition, roll, loss and
+  // conv1d.
   int64_t row_alignment = 1;
+
+  // What these kernels serve beyond first_features() of core/features.hpp, such as "rope" or
+  // "attention.softcap". A plan that needs another feature is unsupported, and calls no kernel.
+  std::set<std::string> features;
+  Kernel<SinkGradient> sink_gradient;  // For sinks.
+  Kernel<Rope> rope;
+  Kernel<LossSums> loss_sums;
+  Kernel<LossForward> loss_forward;
+  Kernel<LossBackward> loss_backward;
+  Kernel<ConvCache> conv_cache;                   // For `xt`.
+  Kernel<ConvCacheGradient> conv_cache_gradient;  // For `x0`.
 };
 
 struct CudaOptions {

@@ -39,9 +39,11 @@ struct AttentionOp {
   int64_t window_left = -1, window_right = -1;
   bool top_left = false;
   bool gradients = true, deterministic = false;
+  double softcap = 0;
+  bool sinks = false, key_range = false;  // `sinks` brings `dsinks`.
 
   struct Tensors {
-    View q, k, v, o, lse, d_o, dq, dk, dv;
+    View q, k, v, o, lse, d_o, dq, dk, dv, sinks, dsinks, key_range;
   };
 };
 
@@ -58,9 +60,10 @@ struct QsaCompressOp {
 struct QsaSelectOp {
   DType dtype = DType::bf16;
   int64_t hi = 0, di = 0, block_size = 4, topk = 512;
+  bool weights = false;
 
   struct Tensors {
-    View q, k_blocks, blocks;
+    View q, k_blocks, blocks, weights;
   };
 };
 
@@ -71,9 +74,11 @@ struct QsaAttentionOp {
   std::optional<double> scale;
   int64_t block_size = 4, topk = 512;
   bool gradients = true, deterministic = false;
+  double softcap = 0;
+  bool sinks = false;
 
   struct Tensors {
-    View q, k, v, blocks, o, lse, d_o, dq, dk, dv;
+    View q, k, v, blocks, o, lse, d_o, dq, dk, dv, sinks, dsinks;
   };
 };
 
@@ -100,6 +105,7 @@ struct GdnOp {
   bool l2norm = false;
   bool h0 = false, dht = false;  // `h0` brings `dh0`.
   bool gradients = true, deterministic = false;
+  bool channel_decay = false;  // `g` has a value for each of the k channels, as in KDA.
 
   struct Tensors {
     View q, k, v, g, beta, h0, o, ht, d_o, dht, dq, dk, dv, dg, dbeta, dh0;
@@ -112,9 +118,38 @@ struct Conv1dOp {
   bool silu = false;
   bool bias = false;
   bool gradients = true;
+  bool x0 = false, xt = false, dxt = false;  // `x0` brings `dx0`.
 
   struct Tensors {
-    View x, weight, bias, y, dy, dx, dweight, dbias;
+    View x, weight, bias, y, dy, dx, dweight, dbias, x0, xt, dxt, dx0;
+  };
+};
+
+struct RopeOp {
+  DType dtype = DType::bf16;
+  int64_t h = 0, d = 0;
+  std::optional<int64_t> rope_dim;  // d. `inv_freq` has half as many.
+  double factor = 1;
+  bool adjacent = false;       // pairs=adjacent
+  bool last_channels = false;  // channels=last
+  bool positions = false, axis = false;
+  int64_t axes = 1;  // The columns of `positions`.
+  bool gradients = true;
+
+  struct Tensors {
+    View x, inv_freq, positions, axis, y, dy, dx;
+  };
+};
+
+struct LossOp {
+  DType dtype = DType::fp32;
+  Reduction reduction = Reduction::token_mean;
+  int64_t shift = 0;
+  bool mask = false;
+  bool gradients = true;
+
+  struct Tensors {
+    View x, mask, loss, count, dloss, dx;
   };
 };
 

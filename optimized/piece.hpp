@@ -58,6 +58,16 @@ struct RowRange {
   int32_t end = 0;  // Never below `begin`.
 };
 
+// Those of `seen` whose positions are lo <= j < hi.
+SEAMCHECK_HOST_DEVICE inline RowRange keys_within(RowRange seen, const Piece& keys, int32_t lo,
+                                                  int32_t hi) {
+  const int32_t first = keys.rows_before(lo);
+  const int32_t last = keys.rows_before(hi);
+  const int32_t begin = first > seen.begin ? first : seen.begin;
+  const int32_t end = last < seen.end ? last : seen.end;
+  return {begin, end > begin ? end : begin};
+}
+
 // The query at position i sees the keys at i + d - left .. i + d + right, where d is the keys'
 // length less the queries' under `bottom_right`, and otherwise 0.
 struct Mask {

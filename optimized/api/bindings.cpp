@@ -31,7 +31,7 @@ Binding bind(AttentionOp& op) {
           {{"hq", &op.hq}, {"hkv", &op.hkv}, {"d", &op.d}, {"dv", &op.dv}, {"scale", &op.scale},
            {"causal", &op.causal}, {"window_left", &op.window_left},
            {"window_right", &op.window_right}, {"align", &op.top_left}},
-          "q k v o lse do dq dk dv", "q k v o lse"};
+          "q k v o lse do dq dk dv sinks dsinks key_range", "q k v o lse sinks key_range"};
 }
 Binding bind(QsaCompressOp& op) {
   return {"qsa_compress",
@@ -42,13 +42,13 @@ Binding bind(QsaCompressOp& op) {
 Binding bind(QsaSelectOp& op) {
   return {"qsa_select",
           {{"hi", &op.hi}, {"di", &op.di}, {"block_size", &op.block_size}, {"topk", &op.topk}},
-          "q k_blocks blocks"};
+          "q k_blocks blocks weights"};
 }
 Binding bind(QsaAttentionOp& op) {
   return {"qsa_attention",
           {{"hq", &op.hq}, {"hkv", &op.hkv}, {"d", &op.d}, {"dv", &op.dv}, {"scale", &op.scale},
            {"block_size", &op.block_size}, {"topk", &op.topk}},
-          "q k v blocks o lse do dq dk dv", "q k v blocks o lse"};
+          "q k v blocks o lse do dq dk dv sinks dsinks", "q k v blocks o lse sinks"};
 }
 Binding bind(QsaOp& op) {
   return {"qsa",
@@ -66,7 +66,7 @@ Binding bind(GdnOp& op) {
 }
 Binding bind(Conv1dOp& op) {
   return {"conv1d", {{"c", &op.c}, {"w", &op.w}, {"activation", &op.silu}, {"bias", &op.bias}},
-          "x weight bias y dy dx dweight dbias", "x weight bias"};
+          "x weight bias y dy dx dweight dbias x0 xt dxt dx0", "x weight bias x0"};
 }
 Binding bind(RollOp& op) {
   return {"roll",

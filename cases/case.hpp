@@ -29,6 +29,7 @@ enum class Probe {
   causality,  // Changing later tokens leaves earlier outputs alone.
   repeat,     // After a call on other data, the same call gives the same result.
   history,    // Earlier calls of the same shapes, with other options or offsets, leave no trace.
+  split,      // Two calls that are joined by the state give what one call gives.
 };
 
 // A problem, its data and the way it is put to a backend.

@@ -21,7 +21,7 @@ std::vector<std::string> poison_names() { return {"nan", "large", "zero"}; }
 std::vector<std::string> memory_names() { return {"dense", "strided", "fused", "broadcast"}; }
 std::vector<std::string> expect_names() { return {"pass", "refuse"}; }
 std::vector<std::string> probe_names() {
-  return {"none", "isolation", "causality", "repeat", "history"};
+  return {"none", "isolation", "causality", "repeat", "history", "split"};
 }
 
 DType default_dtype(const Signature& op) { return op.moves_rows ? DType::int64 : DType::bf16; }

@@ -86,30 +86,33 @@ class Generator {
     if (rules_.named_cases != nullptr) add_all(rules_.named_cases(tier_));
     add_invalid_layouts();
     if (tier_ != Tier::smoke) add_crowds();
-    cover(plan(), Dice(random_[2]), [&](const std::vector<Choice>& all) { add_problem(all); });
+    add_covering({rules_.axes, rules_.fills, rules_.problems}, tier_ != Tier::smoke, random_[2]);
     if (tier_ != Tier::smoke && rules_.sweeps != nullptr) add_all(rules_.sweeps());
     if (tier_ != Tier::smoke && op_.has_gradients()) add_broadcasts();
     if (tier_ != Tier::smoke) add_histories();
+    for (int64_t i = 0; i < std::ssize(rules_.variants); ++i) {
+      add_covering(rules_.variants[i], tier_ == Tier::full, random_[3 + i]);
+    }
     return std::move(cases_);
   }
 
  private:
-  CoveringPlan plan() const {
+  void add_covering(const Variant& variant, bool every_pair, Random random) {
     const Effort effort = effort_of(tier_);
-    CoveringPlan plan{.problem_axes = rules_.axes,
+    CoveringPlan plan{.problem_axes = variant.axes,
                       .layout_axes = layout_axes(op_, tier_),
-                      .problems = static_cast<int>(rules_.problems * effort.problems),
+                      .problems = static_cast<int>(variant.problems * effort.problems),
                       .layouts = effort.layouts,
-                      .every_pair = tier_ != Tier::smoke};
+                      .every_pair = every_pair};
     plan.problem_axes.push_back(axis_of("@pack", pack_kinds()));
-    plan.problem_axes.push_back(axis_of("data", rules_.fills));
+    plan.problem_axes.push_back(axis_of("data", variant.fills));
     if (op_.has_gradients()) plan.problem_axes.push_back({"grad=0", "grad=1"});
     plan.allows = [this](const Choice& choice) {
       constexpr int64_t kWidestRow = 3072;
       return allows_layout(choice) && rules_.row_width(choice) <= kWidestRow &&
              (rules_.allows == nullptr || rules_.allows(choice));
     };
-    return plan;
+    cover(plan, Dice(random), [&](const std::vector<Choice>& all) { add_problem(all); });
   }
 
   void add(Case c) {

@@ -46,6 +46,14 @@ double large_scale(const Case& c, double for_fp16);
 // For data=zeros: single rows, runs of four and whole tiles of the tensor are 0.
 RowFill with_zero_rows(const TensorSpec& input, RowFill fill);
 
+// Problems with options that the op's main axes lack. They are crossed with the layouts on their
+// own, so that adding some leaves every other case, and so users' lists of known failures, alone.
+struct Variant {
+  std::vector<CoveringAxis> axes;
+  std::vector<std::string> fills;
+  int problems = 10;  // In the standard tier.
+};
+
 struct Rules {
   std::vector<std::string> fills = {"normal"};  // The first is the default.
   std::vector<std::string> named_fills;         // Those of named cases alone, on no axis.
@@ -66,6 +74,8 @@ struct Rules {
   // Descriptors, without the op's name, of the cases that no axis gives: inputs from public
   // reports, invalid options, and real sizes. May be null.
   std::vector<std::string> (*named_cases)(Tier) = nullptr;
+
+  std::vector<Variant> variants;
 };
 
 const Rules& rules_of(const std::string& op);
@@ -79,6 +89,7 @@ std::vector<std::string> attention_fills();
 std::vector<std::string> attention_named_fills();
 RowFill attention_fill(const Case& c, const TensorSpec& input);
 CoveringAxis attention_head_dims();
+CoveringAxis softcaps_and_sinks();
 int64_t attention_row_width(const Choice& choice);
 
 // {"key=a", "key=b", ...}

@@ -100,9 +100,24 @@ DType Problem::dtype_of(const TensorSpec& spec) const {
   return dtype == DType::fp64 ? DType::fp64 : DType::fp32;
 }
 
+std::vector<std::string> Problem::dims_of(const TensorSpec& spec) const {
+  const auto& [name, when] = spec.optional_dim;
+  const std::size_t sign = when.find('=');
+  const bool has_it = sign == std::string::npos
+                          ? extras.contains(when)
+                          : word(when.substr(0, sign)) == when.substr(sign + 1);
+  std::vector<std::string> dims = spec.dims;
+  if (has_it) dims.push_back(name);
+  return dims;
+}
+
 Shape Problem::row_shape(const TensorSpec& spec) const {
   Shape shape;
-  for (const std::string& dim : spec.dims) shape.push_back(integer(dim));
+  for (const std::string& text : dims_of(spec)) {
+    const Dim dim(text);
+    shape.push_back((dim.parameter.empty() ? 0 : integer(dim.parameter) / dim.divisor) +
+                    dim.offset);
+  }
   return shape;
 }
 

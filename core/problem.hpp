@@ -45,6 +45,7 @@ struct Problem {
   std::vector<const TensorSpec*> outputs() const;
 
   DType dtype_of(const TensorSpec& spec) const;
+  std::vector<std::string> dims_of(const TensorSpec& spec) const;  // With any optional one.
   Shape row_shape(const TensorSpec& spec) const;  // The axes after the leading ones.
   Shape whole_shape(const TensorSpec& spec) const;
   Shape shard_shape(const TensorSpec& spec) const;  // On each rank of a valid problem.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 
 #include "core/error.hpp"
@@ -23,6 +24,19 @@ const Named* find_named(const List& list, std::string_view name) {
 }
 
 }  // namespace
+
+Dim::Dim(std::string_view text) {
+  if (std::isdigit(static_cast<unsigned char>(text[0])) != 0) {
+    offset = parse_integer("a dimension", text);
+    return;
+  }
+  const std::size_t sign = text.find_first_of("-/");
+  parameter = text.substr(0, sign);
+  if (sign == std::string_view::npos) return;
+  const int64_t number = parse_integer("a dimension", text.substr(sign + 1));
+  if (text[sign] == '/') divisor = number;
+  if (text[sign] == '-') offset = -number;
+}
 
 std::string to_string(const Value& value) {
   return std::visit([](const auto& held) { return fmt::format("{}", held); }, value);

@@ -43,12 +43,20 @@ enum class Comparison {
 };
 
 // What a tensor means, where implementations differ in how they encode it.
-enum class Role { other, log_sum_exp, log_decay, write_strength };
+enum class Role { other, log_sum_exp, log_decay, write_strength, loss };
+
+// A last axis that a tensor has only with an option, as "g_per=channel", or with an optional input.
+struct OptionalDim {
+  std::string name;
+  std::string when;
+};
 
 struct TensorSpec {
   std::string name;
   Axis axis = Axis::query;
-  std::vector<std::string> dims;  // After the leading axes: names of sizes or integer options.
+  // After the leading axes: a size or an integer option, a number, or the likes of "w-1" and "r/2".
+  std::vector<std::string> dims;
+  OptionalDim optional_dim;
   Storage storage = Storage::data;
   Comparison comparison = Comparison::element;
   Role role = Role::other;  // A gradient has that of its tensor.
@@ -64,6 +72,15 @@ struct TensorSpec {
   bool has_tokens() const { return axis == Axis::query || axis == Axis::key; }
   bool is_sharded() const { return has_tokens() && !whole; }
   bool is_gradient() const { return !gradient_of.empty(); }
+};
+
+// One entry of `dims`, which is parameter / divisor + offset.
+struct Dim {
+  explicit Dim(std::string_view text);
+
+  std::string parameter;  // Empty for a number.
+  int64_t divisor = 1;
+  int64_t offset = 0;
 };
 
 using Value = std::variant<int64_t, double, std::string>;
@@ -113,6 +130,8 @@ struct Signature {
   // its tensors may have any trailing axes, which count as one.
   bool moves_rows = false;
   bool has_key_layout = false;  // Keys may have lengths of their own.
+  // The input and the output that let a second call go on with a sequence, if there are any.
+  std::string first_state, last_state;
 
   // Rules on sizes and options, and on the values of packed inputs. They throw InvalidInput.
   void (*validate)(const Problem&) = nullptr;

@@ -124,8 +124,14 @@ void validate_values(const Problem& problem, const TensorMap& packed) {
 
 void refuse_unmodelled_option(std::string_view name) {
   const std::string word = normalized(name);
-  for (const char* feature :
-       {"dropout", "bias", "softcap", "soft_cap", "sink", "fp8", "descale", "alibi", "attn_mask"}) {
+  for (const char* feature : {"softcap", "soft_cap", "sink"}) {
+    if (word.find(feature) == std::string::npos) continue;
+    throw InvalidInput(fmt::format(
+        "'{}' is not modelled here; attention and qsa_attention take the option softcap and the "
+        "input sinks, under those names",
+        name));
+  }
+  for (const char* feature : {"dropout", "bias", "fp8", "descale", "alibi", "attn_mask"}) {
     if (word.find(feature) == std::string::npos) continue;
     throw InvalidInput(fmt::format(
         "'{}' is not modelled, so a result that depends on it cannot be judged; run without it and "

@@ -1,7 +1,9 @@
 // The golden set has rules of its own, so that a change to the matrix leaves its files alone.
+#include <algorithm>
 #include <array>
 #include <map>
 
+#include "core/features.hpp"
 #include "golden/goldens.hpp"
 
 namespace seamcheck::golden {
@@ -36,11 +38,33 @@ std::vector<std::string> values_of(const ParameterSpec& spec) {
       {"window_left", {"-1", "-1", "-1", "3"}},
       {"window_right", {"-1", "-1", "-1", "-1", "-1", "-1", "2"}},
       {"shift", {"-1", "2", "-1", "-3"}},
-      {"fill", {"0", "0", "-100"}}};
+      {"fill", {"0", "0", "-100"}},
+      {"h", {"2", "1"}},
+      {"r", {"8", "4", "6", "8"}},
+      {"factor", {"1", "1", "1.25"}},
+      {"softcap", {"2"}},
+      {"g_per", {"channel"}},
+      {"g_floor", {"-5"}}};
+  if (const auto found = table.find(spec.name); found != table.end()) return found->second;
   if (spec.kind == ParameterSpec::Kind::flag) return {"1", "1", "0", "1", "0"};
-  if (spec.kind == ParameterSpec::Kind::word) return spec.choices;
-  const auto found = table.find(spec.name);
-  return found == table.end() ? std::vector<std::string>{} : found->second;
+  return spec.choices;
+}
+
+// The options and optional tensors that an op of the first release has gained since.
+std::vector<std::string> additions_to(const Signature& op) {
+  std::vector<std::string> names;
+  if (!first_features().contains(op.name)) return names;
+  for (const ParameterSpec& spec : op.parameters) {
+    if (!knows_parameter(first_features(), op, spec)) names.push_back(spec.name);
+  }
+  for (const auto* tensors : {&op.inputs, &op.outputs}) {
+    for (const TensorSpec& spec : *tensors) {
+      if (spec.optional && !first_features().contains(op.name + "." + spec.name)) {
+        names.push_back(spec.name);
+      }
+    }
+  }
+  return names;
 }
 
 DType dtype_at(const Signature& op, std::size_t turn) {
@@ -58,7 +82,12 @@ Layout layout_at(Format format, const Sharding& sharding, std::size_t turn) {
                        sharding);
 }
 
-Case case_at(const Signature& op, Format format, int cp, std::size_t turn) {
+// Of the op's additions, it has the one that is named.
+Case case_at(const Signature& op, Format format, int cp, std::size_t turn,
+             const std::string& addition = "") {
+  const auto is_left_out = [&, additions = additions_to(op)](const std::string& name) {
+    return name != addition && std::ranges::count(additions, name) > 0;
+  };
   Problem problem{.op = op.name, .dtype = dtype_at(op, turn)};
   problem.sharding = {.cp = cp, .sp = turn % 7 == 1 ? 2 : 1};
   if (cp > 1) {
@@ -74,14 +103,17 @@ Case case_at(const Signature& op, Format format, int cp, std::size_t turn) {
   }
   for (const ParameterSpec& spec : op.parameters) {
     const std::vector<std::string> values = values_of(spec);
-    if (!values.empty()) problem.set(spec.name, in_rotation(values, turn));
+    if (!values.empty() && !is_left_out(spec.name))
+      problem.set(spec.name, in_rotation(values, turn));
   }
   problem.gradients = op.has_gradients() && turn % 2 == 0;
   for (const TensorSpec& input : op.inputs) {
-    if (input.optional && turn % 3 == 0 && (problem.gradients || !input.is_gradient())) {
+    if (input.optional && turn % 3 == 0 && (problem.gradients || !input.is_gradient()) &&
+        !is_left_out(input.name)) {
       problem.extras.insert(input.name);
     }
   }
+  if (!addition.empty() && op.parameter(addition) == nullptr) problem.extras.insert(addition);
   // Through the descriptor, so that everything left open takes the op's own default.
   Case c = parse_case(op.name);
   c.problem = std::move(problem);
@@ -96,6 +128,11 @@ std::vector<Case> golden_cases() {
     std::size_t turn = 0;
     for (const Format format : kFormats) {
       for (const int cp : kCpSizes) cases.push_back(case_at(op, format, cp, turn++));
+    }
+    // Even turns have gradients.
+    for (const std::string& name : additions_to(op)) {
+      for (int i = 0; i < 3; ++i)
+        cases.push_back(case_at(op, kFormats[i], 1 << i, 2 + 2 * i, name));
     }
   }
   return cases;

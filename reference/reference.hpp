@@ -38,8 +38,9 @@ using Results = std::map<std::string, Expected>;
 struct Sample {
   std::vector<int64_t> rows;  // Packed query rows, ascending.
   int64_t key_heads = 0;      // If positive, this many are enough, the first and last among them.
-  // Packed key rows, ascending, for attention's dk and dv. These need `lse` and `o` of every query
-  // that sees them, which are taken from the inputs if they are there, and else computed.
+  // Packed key rows, ascending, for attention's dk, dv and dsinks. These need `lse` and `o` of
+  // every query that sees them, which are taken from the inputs if they are there, and else
+  // computed.
   std::vector<int64_t> key_rows;
 };
 

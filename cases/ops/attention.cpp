@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "cases/rules.hpp"
@@ -52,6 +53,50 @@ void one_hot_at_edges(Row& row) {
   if (past_edge < 2) row.values[(count + row.head) % row.values.size()] = 1;
 }
 
+// A sink matters where it is near its row's lse. Among sharp ones, some take a row's whole weight.
+RowFill sink_fill(const Case& c) {
+  const double mean = c.data == "spiked" ? 100 : (c.data == "sunken" ? -100 : 2);
+  return rounded_fill(c, normal_fill(c.data == "sharp" ? 60 : 1.5, mean));
+}
+
+// Each sequence has one kind of mask: chunked, causal by blocks, a prefix that is seen whole, or a
+// range of its own in each row, which may be empty or miss the other masks.
+RowFill key_range_fill(const Case& c) {
+  return [lengths = c.problem.keys().lengths](Row& row) {
+    const Random random = row.root.named("masks")[row.sequence];
+    const int64_t size = std::array{5, 33, 64, 128}[random[0].below(4)];
+    const int64_t p = row.position;
+    const int64_t chunk = p / size * size;
+    const int64_t first = row.own[0].below(lengths[row.sequence] + 1);
+    const int64_t count = row.own[1].below(lengths[row.sequence] + 1 - first);
+    const std::array<std::array<int64_t, 2>, 5> kinds = {{{chunk, chunk + size},
+                                                          {0, chunk + size},
+                                                          {0, std::max(size, p + 1)},
+                                                          {p - size, p + 3},
+                                                          {first, first + count}}};
+    std::ranges::copy(kinds[random[1].below(std::ssize(kinds))], row.values.begin());
+  };
+}
+
+// Each option past several tiles at the head sizes of its models, and under every sharding.
+std::vector<std::string> option_cases() {
+  std::vector<std::string> cases = over_several_tiles(
+      crossed({"d=64 grad=1", "d=128 causal=1 grad=1", "d=256 causal=1 window_left=100 grad=1"},
+              {"softcap=30 data=sharp", "with=sinks", "with=key_range"}));
+  append(cases, over_all_shardings({"lens=139,5,42 hq=8 hkv=4 d=8 causal=1 with=sinks grad=1",
+                                    "lens=139,5,42 hq=4 hkv=4 d=8 softcap=2 with=key_range grad=1"},
+                                   {"ring", "all_gather", "all_to_all"}));
+  // Kernels split long rows among blocks, some of which find no key.
+  append(cases, crossed({"lens=1,2 lens_k=2049,0 hq=4 d=64", "lens=1031 hq=2 d=16 causal=1 grad=1"},
+                        {"with=sinks", "softcap=2", "with=key_range,sinks"}));
+  append(cases, {"lens=131,37 with=sinks data=counting memory=broadcast grad=1",
+                 "lens=199,131,70,139,65,9 hq=1 d=16 with=key_range data=counting grad=1"});
+  // Multi-head latent attention, with its projections absorbed.
+  append(cases, crossed({"lens=70,3 hq=4 hkv=1 d=576 dv=512 causal=1 grad=1"},
+                        {"format=thd", "format=bshd dtype=fp16", "cp=2"}));
+  return cases;
+}
+
 // Very long, very many and very large. Lopsided and slim shapes keep them cheap.
 std::vector<std::string> range_cases() {
   std::vector<std::string> cases = crossed(
@@ -91,8 +136,11 @@ std::vector<std::string> named_cases(Tier tier) {
   std::vector<std::string> cases = {
       // jzhang38/EasyContext#57.
       "format=bshd lens=18 padded=18 cp=2 causal=1 grad=1 expect=refuse",
-      "format=bshd lens=18 padded=20 cp=2 causal=1 grad=1", "hq=3 hkv=2 expect=refuse",
-      "hq=2 hkv=4 expect=refuse", "lens=8,12 lens_k=4,16 cp=2 expect=refuse"};
+      "format=bshd lens=18 padded=20 cp=2 causal=1 grad=1",
+      "hq=3 hkv=2 expect=refuse",
+      "hq=2 hkv=4 expect=refuse",
+      "lens=8,12 lens_k=4,16 cp=2 expect=refuse",
+      "lens=37,3 causal=1 cp=2 with=sinks grad=1"};
   if (tier == Tier::smoke) return cases;
   // Long rows, where one key is below rounding unless it is counted.
   append(cases, crossed({"lens=1025 hq=1 d=32 causal=1 data=counting grad=1",
@@ -133,6 +181,7 @@ std::vector<std::string> sweeps() {
                                    {"ring", "all_gather", "all_to_all"}));
   append(cases, branch_cases());
   append(cases, range_cases());
+  append(cases, option_cases());
   return cases;
 }
 
@@ -146,6 +195,8 @@ std::vector<std::string> attention_fills() {
 std::vector<std::string> attention_named_fills() { return {"edges", "large", "zeros"}; }
 
 RowFill attention_fill(const Case& c, const TensorSpec& input) {
+  if (input.name == "sinks") return sink_fill(c);
+  if (input.name == "key_range") return key_range_fill(c);
   if (c.data == "zeros") return with_zero_rows(input, normal_fill());
   if (input.is_gradient()) return gradient_fill(c);
   if (input.name == "v" && c.data == "edges") return one_hot_at_edges;
@@ -164,6 +215,10 @@ RowFill attention_fill(const Case& c, const TensorSpec& input) {
 CoveringAxis attention_head_dims() {
   return {"d=8",  "d=16",  "d=16",  "d=32",  "d=32",  "d=64",       "d=64",        "d=80",
           "d=96", "d=128", "d=160", "d=192", "d=256", "d=24 dv=40", "d=192 dv=128"};
+}
+
+CoveringAxis softcaps_and_sinks() {
+  return {"softcap=1.5", "softcap=50", "with=sinks", "with=sinks", "softcap=5 with=sinks"};
 }
 
 int64_t attention_row_width(const Choice& choice) {
@@ -185,15 +240,18 @@ Rules attention_rules() {
                               "window_right=17",
                               "causal=1 window_right=2",
                               "window_left=63 window_right=0 align=top_left"};
+  const std::vector<CoveringAxis> axes = {
+      float_dtypes(), head_groups("hq", "hkv"),   attention_head_dims(),
+      masks,          {"", "", "", "scale=0.05"}, {"", "@keys=own"}};
+  const auto variant = [&](const CoveringAxis& options, int problems) {
+    Variant result{axes, attention_fills(), problems};
+    result.axes.push_back(options);
+    return result;
+  };
   return {.fills = attention_fills(),
           .named_fills = attention_named_fills(),
           .fill = attention_fill,
-          .axes = {float_dtypes(),
-                   head_groups("hq", "hkv"),
-                   attention_head_dims(),
-                   masks,
-                   {"", "", "", "scale=0.05"},
-                   {"", "@keys=own"}},
+          .axes = axes,
           .row_width = attention_row_width,
           .allows =
               [](const Choice& choice) {
@@ -203,7 +261,10 @@ Rules attention_rules() {
           .problems = 200,
           .slim = "hq=1 d=8 causal=1",
           .sweeps = sweeps,
-          .named_cases = named_cases};
+          .named_cases = named_cases,
+          .variants = {
+              variant(softcaps_and_sinks(), 50),
+              variant({"with=key_range", "with=key_range", "softcap=5 with=key_range,sinks"}, 30)}};
 }
 
 }  // namespace seamcheck::cases

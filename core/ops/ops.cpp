@@ -11,7 +11,8 @@ namespace {
 Signature with_roles(Signature op) {
   for (auto* tensors : {&op.inputs, &op.outputs}) {
     for (TensorSpec& spec : *tensors) {
-      spec.has_heads = !spec.dims.empty() && op.parameter(spec.dims[0])->counts_heads;
+      const ParameterSpec* first = spec.dims.empty() ? nullptr : op.parameter(spec.dims[0]);
+      spec.has_heads = first != nullptr && first->counts_heads;
     }
   }
   return op;
@@ -39,7 +40,8 @@ void add_signature(Signature op) {
   for (const auto* tensors : {&op.inputs, &op.outputs}) {
     for (const TensorSpec& spec : *tensors) {
       for (const std::string& dim : spec.dims) {
-        if (op.parameter(dim) != nullptr) continue;
+        const std::string size = Dim(dim).parameter;
+        if (size.empty() || op.parameter(size) != nullptr) continue;
         throw InvalidInput(
             fmt::format("{} has no size '{}', which {} needs", op.name, dim, spec.name));
       }

@@ -48,5 +48,7 @@ void require_head_groups(const Problem& problem, const std::string& dividend,
 
 // The sizes, tensors and rules that dense and sparse attention have in common.
 Signature attention_base(std::string name);
+// Adds the option `softcap`, and the optional input `sinks` with its gradient.
+void add_softcap_and_sinks(Signature& op);
 
 }  // namespace seamcheck::ops

@@ -90,17 +90,21 @@ Signature qsa_compress() {
 }
 
 Signature qsa_select() {
-  return {.name = "qsa_select",
-          .parameters = {heads("hi", 4), size("di", 128), block_size(), topk()},
-          .inputs = {{.name = "q", .dims = {"hi", "di"}}, k_blocks()},
-          .outputs = {blocks()},
-          .is_causal = always_causal};
+  return {
+      .name = "qsa_select",
+      .parameters = {heads("hi", 4), size("di", 128), block_size(), topk()},
+      .inputs = {{.name = "q", .dims = {"hi", "di"}},
+                 k_blocks(),
+                 {.name = "weights", .dims = {"hi"}, .storage = Storage::wide, .optional = true}},
+      .outputs = {blocks()},
+      .is_causal = always_causal};
 }
 
 Signature qsa_attention() {
   Signature op = attention_base("qsa_attention");
   op.parameters.insert(op.parameters.end(), {block_size(), passive_topk()});
   op.inputs.insert(op.inputs.end() - 1, blocks());
+  add_softcap_and_sinks(op);
   op.schemes = {Scheme::all_gather};
   op.validate_values = validate_block_ids;
   op.is_causal = always_causal;

@@ -79,8 +79,14 @@ ExecutorFactory factory_after(std::unique_ptr<WorkerExecutor> first) {
   };
 }
 
-bool is_python(const std::string& backend) {
-  return backend.find(".py:") != std::string::npos || backend.ends_with(".py");
+// Any other plain word may name one of the Python package's adapters, such as flash-attn.
+bool is_adapter(const BackendOptions& options) {
+  return !options.is_built_in() && options.backend.find_first_of("./") == std::string::npos;
+}
+
+bool is_python(const BackendOptions& options) {
+  const std::string& name = options.backend;
+  return name.find(".py:") != std::string::npos || name.ends_with(".py") || is_adapter(options);
 }
 
 ExecutorFactory open_python(const BackendOptions& options) {
@@ -92,6 +98,12 @@ ExecutorFactory open_python(const BackendOptions& options) {
                        options.timeout_seconds);
   } catch (const InvalidInput& error) {
     if (!std::string_view(error.what()).ends_with("as it started")) throw;
+    if (is_adapter(options)) {
+      throw InvalidInput(fmt::format(
+          "there is no backend '{}'; give cpu, cuda, cuda:portable, PLUGIN.so, FILE.py:FUNCTION or "
+          "fault:NAME. An adapter such as flash-attn needs the Python package",
+          options.backend));
+    }
     throw InvalidInput(fmt::format(
         "{}. A Python backend needs the package: `pip install .`, or name an interpreter that has "
         "it in SEAMCHECK_PYTHON",
@@ -100,7 +112,7 @@ ExecutorFactory open_python(const BackendOptions& options) {
 }
 
 ExecutorFactory open_processes(const BackendOptions& options) {
-  if (is_python(options.backend)) {
+  if (is_python(options)) {
     throw InvalidInput("a Python backend starts its own ranks, so it takes no other transport");
   }
   const auto path = find_own_file("libseamcheck_mpi_transport.so");
@@ -128,7 +140,7 @@ ExecutorFactory open_backend(const BackendOptions& options) {
   if (parse_choice("transport", options.transport, {"threads", "mpi", "nccl"}) > 0) {
     return open_processes(options);
   }
-  if (is_python(options.backend)) return open_python(options);
+  if (is_python(options)) return open_python(options);
   auto first = std::make_unique<WorkerExecutor>(WorkerExecutor::Settings{
       {own_file("seamcheck_worker").string(), options.backend}, options.timeout_seconds});
   // The default is chosen once: a card that fails later must not turn into the processor.

@@ -11,12 +11,12 @@ namespace {
 // [B, H, S, D] as in PyTorch's attention, or [B, C, S] as in its convolution.
 void heads_first(Axes& axes, const Problem& problem, const TensorSpec& spec) {
   const Format format = problem.layout.format;
-  if (!spec.has_tokens() || axes.size() < spec.dims.size() + (format == Format::thd ? 1 : 2))
-    return;
+  const std::size_t dims = problem.dims_of(spec).size();
+  if (!spec.has_tokens() || axes.size() < dims + (format == Format::thd ? 1 : 2)) return;
   const Signature& op = problem.signature();
   const bool op_has_heads = std::ranges::any_of(op.parameters, &ParameterSpec::counts_heads);
   if (spec.dims.empty() || (op_has_heads && !spec.has_heads)) return;
-  const std::size_t heads = axes.size() - spec.dims.size();
+  const std::size_t heads = axes.size() - dims;
   std::swap(axes[heads - 1], axes[heads]);
   if (format == Format::sbhd) std::swap(axes[0], axes[1]);
 }

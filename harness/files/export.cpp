@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "cases/fill.hpp"
+#include "core/features.hpp"
 #include "core/files.hpp"
 #include "reference/placement.hpp"
 #include "reference/reference.hpp"
@@ -59,6 +60,10 @@ void add_problem(const Problem& problem, Archive& archive) {
                         {"partition", text_attribute(to_string(problem.sharding.partition))}};
   for (const ParameterSpec& spec : problem.signature().parameters) {
     if (spec.kind == ParameterSpec::Kind::size) continue;
+    // A case that needs no later option is written as the first release wrote it.
+    const bool is_later = first_features().contains(problem.op) &&
+                          !knows_parameter(first_features(), problem.signature(), spec);
+    if (is_later && problem.value(spec.name) == spec.default_for(problem)) continue;
     archive.attributes[spec.name] = attribute_of(problem.value(spec.name));
   }
   if (!problem.ignored_offsets.empty()) {

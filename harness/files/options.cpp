@@ -29,6 +29,10 @@ bool is_reserved(const std::string& name) {
   return others.contains(name) || std::ranges::count(common_settings(), name) > 0;
 }
 
+bool is_loss_convention(const Problem& problem, const std::string& name) {
+  return problem.op == "loss" && (name == "loss" || name == "gradients");
+}
+
 template <class Specs>
 Names names_of(const Specs& specs) {
   Names names;
@@ -53,12 +57,24 @@ bool is_misspelling(const std::string& name, const std::string& known) {
   return name.size() > 3 && suggestion(name, {known}).starts_with("Did you mean");
 }
 
+// Whether an op of format 1 has gained this option or optional tensor since.
+bool is_addition(const Signature& op, const std::string& name) {
+  if (!first_features().contains(op.name)) return false;
+  if (const ParameterSpec* spec = op.parameter(name)) {
+    return !knows_parameter(first_features(), op, *spec);
+  }
+  const TensorSpec* spec = op.input(name) != nullptr ? op.input(name) : op.output(name);
+  return spec != nullptr && spec->optional && !first_features().contains(op.name + "." + name);
+}
+
 // The setting that `name` may stand for, as "casual" and "is_causal" do for "causal".
 std::optional<std::string> likely_meaning(const std::string& name, const Problem& problem,
                                           const Settings& settings) {
   Names absent;
+  Names additions;
   for (const ParameterSpec& spec : problem.signature().parameters) {
     if (spec.kind != ParameterSpec::Kind::size) absent.push_back(spec.name);
+    if (is_addition(problem.signature(), spec.name)) additions.push_back(spec.name);
   }
   for (const std::string& known : common_settings()) {
     const bool is_offsets = known.starts_with("cu_");
@@ -68,6 +84,9 @@ std::optional<std::string> likely_meaning(const std::string& name, const Problem
   for (const std::string& known : absent) {
     if (known.size() > 3 && is_misspelling(name, known)) return known;
   }
+  // A shared word is too weak a sign to refuse a file that an earlier release judged.
+  std::erase_if(absent,
+                [&](const std::string& known) { return std::ranges::count(additions, known) > 0; });
   const Names words = split(name, "_- .");
   for (const std::string& known : absent) {
     const std::string stem = split(known, "_").front();
@@ -202,9 +221,12 @@ Problem read_options(Contents& contents) {
   problem.deterministic = parse_flag("deterministic", settings.text("deterministic").value_or("0"));
 
   for (const std::string& name : settings.names()) {
+    // Frameworks write None or False for what they do not use.
+    if (is_addition(problem.signature(), name) && is_switched_off(settings.first_text(name)))
+      continue;
     if (problem.signature().parameter(name) != nullptr) {
       problem.set(name, settings.text(name).value_or(""));
-    } else if (!is_reserved(name)) {
+    } else if (!is_reserved(name) && !is_loss_convention(problem, name)) {
       review_unknown_setting(name, problem, contents);
     }
   }

@@ -118,6 +118,30 @@ std::vector<Tensor> read_output(const Problem& problem, const TensorSpec& spec,
   return copies;
 }
 
+// Turns the ranks' shares of a loss, and gradients that the trainer will still divide, into ours.
+void undo_loss_conventions(const Settings& settings, Observation& observation) {
+  const auto says = [&](const std::string& name, const std::vector<std::string>& choices) {
+    return parse_choice(name, settings.text(name).value_or(choices[0]), choices) == 1;
+  };
+  const int ranks = observation.problem.sharding.ranks();
+  auto& outputs = observation.outputs;
+  if (says("loss", {"total", "share"}) && outputs.contains("loss")) {
+    if (std::ssize(outputs["loss"]) != ranks) {
+      throw InvalidInput(
+          fmt::format("under loss=share, each of the {} ranks must give its "
+                      "/rank<r>/outputs/loss",
+                      ranks));
+    }
+    double total = 0;
+    for (const Tensor& share : outputs["loss"]) total += share.get(0);
+    outputs["loss"] = {Tensor(DType::fp64, {1}, {total})};
+  }
+  if (says("gradients", {"summed", "averaged"}) && outputs.contains("dx")) {
+    Tensor& dx = outputs["dx"][0] = outputs["dx"][0].converted(DType::fp64).clone();
+    for (double& value : dx.as<double>()) value /= ranks;
+  }
+}
+
 CaseFile read_contents(Contents contents, bool needs_output) {
   Observation observation{.problem = read_options(contents)};
   Problem& problem = observation.problem;
@@ -142,6 +166,7 @@ CaseFile read_contents(Contents contents, bool needs_output) {
     observation.outputs[name] =
         read_output(problem, *problem.signature().output(name), stored, contents.notes);
   }
+  if (problem.op == "loss") undo_loss_conventions(contents.settings, observation);
   const std::optional<std::string> stated = contents.settings.text("padding_rows");
   const int64_t padding = problem.layout.rows() - problem.layout.tokens();
   if (stated && parse_integer("padding_rows", *stated) != padding) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "core/text.hpp"
 #include "harness/files/axis_orders.hpp"
 #include "harness/files/offsets.hpp"
 #include "harness/files/values.hpp"
@@ -35,6 +36,7 @@ class Inference {
     collect(problem_.signature().inputs, contents_.inputs);
     collect(problem_.signature().outputs, contents_.outputs);
     require_memory_for(arrays_);
+    for (const Entry& entry : entries_) infer_optional_dim(entry);
     for (Entry& entry : entries_) entry.shape = plain_shape(entry);
     const std::string suspicion = heads_first_suspicion();
     try {
@@ -116,16 +118,36 @@ class Inference {
   std::string axis_names(const TensorSpec& spec) const {
     std::string text;
     for (const std::string& name : leading_axes(spec)) text += ", " + name;
-    for (const std::string& name : spec.dims) text += ", " + name;
+    for (const std::string& name : problem_.dims_of(spec)) text += ", " + name;
     return "[" + text.erase(0, 2) + "]";
   }
 
   bool is_shard(const Entry& entry) const { return entry.of_one_rank && entry.spec->is_sharded(); }
 
+  // An input has its optional axis if it is shaped as one that always has an axis there. Counting
+  // axes would not do, since spare ones of length 1 are allowed.
+  void infer_optional_dim(const Entry& entry) {
+    const std::vector<std::string> option = split(entry.spec->optional_dim.when, "=");
+    if (option.size() != 2 || problem_.parameters.contains(option[0])) return;
+    const auto leading = [](const Entry& of) {
+      return Shape(of.array->shape.begin(), of.array->shape.end() - !of.array->shape.empty());
+    };
+    for (const Entry& other : entries_) {
+      const std::vector<std::string>& dims = other.spec->dims;
+      if (dims.size() == 2 && std::vector{dims[0]} == entry.spec->dims &&
+          other.spec->has_tokens() && leading(other) == leading(entry) &&
+          element_count(entry.array->shape) > element_count(leading(entry))) {
+        problem_.set(option[0], option[1]);
+      }
+    }
+  }
+
   Shape plain_shape(const Entry& entry) const {
     const TensorSpec& spec = *entry.spec;
     Shape shape = entry.array->shape;
-    if (spec.axis == Axis::rank) return {element_count(shape)};
+    const bool is_scalar = spec.axis == Axis::shared && spec.dims[0] == "1";
+    if (spec.axis == Axis::rank || is_scalar) return {element_count(shape)};
+    const std::size_t dims = problem_.dims_of(spec).size();
     const std::size_t leading = leading_axes(spec).size();
     if (problem_.signature().moves_rows && shape.size() >= leading) {
       if (format() == Format::thd && shape.size() > 1 && shape[0] == 1 &&
@@ -137,11 +159,11 @@ class Inference {
       shape.push_back(channels);
     }
     // [1, T, ...] and [T, 1, ...] under thd, or a depthwise weight [C, 1, W].
-    if (shape.size() == leading + spec.dims.size() + 1 && leading < 2) {
+    if (shape.size() == leading + dims + 1 && leading < 2) {
       const auto spare = std::ranges::find(shape, 1);
       if (spare != shape.end() && spare - shape.begin() < 2) shape.erase(spare);
     }
-    if (shape.size() == leading + spec.dims.size()) return shape;
+    if (shape.size() == leading + dims) return shape;
     throw InvalidInput(fmt::format("{} should have the axes {} under format {}", entry.witness(),
                                    axis_names(spec), to_string(format())));
   }
@@ -171,10 +193,13 @@ class Inference {
 
   void infer_sizes() {
     for (const Entry& entry : entries_) {
-      const std::vector<std::string>& dims = entry.spec->dims;
+      const std::vector<std::string> dims = problem_.dims_of(*entry.spec);
       for (std::size_t i = 0; i < dims.size(); ++i) {
-        if (problem_.parameters.contains(dims[i])) continue;
-        problem_.set(dims[i], std::to_string(entry.shape[entry.shape.size() - dims.size() + i]));
+        const Dim dim(dims[i]);
+        if (dim.parameter.empty() || problem_.parameters.contains(dim.parameter)) continue;
+        const int64_t extent = entry.shape[entry.shape.size() - dims.size() + i];
+        problem_.set(dim.parameter,
+                     std::to_string(element_count({extent - dim.offset, dim.divisor})));
       }
     }
   }

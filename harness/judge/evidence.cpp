@@ -18,6 +18,10 @@ bool depends_on_boundaries(const Problem& problem) {
   Case c = parse_case(problem.op + " lens=20,20");
   c.problem.dtype = problem.dtype;
   c.problem.parameters = problem.parameters;
+  // Given positions, for one, take the place of the boundaries.
+  for (const TensorSpec* spec : problem.inputs()) {
+    if (spec->optional && spec->axis != Axis::sequence) c.problem.extras.insert(spec->name);
+  }
   const TensorMap inputs = make_inputs(c);
   const reference::Results apart = reference::evaluate(c.problem, inputs);
   c.problem.layout = {.lengths = {40}, .padded = {40}};

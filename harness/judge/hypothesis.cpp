@@ -161,9 +161,9 @@ Hypothesis heads_tiled(const Evidence& evidence, const std::string& heads,
             }
             return passes(evidence, transformed(evidence.observation, [&](const TensorSpec& spec,
                                                                           const Tensor& tensor) {
-                            if (spec.dims[0] != heads) return tensor;
-                            return take_along(tensor, tensor.shape().size() - spec.dims.size(),
-                                              from);
+                            if (!spec.has_heads || spec.dims[0] != heads) return tensor;
+                            return take_along(
+                                tensor, tensor.shape().size() - problem.dims_of(spec).size(), from);
                           }));
           }};
 }

@@ -74,8 +74,9 @@ Rows non_finite_rows(const Observation& observation, const Geometry& geometry,
 // Makes the sample give these packed rows of an output, in all their heads.
 void include(reference::Sample& sample, const Problem& problem, const Geometry& geometry,
              const TensorSpec& spec, std::span<const int64_t> rows) {
-  if (rows.empty() || spec.axis == Axis::shared) return;
+  if (rows.empty()) return;
   sample.key_heads = 0;
+  if (spec.axis == Axis::shared) return;
   const Rows starts = offsets_of(problem.layout.lengths);
   Rows& list = spec.axis == Axis::key ? sample.key_rows : sample.rows;
   for (const int64_t row : rows) {
@@ -98,8 +99,8 @@ bool passes(const Observation& observation, const Geometry& geometry,
                               &OutputErrors::failed);
 }
 
-// The gradients of keys are computed from the call's own forward outputs, so they are judged only
-// once the sampled rows of those have passed.
+// The gradients of keys and sinks are computed from the call's own forward outputs, so they are
+// judged only once the sampled rows of those have passed.
 reference::Results evaluate_rows(const Observation& observation, const Geometry& geometry,
                                  const reference::Sample& sample) {
   const Problem& problem = observation.problem;
@@ -109,7 +110,7 @@ reference::Results evaluate_rows(const Observation& observation, const Geometry&
   TensorMap given = observation.inputs;
   for (const auto& [name, copies] : observation.outputs) {
     const TensorSpec& spec = *problem.signature().output(name);
-    if (spec.axis == Axis::key) of_keys.push_back(name);
+    if (spec.axis == Axis::key || name == "dsinks") of_keys.push_back(name);
     if (!spec.is_gradient()) given[name] = copies[0];
   }
   const auto is_forward = [](const TensorSpec& spec, int64_t /*row*/) {

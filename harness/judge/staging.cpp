@@ -120,7 +120,7 @@ Slot Staging::slot_for(const TensorSpec& spec, int rank, bool is_output) const {
     std::copy(axes.begin(), axes.end(), shape.begin());
   }
   Slot slot{spec.name, problem.dtype_of(spec), shape, dense_strides(shape), 0, is_output};
-  const std::size_t token_axes = shape.size() - spec.dims.size();
+  const std::size_t token_axes = shape.size() - problem.dims_of(spec).size();
   if (case_.memory == Memory::strided && spec.has_tokens()) {
     spread(slot, token_axes, job_.ranks[rank].slots.size() % 2 == 1);
   }
@@ -142,7 +142,7 @@ void Staging::add_inputs(int rank) {
       return spec == &first || joins;
     });
     if (fuses) {
-      const std::size_t token_axes = slots[0].shape.size() - first.dims.size();
+      const std::size_t token_axes = slots[0].shape.size() - case_.problem.dims_of(first).size();
       // A lone tensor stands beside a twin that stays empty, as part of a wider projection.
       const bool alone = slots.size() == 1;
       if (alone) slots.push_back(slots[0]);

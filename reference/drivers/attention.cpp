@@ -3,6 +3,7 @@
 //
 // A sampled key's gradient is a sum over all queries, each with its lse and o. Computing those is a
 // whole forward pass, so they are taken from the outputs under test where the request has them.
+// The same goes for the gradient of the sinks, which a sample without keys therefore leaves out.
 #include "reference/drivers/attention.hpp"
 
 #include <algorithm>
@@ -33,17 +34,27 @@ struct Call {
       : request(request),
         mask(mask),
         plan(request, mask),
-        scale(request.problem.real("scale")),
+        scoring{request.problem.real("scale"), request.problem.signature().parameter("softcap")
+                                                   ? request.problem.real("softcap")
+                                                   : 0},
         heads(request.problem.integer("hq")),
         q(request, "q", heads),
         k(request, "k", plan.key_heads.count),
-        v(request, "v", plan.key_heads.count) {
+        v(request, "v", plan.key_heads.count),
+        has_sinks(request.problem.extras.contains("sinks")),
+        sinks(has_sinks ? Column(Input(request, "sinks", heads).all_heads(0))
+                        : Column::Constant(heads, -kInfinity)),
+        sink_parts(plan.blocks.size()) {
     for (const TensorSpec* spec : request.problem.outputs()) {
       if (spec->comparison == Comparison::selection) continue;
       const bool of_keys = spec->axis == Axis::key;
+      const RowSet& rows = of_keys ? plan.keys : plan.queries;
       outputs.try_emplace(spec->name, request.problem, spec->name,
-                          of_keys ? plan.keys : plan.queries,
+                          spec->has_tokens() ? rows : RowSet(1),
                           of_keys ? plan.key_heads.count : heads, plan.key_heads);
+      if (!of_keys) continue;
+      const int64_t parts = rows.size() * std::ssize(plan.key_heads.wanted) * plan.group;
+      key_parts[spec->name] = Array::Zero(parts, request.problem.row_shape(*spec).back());
     }
     if (plan.readers.size() == 0 || !request.inputs.contains("o")) return;
     // The bounds for rounded scores need each row's every weight.
@@ -63,22 +74,38 @@ struct Call {
       sizes.largest_k = std::max(sizes.largest_k, k.vector(row, block.key_head).norm());
       sizes.v_rms += v.vector(row, block.key_head).array().square().transpose();
     }
-    sizes.v_rms = (sizes.v_rms / static_cast<double>(rows.size())).sqrt();
+    sizes.v_rms = (sizes.v_rms / static_cast<double>(std::max<int64_t>(rows.size(), 1))).sqrt();
     return sizes;
   }
 
   limit::Setting setting(int64_t sequence) const {
-    return {Precision(request.problem.dtype, request.promises), scale, plan.group,
-            plan.query_sequences[sequence].size(), plan.key_sequences[sequence].size()};
+    return {Precision(request.problem.dtype, request.promises),
+            scoring.scale,
+            scoring.softcap,
+            plan.group,
+            plan.query_sequences[sequence].size(),
+            plan.key_sequences[sequence].size()};
+  }
+
+  // What each query head of its group adds to one key's dk or dv.
+  auto parts_of(const std::string& name, int64_t slot, int64_t key_head) {
+    const std::vector<int64_t>& wanted = plan.key_heads.wanted;
+    const int64_t index = std::ranges::lower_bound(wanted, key_head) - wanted.begin();
+    return key_parts.at(name).middleRows((slot * std::ssize(wanted) + index) * plan.group,
+                                         plan.group);
   }
 
   const Request& request;
   const Mask& mask;
   AttentionPlan plan;
-  double scale;
+  op::Scoring scoring;
   int64_t heads;
   Input q, k, v;
+  bool has_sinks;
+  Column sinks;
   Outputs outputs;
+  std::map<std::string, Array> key_parts;
+  std::vector<std::vector<limit::SinkGradient>> sink_parts;  // By block, and head of its group.
   std::optional<Input> given_o, given_lse;
   std::map<std::pair<int64_t, int64_t>, KeySizes> key_sizes;  // By sequence and key head.
 };
@@ -91,7 +118,8 @@ class Block {
         block_(block),
         mask_(call.plan, block, call.mask),
         heads_{block.key_head * call.plan.group, (block.key_head + 1) * call.plan.group},
-        q_(call.q.gather(mask_.query_rows, heads_)) {}
+        q_(call.q.gather(mask_.query_rows, heads_)),
+        sinks_(call.sinks.segment(heads_.begin, heads_.size()).replicate(block.slots.size(), 1)) {}
 
   void run(OrderedSum& key_sums) {
     const bool takes_given = !block_.serves_queries && call_.given_o;
@@ -119,7 +147,7 @@ class Block {
     Scores all{Array(q_.rows(), keys), op::Visible::Constant(q_.rows(), keys, false), Row(keys)};
     for (const Range tile : tiles()) {
       const Array k = read(call_.k, tile);
-      all.s.middleCols(tile.begin, tile.size()) = op::scores(q_, k, call_.scale);
+      all.s.middleCols(tile.begin, tile.size()) = op::scores(q_, k, call_.scoring);
       all.k_norms.segment(tile.begin, tile.size()) = norms(k);
     }
     for (int64_t i = 0; i < q_.rows(); ++i) {
@@ -130,42 +158,47 @@ class Block {
     return all;
   }
 
-  // Sets p_, and writes lse.
+  // Sets p_ and lse_, and writes lse.
   limit::SoftmaxErrors softmax() {
     const auto [s, visible, k_norms] = scores();
-    op::Softmax result = op::softmax(s, visible);
+    op::Softmax result = op::softmax(s, visible, sinks_);
     p_ = std::move(result.p);
+    lse_ = std::move(result.lse);
     const Column q_norms = norms(q_);
     std::vector<limit::RowSizes> rows(s.rows());
     for (int64_t i = 0; i < s.rows(); ++i) {
       const int64_t count = mask_.counts[i / heads_.size()];
+      rows[i] = {.keys = count + call_.has_sinks, .lse = lse_[i]};
       if (count == 0) continue;
       const Row seen_norms = visible.row(i).select(k_norms, 0.0);
       const Row seen_scores = visible.row(i).select(s.row(i), 0.0);
-      rows[i] = {count, q_norms[i] * seen_norms.maxCoeff(), seen_scores.abs().maxCoeff(),
-                 result.lse[i]};
+      rows[i].norms = q_norms[i] * seen_norms.maxCoeff();
+      rows[i].score = seen_scores.abs().maxCoeff();
     }
     limit::SoftmaxErrors errors(call_.setting(block_.sequence), q_.cols(), rows);
     if (const double u = errors.setting().precision.score_u; u > 0) {
       const Array k = read(call_.k, {0, s.cols()});
-      const Array terms = op::scores(q_.square(), k.square(), call_.scale * call_.scale).sqrt();
-      errors.allow_for(limit::rounded_scores(u, s, terms, p_));
+      const Array terms =
+          std::abs(call_.scoring.scale) * op::scores(q_.square(), k.square(), {}).sqrt();
+      errors.allow_for(
+          limit::rounded_scores(u, s, terms, p_, sink_weights(), lse_, call_.scoring.softcap));
     }
-    write("lse", result.lse, errors.lse_limit());
+    write("lse", lse_, errors.lse_limit());
     return errors;
   }
 
-  // Sets p_ for the sampled keys alone.
+  // Sets lse_, and p_ for the sampled keys alone.
   limit::SoftmaxErrors given_softmax() {
     mask_.keep_keys(call_.plan.keys);
     const Scores all = scores();
-    const Column lse = call_.given_lse->gather(mask_.query_rows, heads_);
-    p_ = op::weights(all.s, all.visible, lse);
+    lse_ = call_.given_lse->gather(mask_.query_rows, heads_);
+    p_ = op::weights(all.s, all.visible, lse_);
     const Column bounds = norms(q_) * key_sizes().largest_k;
     std::vector<limit::RowSizes> rows(q_.rows());
     for (int64_t i = 0; i < q_.rows(); ++i) {
-      rows[i] = {mask_.counts[i / heads_.size()], bounds[i], std::abs(call_.scale) * bounds[i],
-                 lse[i]};
+      const auto [scale, softcap] = call_.scoring;
+      rows[i] = {mask_.counts[i / heads_.size()] + call_.has_sinks, bounds[i],
+                 std::min(std::abs(scale) * bounds[i], softcap > 0 ? softcap : kInfinity), lse_[i]};
     }
     limit::SoftmaxErrors errors(call_.setting(block_.sequence), q_.cols(), rows);
     errors.allow_for_given_lse();
@@ -192,6 +225,10 @@ class Block {
     return {o, errors.given_output_error(o, key_sizes().v_rms)};
   }
 
+  Column sink_weights() const {
+    return call_.has_sinks ? Column((sinks_ - lse_).exp()) : Column::Zero(lse_.size());
+  }
+
   const KeySizes& key_sizes() const {
     return call_.key_sizes.at({block_.sequence, block_.key_head});
   }
@@ -204,7 +241,7 @@ class Block {
     for (const Range tile : tiles()) {
       const Array p = p_.middleCols(tile.begin, tile.size());
       const Array k = read(call_.k, tile);
-      const op::Gradients g = op::backward(q_, k, read(call_.v, tile), call_.scale, p, o, d_o);
+      const op::Gradients g = op::backward(q_, k, read(call_.v, tile), call_.scoring, p, o, d_o);
       const limit::TileVariances variances = errors.add_tile(k, p, tile.begin, g);
       dq += g.dq;
 
@@ -212,11 +249,24 @@ class Block {
       const Array dk_variance = errors.dk_variance(variances);
       const Array dv_variance = errors.dv_variance(variances);
       key_sums.add_below(mask_.key_rows[tile.end - 1] + 1, [&] {
-        add_to_keys("dk", tile, g.dk, dk_variance);
-        add_to_keys("dv", tile, g.dv, dv_variance);
+        add_to_keys("dk", tile, g.dk, dk_variance, g.ds, call_.scoring.scale * q_);
+        add_to_keys("dv", tile, g.dv, dv_variance, p, d_o);
       });
     }
     write("dq", dq, errors.dq_limit(dq));
+    if (call_.has_sinks && block_.serves_keys) add_to_sinks(softmax_errors, o, o_error, d_o);
+  }
+
+  void add_to_sinks(const limit::SoftmaxErrors& errors, const Array& o, const Array& o_error,
+                    const Array& d_o) {
+    const Column terms = op::sink_gradients(sinks_, lse_, o, d_o);
+    const Column weights = sink_weights();
+    const Column units = errors.unit() + errors.lse_limit() / limit::kLse;
+    auto& parts = call_.sink_parts[&block_ - call_.plan.blocks.data()];
+    parts.assign(heads_.size(), limit::SinkGradient(o.cols()));
+    for (int64_t i = 0; i < terms.size(); ++i) {
+      parts[i % heads_.size()].add(terms[i], weights[i], units[i], d_o.row(i), o_error.row(i));
+    }
   }
 
   Array read(const Input& keys, Range tile) const {
@@ -235,14 +285,23 @@ class Block {
     }
   }
 
-  // Until finish_key_limits(), a key's limits hold variances.
-  void add_to_keys(const std::string& name, Range tile, const Array& values,
-                   const Array& variances) {
+  // The values are left^T right. Until finish_key_limits(), a key's limits hold variances.
+  void add_to_keys(const std::string& name, Range tile, const Array& values, const Array& variances,
+                   const Array& left, const Array& right) {
     Output& output = call_.outputs.at(name);
+    std::vector<Array> parts;
+    for (int64_t head = 0; head < heads_.size(); ++head) {
+      const auto rows = Eigen::seqN(head, block_.slots.size(), heads_.size());
+      parts.push_back(heads_.size() == 1 ? values
+                                         : matmul(Array(left(rows, Eigen::all)).transpose(),
+                                                  Array(right(rows, Eigen::all))));
+    }
     for (int64_t j = 0; j < tile.size(); ++j) {
       if (const auto slot = call_.plan.keys.slot(mask_.key_rows[tile.begin + j])) {
         output.value(*slot, block_.key_head) += values.row(j);
         output.limit(*slot, block_.key_head) += variances.row(j);
+        auto sums = call_.parts_of(name, *slot, block_.key_head);
+        for (int64_t head = 0; head < heads_.size(); ++head) sums.row(head) += parts[head].row(j);
       }
     }
   }
@@ -252,7 +311,9 @@ class Block {
   BlockMask mask_;
   Range heads_;
   Array q_;
+  Column sinks_;
   Array p_;
+  Column lse_;
 };
 
 void finish_key_limits(Call& call, const std::string& name, double factor) {
@@ -262,8 +323,26 @@ void finish_key_limits(Call& call, const std::string& name, double factor) {
     const limit::Setting setting = call.setting(plan.key_sequences.owner(plan.keys.row(slot)));
     for (const int64_t head : plan.key_heads.wanted) {
       output.limit(slot, head) =
-          setting.key_limit(factor, output.value(slot, head), output.limit(slot, head));
+          setting.key_limit(factor, call.parts_of(name, slot, head), output.limit(slot, head));
     }
+  }
+}
+
+void finish_sinks(Call& call) {
+  const Request& request = call.request;
+  std::vector<limit::SinkGradient> sums(call.heads, limit::SinkGradient(call.v.width()));
+  for (std::size_t i = 0; i < call.sink_parts.size(); ++i) {
+    int64_t head = call.plan.blocks[i].key_head * call.plan.group;
+    for (const limit::SinkGradient& part : call.sink_parts[i]) sums[head++].add(part);
+  }
+  const Precision precision(request.problem.dtype, request.promises);
+  const int64_t queries = request.problem.layout.tokens();
+  const bool is_left_out = request.sample && request.sample->key_rows.empty();
+  Output& output = call.outputs.at("dsinks");
+  for (int64_t head = 0; head < call.heads; ++head) {
+    output.value(0, head) = sums[head].value();
+    // A head that is not wanted keeps its NaN.
+    output.limit(0, head) += is_left_out ? std::nan("") : sums[head].limit(precision, queries);
   }
 }
 
@@ -280,12 +359,13 @@ Results masked_attention(const Request& request, const Mask& mask) {
   if (request.problem.gradients) {
     finish_key_limits(call, "dk", limit::kScoreGradient);
     finish_key_limits(call, "dv", limit::kValueGradient);
+    if (call.has_sinks) finish_sinks(call);
   }
   return results_of(call.outputs);
 }
 
 // Query i sees the keys in a window around i + d, where d is the number of keys less the number of
-// queries, or 0 if they are aligned at the top left.
+// queries, or 0 if they are aligned at the top left. A key range narrows the window.
 Results attention(const Request& request) {
   const Problem& problem = request.problem;
   const auto reach = [&](const char* name) {
@@ -301,9 +381,19 @@ Results attention(const Request& request) {
     return top_left ? 0 : keys[sequence] - queries[sequence];
   };
 
+  const Sequences sequences(queries);
+  const Tensor* ranges =
+      problem.extras.contains("key_range") ? &request.inputs.at("key_range") : nullptr;
+
   Mask mask;
   mask.keys_seen_by = [&](int64_t sequence, int64_t i) {
-    return std::vector{op::window(i + d(sequence), before, after, keys[sequence])};
+    Range seen = op::window(i + d(sequence), before, after, keys[sequence]);
+    if (ranges != nullptr) {
+      const int64_t row = sequences[sequence].begin + i;
+      seen.begin = std::max(seen.begin, static_cast<int64_t>(ranges->get(2 * row)));
+      seen.end = std::min(seen.end, static_cast<int64_t>(ranges->get(2 * row + 1)));
+    }
+    return std::vector{seen};
   };
   mask.queries_seeing = [&](int64_t sequence, int64_t j) {
     return op::window(j - d(sequence), after, before, queries[sequence]);

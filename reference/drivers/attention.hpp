@@ -17,7 +17,7 @@ struct Mask {
   std::function<Range(int64_t sequence, int64_t key)> queries_seeing;
 };
 
-// Gives o and lse, and dq, dk and dv if the problem has gradients.
+// Gives o and lse, and dq, dk, dv and any dsinks if the problem has gradients.
 Results masked_attention(const Request& request, const Mask& mask);
 
 }  // namespace seamcheck::reference

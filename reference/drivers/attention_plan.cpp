@@ -70,7 +70,8 @@ AttentionPlan::AttentionPlan(const Request& request, const Mask& mask)
   const bool gradients = request.problem.gradients;
   add_blocks(*this, queries, true, gradients && !request.sample);
   if (!gradients || !request.sample) return;
-  readers = readers_of(*this, mask);
+  const bool sums_sinks = request.problem.extras.contains("sinks") && keys.size() > 0;
+  readers = sums_sinks ? RowSet(query_sequences.total()) : readers_of(*this, mask);
   add_blocks(*this, readers, false, true);
 }
 

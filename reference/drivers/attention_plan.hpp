@@ -27,7 +27,7 @@ struct AttentionPlan {
   int64_t group;  // Query heads for each key head.
   RowSet queries;
   RowSet keys;     // Those that get gradients.
-  RowSet readers;  // Under a sample, the queries that may see one of those keys.
+  RowSet readers;  // Under a sample, the queries that may see one of those keys, or a sink.
   std::vector<QueryBlock> blocks;
 };
 

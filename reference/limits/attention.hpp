@@ -29,6 +29,12 @@ inline constexpr double kCheapExponential = 1e-4;
 inline constexpr double kScore = 3;
 // If one channel makes a score large, adding each of the others rounds at that size.
 inline constexpr double kScoreWalk = 0.75;
+// For 16-bit data, tanh may come from the GPU's own instruction, which has this relative error.
+inline constexpr double kCheapTanh = 0x1p-11;
+// Otherwise it is off by this many w of 1, as when it is made from an exponential.
+inline constexpr double kTanh = 2;
+// Each query head's dk and dv may be rounded before they are summed, and may then cancel.
+inline constexpr double kHeadParts = 2.5;
 // Where the lse under test stands in for the true one, P is off by this share of its limit.
 inline constexpr double kGivenLse = 0.25;
 
@@ -36,6 +42,7 @@ inline constexpr double kGivenLse = 0.25;
 struct Setting {
   Precision precision;
   double scale;
+  double softcap;
   int64_t group;  // Query heads for each key head.
   int64_t queries;
   int64_t keys;
@@ -48,19 +55,26 @@ struct Setting {
     return (operand.abs() < least).select(flushed * operand.abs(), least);
   }
 
-  // Of one key's dk or dv, from the variance that all blocks of queries have added up.
-  Row key_limit(double factor, const Row& value, const Row& variance) const {
-    // Each query head's part may be rounded before they are summed.
+  // Of one key's dk or dv, from the variance that all blocks of queries have added up. `parts` has
+  // a row for each query head.
+  Row key_limit(double factor, const Array& parts, const Row& variance) const {
     const double running = precision.running_sum(queries * group);
-    return factor * ((1 + running / precision.unit(1)) * variance.sqrt() +
-                     (precision.unit(queries * group) + running) * value.abs() +
-                     std::sqrt(group) * precision.underflow);
+    const Row of_terms =
+        factor * ((1 + running / precision.unit(1)) * variance.sqrt() +
+                  (precision.unit(queries * group) + running) * parts.colwise().sum().abs() +
+                  std::sqrt(group) * precision.underflow);
+    return of_terms.max(kHeadParts * precision.u * parts.square().colwise().sum().sqrt());
+  }
+
+  // What the softcap's tanh adds to the error of a capped score of this size, if it is a cheap one.
+  double cheap_tanh(double score) const {
+    return softcap > 0 && precision.narrow ? kCheapTanh * score : 0;
   }
 };
 
 // What the errors of a query's softmax depend on, or bounds on that.
 struct RowSizes {
-  int64_t keys = 0;
+  int64_t keys = 0;  // With the sink.
   double norms = 0;  // |q| times the largest |k|.
   double score = 0;  // The largest, by its size.
   double lse = 0;
@@ -79,16 +93,21 @@ class SoftmaxErrors {
       if (row.keys == 0) continue;
       const double uncancelled = std::abs(setting.scale) * row.norms + std::abs(row.lse);
       const double walk = std::sqrt(head_dim) * row.score;
-      const double score_error = precision.w * (kScore * uncancelled + kScoreWalk * walk);
+      const double score_error =
+          precision.w * (kScore * uncancelled + kScoreWalk * walk + kTanh * setting.softcap);
       unit_[i] = precision.unit(row.keys) + score_error + precision.running_sum(row.keys);
       lse_[i] = kLse * (score_error + precision.w * (kSteps + std::sqrt(row.keys)));
       lse_[i] += kOutput * precision.running_sum(row.keys) + precision.score_u * std::abs(row.lse);
       if (precision.narrow) lse_[i] += kCheapExponential;
+      // That error is a bound, and is counted several times over in o.
+      unit_[i] += setting.cheap_tanh(row.score) / 2;
+      lse_[i] += 2 * setting.cheap_tanh(row.score);
     }
   }
 
   const Setting& setting() const { return setting_; }
   const Column& lse_limit() const { return lse_; }
+  const Column& unit() const { return unit_; }
 
   void allow_for_given_lse() { unit_ += kGivenLse * lse_; }
 
@@ -160,17 +179,23 @@ class GradientErrors {
     const double least =
         setting.precision.underflow / std::clamp(std::abs(scale_), setting.precision.u, 1.0);
     const Array p_error = softmax_.weight_error(p, column);
-    Array ds_error = setting.underflow(g.ds, least);
-    ds_error += p_error * g.dp.abs() + p.colwise() * delta_;
+    Array ds_error = p_error * g.dp.abs() + p.colwise() * delta_;
     if (const double u = setting.precision.score_u; u > 0) {
       // dP is rounded too, before its mean is taken off.
       const auto moved = softmax_.moved(p, column);
       ds_error += u * (p + moved) * (g.dp.abs().colwise() + mean_dp_.abs());
       ds_error += kMovedShare * (moved.colwise() * delta_);
     }
+    if (setting.softcap > 0) {
+      // The slope is 1 - tanh^2, which cancels where a score is capped hard.
+      const double tanh_error =
+          setting.cheap_tanh(1) + kTanh * setting.precision.w + setting.precision.score_u;
+      ds_error = ds_error * g.slope + 2 * tanh_error * (1 - g.slope) * p * g.dp.abs();
+    }
+    ds_error += setting.underflow(g.ds, least);
     TileVariances tile{p_error.square(), ds_error.square()};
     dq_variance_ += matmul(tile.ds, (scale_ * k).square());
-    mean_key_ += scale_ * matmul(p, k);
+    mean_key_ += scale_ * matmul(setting.softcap > 0 ? Array(p * g.slope) : p, k);
     return tile;
   }
 
@@ -199,6 +224,38 @@ class GradientErrors {
   Column mean_dp_;
   Array dq_variance_;
   Array mean_key_;
+};
+
+// The gradient of one head's sink, as its queries add to it.
+class SinkGradient {
+ public:
+  explicit SinkGradient(int64_t width) : shared_(Row::Zero(width)) {}
+
+  // `weight` is the sink's share of the row, and `unit` the relative error of that.
+  void add(double term, double weight, double unit, const Row& d_o, const Row& o_error) {
+    const Row errors = weight * d_o * o_error;
+    const double floor = kNegligibleWeight * (d_o * o_error).abs().sum() / unit;
+    value_ += term;
+    variance_ += errors.square().sum() + std::pow(unit * term, 2) + floor * floor;
+    shared_ += errors;
+  }
+  void add(const SinkGradient& other) {
+    value_ += other.value_;
+    variance_ += other.variance_;
+    shared_ += other.shared_;
+  }
+
+  double value() const { return value_; }
+  double limit(const Precision& precision, int64_t queries) const {
+    const double unit = precision.unit(queries) + precision.running_sum(queries);
+    return kScoreGradient * (std::sqrt(variance_ + shared_.square().sum()) +
+                             unit * std::abs(value_) + precision.underflow);
+  }
+
+ private:
+  double value_ = 0;
+  double variance_ = 0;
+  Row shared_;  // Rows that have the same o round it alike, so those errors add up.
 };
 
 }  // namespace seamcheck::reference::limits::attention

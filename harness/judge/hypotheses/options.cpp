@@ -30,18 +30,26 @@ bool keeps_shapes(const Problem& a, const Problem& b) {
   return std::ranges::all_of(a.inputs(), same) && std::ranges::all_of(a.outputs(), same);
 }
 
+// Its own gradient may then be anything, and is no sign of this.
+bool passes_without(const Evidence& evidence, const std::string& input) {
+  Observation restated = evidence.observation;
+  restated.problem.extras.erase(input);
+  restated.inputs.erase(input);
+  std::vector<OutputErrors> errors = evidence.errors;
+  std::erase_if(errors, [&](const OutputErrors& one) { return one.spec->gradient_of == input; });
+  return std::ranges::any_of(errors, &OutputErrors::failed) &&
+         keeps_shapes(restated.problem, evidence.observation.problem) &&
+         passes({evidence.observation, evidence.geometry, evidence.results, errors}, restated);
+}
+
 }  // namespace
 
 void add_option_hypotheses(Hypotheses& list, const Evidence& evidence) {
   const Problem& problem = evidence.observation.problem;
   for (const TensorSpec* spec : problem.inputs()) {
     if (!spec->optional) continue;
-    list.push_back({"input_ignored", fmt::format("the input {} is ignored", spec->name), [&, spec] {
-                      Observation restated = evidence.observation;
-                      Tensor& input = restated.inputs.at(spec->name);
-                      input = Tensor(input.dtype(), input.shape());
-                      return passes(evidence, restated);
-                    }});
+    list.push_back({"input_ignored", fmt::format("the input {} is ignored", spec->name),
+                    [&, spec] { return passes_without(evidence, spec->name); }});
   }
   for (const ParameterSpec& spec : problem.signature().parameters) {
     if (spec.kind == ParameterSpec::Kind::size) continue;

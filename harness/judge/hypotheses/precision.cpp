@@ -22,10 +22,11 @@ std::vector<Rounding> roundings_of(const Problem& problem) {
   if (attends || op == "qsa_select")
     list.push_back({"the scores", "score_dtype", &Promises::score_dtype});
   if (op == "gdn") list.push_back({"the state", "state_dtype", &Promises::state_dtype});
-  if (problem.sharding.ranks() > 1 && !problem.signature().moves_rows) {
+  if (problem.sharding.ranks() > 1 && !problem.signature().moves_rows && op != "rope" &&
+      op != "loss") {
     list.push_back({"the ranks' partial sums", "accumulate", &Promises::accumulate});
   }
-  if (attends || op == "conv1d")
+  if (attends || op == "conv1d" || op == "loss")
     list.push_back({"partial sums", "sum_dtype", &Promises::sum_dtype});
   return list;
 }

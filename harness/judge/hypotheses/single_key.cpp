@@ -80,8 +80,14 @@ class KeySearch {
     if (problem_.word("align") == "bottom_right") {
       centre += problem_.keys().lengths[query.sequence] - problem_.layout.lengths[query.sequence];
     }
-    return {centre - reach("window_left"),
-            centre + (problem_.flag("causal") ? 0 : reach("window_right"))};
+    const int64_t first = centre - reach("window_left");
+    const int64_t last = centre + (problem_.flag("causal") ? 0 : reach("window_right"));
+    if (!problem_.extras.contains("key_range")) return {first, last};
+    const std::vector<double> range =
+        cell_of(evidence_.observation.inputs.at("key_range"),
+                evidence_.geometry.whole_row(*o_.spec, query.packed), 2);
+    return {std::max(first, static_cast<int64_t>(range[0])),
+            std::min(last, static_cast<int64_t>(range[1]) - 1)};
   }
 
   // The worst error over limit once the weight, negative for a missed key, is applied.
@@ -103,6 +109,7 @@ class KeySearch {
     const int64_t key_heads = problem_.integer("hkv");
     const int64_t key_head = cell % o_.shape.heads / (o_.shape.heads / key_heads);
     const double scale = problem_.real("scale");
+    const double softcap = problem_.real("softcap");
     const std::vector<double> q = cell_of(inputs.at("q"), cell, problem_.integer("d"));
     products_ += static_cast<double>(length) * static_cast<double>(std::ssize(q) + o_.shape.width);
     if (products_ > kMostProducts) return std::nullopt;
@@ -116,7 +123,8 @@ class KeySearch {
       if ((key >= first && key <= last) != missed_) continue;
       const int64_t row = evidence_.geometry.whole_row(key_spec, key_starts_[query.sequence] + key);
       const std::vector<double> k = cell_of(inputs.at("k"), row * key_heads + key_head, q.size());
-      const double score = scale * std::inner_product(q.begin(), q.end(), k.begin(), 0.0);
+      double score = scale * std::inner_product(q.begin(), q.end(), k.begin(), 0.0);
+      if (softcap > 0) score = softcap * std::tanh(score / softcap);
       const double weight = (missed_ ? -1 : 1) * std::exp(score - lse.expected[0]);
       if (lse_is_wrong(cell) &&
           !(std::abs(lse.got[0] - lse.expected[0] - std::log1p(weight)) <= lse.limit[0])) {

@@ -62,6 +62,52 @@ TEST(Attention, WeighsValuesByTheSoftmax) {
   EXPECT_THAT(output(problem, inputs, "lse"), near({0, std::log(4)}));
 }
 
+TEST(Attention, CapsScoresButNotTheSinkAndNarrowsRowsToTheirRanges) {
+  const Problem problem = make_problem("attention hq=1 d=1 softcap=2 +sinks +key_range", {3});
+  const double three = 2 * std::atanh(std::log(3) / 2);  // Is capped to log 3.
+  const TensorMap inputs{{"q", doubles({1, 1, 1})},
+                         {"k", doubles({0, three, 1e9})},
+                         {"v", doubles({4, 8, 1})},
+                         {"sinks", doubles({std::log(12)})},
+                         {"key_range", doubles({-5, 2, 1, 1, 2, 99})}};
+  const double capped = std::exp(2);
+  EXPECT_THAT(output(problem, inputs, "o"), near({28.0 / 16, 0, capped / (12 + capped)}));
+  EXPECT_THAT(output(problem, inputs, "lse"),
+              near({std::log(16), std::log(12), std::log(12 + capped)}));
+}
+
+TEST(Rope, TurnsEachPairByItsOwnPositionAndLeavesTheRest) {
+  const double quarter = std::numbers::pi / 2;
+  TensorMap inputs{{"x", doubles({1, 2, 3, 4, 5, 1, 2, 3, 4, 5, 1, 2, 3, 4, 5})},
+                   {"inv_freq", doubles({quarter, 2 * quarter})}};
+  const auto y = [&](const std::string& options) {
+    return output(make_problem("rope h=1 d=5 r=4 " + options, {2, 1}), inputs, "y");
+  };
+  EXPECT_THAT(y(""), near({1, 2, 3, 4, 5, -3, -2, 1, -4, 5, 1, 2, 3, 4, 5}));
+  EXPECT_THAT(y("pairs=adjacent channels=last factor=2"),
+              near({1, 4, 6, 8, 10, 1, -6, 4, -8, -10, 1, 4, 6, 8, 10}));
+  inputs["positions"] = doubles({0, 1, 1, 0, 0, 0});
+  inputs["axis"] = doubles({1, 0});
+  EXPECT_THAT(y("axes=2 +positions +axis"), near({-3, 2, 1, 4, 5, 1, -2, 3, -4, 5, 1, 2, 3, 4, 5}));
+}
+
+TEST(Loss, WeighsTokensByItsReductionAndIsZeroWhenNothingCounts) {
+  const TensorMap inputs{{"x", doubles({1, 2, 3, 10, 50, 60})},
+                         {"mask", doubles({1, 0.5, 1, 0, 0, 1})},
+                         {"dloss", doubles({2})}};
+  const auto result = [&](const std::string& options, const char* name) {
+    return output(make_problem("loss +mask +gradients " + options, {3, 1, 0, 2}), inputs, name);
+  };
+  EXPECT_THAT(result("", "count"), ElementsAre(4));
+  EXPECT_THAT(result("", "loss"), near({66.0 / 4}));
+  EXPECT_THAT(result("reduction=sum", "loss"), near({66}));
+  EXPECT_THAT(result("reduction=sequence_sum", "loss"), near({33}));
+  EXPECT_THAT(result("reduction=sequence_mean", "loss"), near({31}));
+  EXPECT_THAT(result("reduction=sum shift=-1", "dx"), ElementsAre(2, 2, 0, 0, 2, 0));
+  EXPECT_THAT(result("shift=3 reduction=sequence_mean", "loss"), ElementsAre(0));
+  EXPECT_THAT(result("shift=3", "dx"), testing::Each(0));
+}
+
 TEST(Attention, AlignsMasksAndLeavesBlindRowsEmpty) {
   Problem problem = make_problem("attention hq=1 d=1 causal=1 +gradients", {3, 1});
   problem.key_layout = Layout{Format::thd, {2, 0}, {2, 0}};

@@ -48,6 +48,9 @@ void expect_gradients(const Problem& problem, int64_t most) {
 TEST(Gradients, MatchFiniteDifferencesInEveryElement) {
   std::vector<std::string> ops = arithmetic_ops();
   ops.insert(ops.end(), {"partition c=2 +gradients", "roll c=2 shift=2 +gradients"});
+  for (const std::string reduction : {"sum", "token_mean", "sequence_sum", "sequence_mean"}) {
+    ops.push_back("loss shift=-1 +mask +gradients reduction=" + reduction);
+  }
   for (const std::string& op : ops) {
     SCOPED_TRACE(op);
     const Problem problem = make_problem(op, {9, 0, 1, 3});

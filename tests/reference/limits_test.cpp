@@ -64,6 +64,41 @@ TEST(Limits, ScaleWithTheIncomingGradient) {
   }
 }
 
+TEST(Limits, LetEachHeadRoundItsPartOfAKeysGradientBeforeTheyCancel) {
+  constexpr int64_t kQueries = 2000;
+  Problem problem = make_problem("attention hq=2 d=1 dtype=bf16 +gradients", {kQueries});
+  problem.key_layout = Layout{Format::thd, {1}, {1}};
+  TensorMap inputs = random_inputs(problem);
+  for (int64_t i = 0; i < 2 * kQueries; ++i) inputs["do"].set(i, i % 2 == 0 ? 1.03125 : -1.0234375);
+  const Expected dv = evaluate(problem, inputs).at("dv");
+  const double rounded =
+      round_to(DType::bf16, kQueries * 1.03125) - round_to(DType::bf16, kQueries * 1.0234375);
+  EXPECT_LT(worst_ratio(dv, doubles({rounded})), 0.6);
+  EXPECT_GT(worst_ratio(dv, doubles({kQueries * 1.03125})), 10);
+}
+
+TEST(Limits, AllowAnAngleInFp32ButNotIn16Bits) {
+  const Problem problem = make_problem("rope h=1 d=2 dtype=bf16 +positions", {1});
+  const double frequency = round_to(DType::fp32, 0.7);
+  const auto ratio = [&](double position, DType dtype) {
+    const TensorMap inputs{{"x", doubles({1, 0})},
+                           {"inv_freq", doubles({frequency})},
+                           {"positions", doubles({position})}};
+    const double angle = round_to(dtype, position * frequency);
+    return worst_ratio(evaluate(problem, inputs).at("y"),
+                       doubles({std::cos(angle), std::sin(angle)}));
+  };
+  EXPECT_LT(ratio(1048573, DType::fp32), 0.5);
+  EXPECT_GT(ratio(301, DType::bf16), 5);
+}
+
+TEST(Limits, SeeOneTokenMissingFromALongLoss) {
+  const Problem problem = make_problem("loss dtype=bf16", {8191});
+  Tensor x(DType::bf16, {8191});
+  x.fill(3);
+  EXPECT_GT(worst_ratio(evaluate(problem, {{"x", x}}).at("loss"), doubles({3.0 * 8190 / 8191})), 2);
+}
+
 TEST(Limits, LetFp16GradientsUnderflow) {
   const Problem problem = make_problem("attention d=8 dtype=fp16 +gradients", {40});
   TensorMap inputs = random_inputs(problem);

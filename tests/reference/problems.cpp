@@ -29,6 +29,13 @@ void choose_blocks(const Problem& problem, Tensor& blocks, std::mt19937_64& rand
   }
 }
 
+void choose_ranges(Tensor& ranges, std::mt19937_64& random) {
+  for (int64_t i = 0; i < ranges.size(); i += 2) {
+    ranges.set(i, static_cast<double>(random() % 4) - 1);
+    ranges.set(i + 1, ranges.get(i) + static_cast<double>(random() % 100));
+  }
+}
+
 }  // namespace
 
 Problem make_problem(const std::string& words, const std::vector<int64_t>& lengths) {
@@ -61,8 +68,12 @@ TensorMap random_inputs(const Problem& problem, uint64_t seed) {
       if (spec->name == "g") x = -0.01 - 0.05 * std::abs(x);
       if (spec->name == "beta") x = 1 / (1 + std::exp(x));
       if (spec->name == "k" && problem.op == "gdn") x /= std::sqrt(problem.real("k"));
+      if (spec->name == "positions") x = std::floor(50 * std::abs(x));
+      if (spec->name == "axis") x = static_cast<double>(i % problem.integer("axes"));
+      if (spec->name == "mask") x = x > -0.5 ? 1 : 0;
       tensor.set(i, x);
     }
+    if (spec->name == "key_range") choose_ranges(tensor, random);
     if (spec->name == "blocks") choose_blocks(problem, tensor, random);
     inputs[spec->name] = tensor;
   }
@@ -113,6 +124,11 @@ const std::vector<std::string>& arithmetic_ops() {
       "attention hq=4 hkv=2 d=3 dv=2 +gradients",
       "attention hq=3 hkv=3 d=2 causal=1 scale=-0.7 +gradients",
       "attention hq=3 d=2 window_left=2 window_right=1 +gradients",
+      "attention hq=4 hkv=2 d=3 softcap=1.5 +sinks +key_range +gradients",
+      "attention hq=2 d=2 causal=1 +sinks +gradients",
+      "qsa_attention hq=2 d=3 block_size=2 topk=2 softcap=2 +sinks +gradients",
+      "rope h=2 d=6 +gradients",
+      "rope h=1 d=7 r=4 pairs=adjacent channels=last factor=1.3 +positions +axis +gradients",
       "qsa_compress di=6 rope_dim=4 block_size=3",
       "qsa_select hi=2 di=4 block_size=2 topk=2",
       "qsa_attention hq=2 d=3 block_size=2 topk=2 +gradients",

@@ -132,7 +132,9 @@ TEST(Properties, SampledEqualsWhole) {
         const Tensor whole_limits = slice(whole.at(name).limit, row, row + 1);
         const Tensor values = slice(part.value, slot, slot + 1);
         const Tensor whole_values = slice(whole.at(name).value, row, row + 1);
-        RC_ASSERT(!std::isnan(limits.get(0)) && !std::isnan(limits.get(limits.size() - 1)));
+        // The sinks' gradient comes with the keys', for the same heads.
+        RC_ASSERT(name == "dsinks" ||
+                  (!std::isnan(limits.get(0)) && !std::isnan(limits.get(limits.size() - 1))));
         const int64_t width = values.size() / limits.size();
         for (int64_t i = 0; i < values.size(); ++i) {
           const double limit = limits.get(i / width);

@@ -237,7 +237,8 @@ struct ApplyTransition {
 
 // Each piece holds consecutive positions. A halo view has a batch row for each piece and
 // width - 1 tokens; only those at real positions are read, so whole sequences need no halo.
-// A cache has the data type, one batch row, a token for each piece, C heads and dim = width - 1.
+// A cache is dense: the data type, one batch row, a token for each piece, C heads and dim = width
+// - 1.
 struct ConvForward {
   View x;         // One head of C channels.
   View x_before;  // Token j has position first_position - (width - 1) + j.

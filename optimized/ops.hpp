@@ -105,7 +105,7 @@ struct GdnOp {
   bool l2norm = false;
   bool h0 = false, dht = false;  // `h0` brings `dh0`.
   bool gradients = true, deterministic = false;
-  bool channel_decay = false;  // `g` has a value for each of the k channels, as in KDA.
+  bool channel_decay = false;  // g_per=channel, as in KDA.
 
   struct Tensors {
     View q, k, v, g, beta, h0, o, ht, d_o, dht, dq, dk, dv, dg, dbeta, dh0;
@@ -128,12 +128,12 @@ struct Conv1dOp {
 struct RopeOp {
   DType dtype = DType::bf16;
   int64_t h = 0, d = 0;
-  std::optional<int64_t> rope_dim;  // d. `inv_freq` has half as many.
+  std::optional<int64_t> rope_dim;  // r, which is d by default. `inv_freq` has half as many.
   double factor = 1;
   bool adjacent = false;       // pairs=adjacent
   bool last_channels = false;  // channels=last
   bool positions = false, axis = false;
-  int64_t axes = 1;  // The columns of `positions`.
+  int64_t axes = 1;  // The columns of `positions`, if there is an `axis`.
   bool gradients = true;
 
   struct Tensors {

@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "core/plugin.h"
 #include "optimized/api/passes.hpp"
+#include "optimized/api/state.hpp"
 
 namespace seamcheck::optimized {
 namespace {
@@ -20,6 +21,7 @@ class KernelBackend : public Backend {
 
   std::string name() const override { return name_; }
   uint32_t flags() const override { return flags_; }
+  Features features() const override { return features_of(kernels_); }
 
   void check_support(const Call& call) const override { plan_for(call); }
 

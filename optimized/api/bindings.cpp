@@ -10,11 +10,12 @@
 namespace seamcheck::optimized {
 namespace {
 
-// A bool stands for a flag, for the second of two words, or for an optional tensor.
+// A bool stands for a flag, for the second of two words, or for an optional tensor. An enum lists
+// an option's words in order.
 struct Field {
   std::string name;
   std::variant<int64_t*, double*, bool*, std::optional<int64_t>*, std::optional<double>*,
-               RollOp::Fill*>
+               RollOp::Fill*, Reduction*>
       member;
 };
 
@@ -30,7 +31,8 @@ Binding bind(AttentionOp& op) {
   return {"attention",
           {{"hq", &op.hq}, {"hkv", &op.hkv}, {"d", &op.d}, {"dv", &op.dv}, {"scale", &op.scale},
            {"causal", &op.causal}, {"window_left", &op.window_left},
-           {"window_right", &op.window_right}, {"align", &op.top_left}},
+           {"window_right", &op.window_right}, {"align", &op.top_left},
+           {"softcap", &op.softcap}, {"sinks", &op.sinks}, {"key_range", &op.key_range}},
           "q k v o lse do dq dk dv sinks dsinks key_range", "q k v o lse sinks key_range"};
 }
 Binding bind(QsaCompressOp& op) {
@@ -41,13 +43,15 @@ Binding bind(QsaCompressOp& op) {
 }
 Binding bind(QsaSelectOp& op) {
   return {"qsa_select",
-          {{"hi", &op.hi}, {"di", &op.di}, {"block_size", &op.block_size}, {"topk", &op.topk}},
+          {{"hi", &op.hi}, {"di", &op.di}, {"block_size", &op.block_size}, {"topk", &op.topk},
+           {"weights", &op.weights}},
           "q k_blocks blocks weights"};
 }
 Binding bind(QsaAttentionOp& op) {
   return {"qsa_attention",
           {{"hq", &op.hq}, {"hkv", &op.hkv}, {"d", &op.d}, {"dv", &op.dv}, {"scale", &op.scale},
-           {"block_size", &op.block_size}, {"topk", &op.topk}},
+           {"block_size", &op.block_size}, {"topk", &op.topk}, {"softcap", &op.softcap},
+           {"sinks", &op.sinks}},
           "q k v blocks o lse do dq dk dv sinks dsinks", "q k v blocks o lse sinks"};
 }
 Binding bind(QsaOp& op) {
@@ -61,12 +65,25 @@ Binding bind(QsaOp& op) {
 Binding bind(GdnOp& op) {
   return {"gdn",
           {{"hk", &op.hk}, {"hv", &op.hv}, {"k", &op.k}, {"v", &op.v}, {"scale", &op.scale},
-           {"l2norm", &op.l2norm}, {"h0", &op.h0}, {"dht", &op.dht}},
+           {"l2norm", &op.l2norm}, {"h0", &op.h0}, {"dht", &op.dht}, {"g_per", &op.channel_decay}},
           "q k v g beta h0 o ht do dht dq dk dv dg dbeta dh0", "q k v g beta h0"};
 }
 Binding bind(Conv1dOp& op) {
-  return {"conv1d", {{"c", &op.c}, {"w", &op.w}, {"activation", &op.silu}, {"bias", &op.bias}},
+  return {"conv1d",
+          {{"c", &op.c}, {"w", &op.w}, {"activation", &op.silu}, {"bias", &op.bias},
+           {"x0", &op.x0}, {"xt", &op.xt}, {"dxt", &op.dxt}},
           "x weight bias y dy dx dweight dbias x0 xt dxt dx0", "x weight bias x0"};
+}
+Binding bind(RopeOp& op) {
+  return {"rope",
+          {{"h", &op.h}, {"d", &op.d}, {"r", &op.rope_dim}, {"axes", &op.axes},
+           {"factor", &op.factor}, {"pairs", &op.adjacent}, {"channels", &op.last_channels},
+           {"positions", &op.positions}, {"axis", &op.axis}},
+          "x inv_freq positions axis y dy dx", "inv_freq positions axis"};
+}
+Binding bind(LossOp& op) {
+  return {"loss", {{"reduction", &op.reduction}, {"shift", &op.shift}, {"mask", &op.mask}},
+          "x mask loss count dloss dx", "mask"};
 }
 Binding bind(RollOp& op) {
   return {"roll",
@@ -88,6 +105,8 @@ void write_field(const Field& field, Problem& problem) {
           if (spec != nullptr) set(spec->choices.empty() ? Value(int64_t{1}) : spec->choices[1]);
         } else if constexpr (std::is_same_v<T, RollOp::Fill>) {
           std::visit(set, *member);
+        } else if constexpr (std::is_enum_v<T>) {
+          set(spec->choices.at(static_cast<std::size_t>(*member)));
         } else if constexpr (std::is_arithmetic_v<T>) {
           set(*member);
         } else if (*member) {
@@ -110,6 +129,9 @@ void read_field(const Field& field, const Problem& problem) {
         } else if constexpr (std::is_same_v<T, RollOp::Fill>) {
           const bool is_integer = std::holds_alternative<int64_t>(problem.value(name));
           *member = is_integer ? T(problem.integer(name)) : T(problem.real(name));
+        } else if constexpr (std::is_enum_v<T>) {
+          *member = static_cast<T>(std::ranges::find(spec->choices, problem.word(name)) -
+                                   spec->choices.begin());
         } else if constexpr (std::is_same_v<T, double> ||
                              std::is_same_v<T, std::optional<double>>) {
           *member = problem.real(name);
@@ -172,12 +194,14 @@ template UntypedPlan make_plan(const Kernels&, const QsaAttentionOp&, const Pack
 template UntypedPlan make_plan(const Kernels&, const QsaOp&, const Pack&);
 template UntypedPlan make_plan(const Kernels&, const GdnOp&, const Pack&);
 template UntypedPlan make_plan(const Kernels&, const Conv1dOp&, const Pack&);
+template UntypedPlan make_plan(const Kernels&, const RopeOp&, const Pack&);
+template UntypedPlan make_plan(const Kernels&, const LossOp&, const Pack&);
 template UntypedPlan make_plan(const Kernels&, const RollOp&, const Pack&);
 template UntypedPlan make_plan(const Kernels&, const PartitionOp&, const Pack&);
 
 UntypedPlan plan_by_name(const Kernels& kernels, const Problem& problem, const Pack& pack) {
   return plan_among<AttentionOp, QsaCompressOp, QsaSelectOp, QsaAttentionOp, QsaOp, GdnOp, Conv1dOp,
-                    RollOp, PartitionOp>(kernels, problem, pack);
+                    RopeOp, LossOp, RollOp, PartitionOp>(kernels, problem, pack);
 }
 
 }  // namespace seamcheck::optimized

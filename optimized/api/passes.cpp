@@ -43,6 +43,7 @@ void check_tensor(const Problem& problem, const std::string& name, const TensorR
       throw InvalidInput(fmt::format("the output {} overlaps itself: an axis has stride 0", name));
     }
   }
+  if (problem.row_shape(**spec).empty()) return;  // The last axis is one of tokens.
   if (tensor.shape.back() > 1 && tensor.strides.back() != 1) {
     throw Unsupported(fmt::format("the last axis of {} must be dense, but its stride is {}", name,
                                   tensor.strides.back()));

@@ -56,6 +56,9 @@ parallel::Setup set_up(const Kernels& kernels, Problem& problem, const Pack& pac
   if (rank < 0 || rank >= problem.sharding.ranks()) {
     throw InvalidInput(fmt::format("there is no rank {} among {}", rank, problem.sharding.ranks()));
   }
+  if (const auto feature = missing_feature(problem, features_of(kernels))) {
+    throw Unsupported(fmt::format("these kernels do not have the feature '{}'", *feature));
+  }
   kernels.check_support(problem);
   parallel::Setup setup{
       .kernels = kernels, .rank = rank, .sharding = problem.sharding, .scheme = problem.scheme};
@@ -68,8 +71,10 @@ parallel::Setup set_up(const Kernels& kernels, Problem& problem, const Pack& pac
 }
 
 bool is_empty(const View& view) { return view.batch == 0 || view.tokens == 0; }
-bool is_scalar(const TensorSpec& spec) {
-  return spec.has_tokens() && spec.storage == Storage::wide;
+// One number for each token and head, as in lse.
+bool is_scalar(const TensorSpec& spec, const Shape& shape, Format format) {
+  return spec.has_tokens() && spec.storage == Storage::wide &&
+         shape.size() == (format == Format::thd ? 2 : 3);
 }
 
 Shape shape_of(const View& view) { return {view.batch, view.tokens, view.heads, view.dim}; }
@@ -106,7 +111,7 @@ void check_view(const Slot& slot, const View& dense, bool any_tokens, View& view
     }
     bits |= view.*stride * size_of(view.dtype);
   }
-  if (is_scalar(*slot.spec) && view.head_stride != 1) {
+  if (slot.is_scalar && view.head_stride != 1) {
     throw Unsupported(fmt::format("the heads of {} must be dense, but their stride is {}",
                                   slot.name, view.head_stride));
   }
@@ -151,6 +156,12 @@ void check_run(const parallel::Setup& setup, const Run& run) {
 
 }  // namespace
 
+Features features_of(const Kernels& kernels) {
+  Features all = first_features();
+  all.insert(kernels.features.begin(), kernels.features.end());
+  return all;
+}
+
 void check_buffer(const char* name, const void* memory, std::size_t bytes) {
   if (reinterpret_cast<std::uintptr_t>(memory) % Context::kAlignment == 0 &&
       (memory != nullptr || bytes == 0))
@@ -163,7 +174,7 @@ View view_for(const TensorSpec& spec, const TensorRef& tensor, Format format) {
   if (spec.axis == Axis::block) return parallel::token_view(tensor, Format::thd);
   if (spec.has_tokens()) {
     const View view = parallel::token_view(tensor, format);
-    return is_scalar(spec) ? parallel::as_scalars(view) : view;
+    return is_scalar(spec, tensor.shape, format) ? parallel::as_scalars(view) : view;
   }
   const bool is_state = spec.axis == Axis::sequence;
   const auto tokens = static_cast<int32_t>(is_state ? tensor.shape[0] : 1);
@@ -193,7 +204,9 @@ UntypedPlan::State::State(const Kernels& kernels, Problem op, const Pack& pack,
       slot.used = {!spec.is_gradient(), spec.is_gradient() || std::ranges::count(kept, name) > 0};
       slot.written = {is_output && !spec.is_gradient(), is_output && spec.is_gradient()};
       slot.padding_bits = parallel::bits_of(view.dtype, spec.padding);
-      if (spec.storage == Storage::data && !moves_rows && problem.op != "conv1d")
+      slot.is_scalar = is_scalar(spec, shape, problem.layout.format);
+      if (spec.storage == Storage::data && !moves_rows && problem.op != "conv1d" &&
+          problem.op != "loss")
         slot.alignment = kernels.row_alignment;
     }
   }

@@ -18,6 +18,7 @@ struct UntypedPlan::State {
     const TensorSpec* spec = nullptr;
     std::array<bool, 2> used = {};  // By Pass, as is the next.
     std::array<bool, 2> written = {};
+    bool is_scalar = false;
     int64_t alignment = 1;
     uint64_t padding_bits = 0;
   };
@@ -39,6 +40,9 @@ struct UntypedPlan::State {
 
 // The typed plan for the op that `problem` names, with its sizes and options.
 UntypedPlan plan_by_name(const Kernels& kernels, const Problem& problem, const Pack& pack);
+
+// Those that they list, and those that all kernels have.
+Features features_of(const Kernels& kernels);
 
 // Throws InvalidInput unless the memory is aligned as a Context needs.
 void check_buffer(const char* name, const void* memory, std::size_t bytes);

@@ -4,14 +4,12 @@
 #include "optimized/cpu/attend.hpp"
 
 #include <cmath>
-#include <limits>
 
 #include "optimized/cpu/convert.hpp"
+#include "optimized/cpu/softmax.hpp"
 
 namespace seamcheck::optimized::cpu {
 namespace {
-
-constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
 // The columns of a tile of scores: some query rows times some heads of one group.
 struct Columns {
@@ -42,10 +40,12 @@ class Scores {
         keys_(args.keys.host[columns.tile.entry]),
         columns_(columns),
         scale_(args.scale),
+        softcap_(args.softcap),
         q_(scratch.matrix(columns.count(), args.q.dim)),
         k_(scratch.matrix(kTile, args.k.dim)),
         v_(scratch.matrix(kTile, args.v.dim)),
-        scores_(scratch.matrix(kTile, columns.count())) {
+        scores_(scratch.matrix(kTile, columns.count())),
+        slopes_(scratch.matrix(softcap_ != 0 ? kTile : 0, columns.count())) {
     const Piece& queries = args.queries.host[columns.tile.entry];
     columns.for_each([&](int32_t column, int32_t row, int32_t head) {
       load_row(q_[column], row_at(args.q, queries, row, head));
@@ -68,6 +68,7 @@ class Scores {
       load_row(v_[j], row_at(v_view_, keys_, tile.rows[j], columns_.key_head));
     }
     multiply(scores_, k_, q_transposed_, scale_);
+    if (softcap_ != 0) cap_scores(scores_, softcap_, slopes_);
     if (by_all != low_bits(tile.count)) hide(tile);
     return true;
   }
@@ -76,6 +77,7 @@ class Scores {
   const Matrix& k() const { return k_; }
   const Matrix& v() const { return v_; }
   const Matrix& scores() const { return scores_; }
+  const Matrix& slopes() const { return slopes_; }  // Of the softcap, if there is one.
 
  private:
   void hide(const KeyTile& tile) const {
@@ -99,8 +101,8 @@ class Scores {
   View k_view_, v_view_;
   Piece keys_;
   Columns columns_;
-  float scale_;
-  Matrix q_, q_transposed_, k_, v_, scores_;
+  float scale_, softcap_;
+  Matrix q_, q_transposed_, k_, v_, scores_, slopes_;
 };
 
 int32_t rows_per_tile(const KeyPattern& pattern, int32_t piece, int32_t group) {
@@ -124,36 +126,6 @@ double work_of(const Arguments& args) {
   return pairs * args.q.heads * (args.q.dim + args.v.dim);
 }
 
-// Subtracting it from a score of -inf gives -inf, where subtracting -inf would give NaN.
-Lanes finite_or_zero(Lanes offset) { return offset == kMinusInfinity ? Lanes{} : offset; }
-
-struct RunningSoftmax {
-  std::array<float, kTile> maximum;
-  std::array<float, kTile> sum;
-  std::array<float, kTile> shrink;  // What the last tile's new maximum did to earlier weights.
-
-  // Turns the scores into weights, relative to the maximum so far.
-  void extend(Matrix scores) {
-    for (int64_t column = 0; column < scores.columns; column += kLanes) {
-      const Lanes before = lanes_at(&maximum[column]);
-      Lanes highest = before;
-      for (int64_t j = 0; j < scores.rows; ++j)
-        highest = larger(highest, lanes_at(scores[j] + column));
-      const Lanes offset = finite_or_zero(highest);
-      Lanes added{};
-      for (int64_t j = 0; j < scores.rows; ++j) {
-        const Lanes weight = exponential(lanes_at(scores[j] + column) - offset);
-        put(scores[j] + column, weight);
-        added += weight;
-      }
-      const Lanes factor = exponential(before - offset);
-      put(&maximum[column], highest);
-      put(&shrink[column], factor);
-      put(&sum[column], lanes_at(&sum[column]) * factor + added);
-    }
-  }
-};
-
 void forward_tile(const AttentionForward& args, const KeyPattern& pattern, const Columns& columns) {
   const Piece& queries = args.queries.host[columns.tile.entry];
   Scratch scratch;
@@ -170,6 +142,12 @@ void forward_tile(const AttentionForward& args, const KeyPattern& pattern, const
       softmax.maximum[column] = lse;
       softmax.sum[column] = 1;
       load_row(o[column], row_at(args.o, queries, row, head));
+    });
+  } else if (args.sinks != nullptr) {
+    // So does a sink, with the value 0.
+    columns.for_each([&](int32_t column, int32_t /*row*/, int32_t head) {
+      softmax.maximum[column] = args.sinks[head];
+      softmax.sum[column] = args.sinks[head] == kMinusInfinity ? 0 : 1;
     });
   }
   pattern.for_each_tile(columns.tile, [&](const KeyTile& keys) {
@@ -224,19 +202,6 @@ class KeyGradients {
   float* sums_ = nullptr;
 };
 
-// Turns scores into P, and dP into dS = P (dP - do . o).
-void differentiate_softmax(Matrix scores, Matrix d_scores, const float* lse, const float* delta) {
-  for (int64_t column = 0; column < scores.columns; column += kLanes) {
-    const Lanes offset = finite_or_zero(lanes_at(lse + column));
-    const Lanes mean = lanes_at(delta + column);
-    for (int64_t j = 0; j < scores.rows; ++j) {
-      const Lanes weight = exponential(lanes_at(scores[j] + column) - offset);
-      put(scores[j] + column, weight);
-      put(d_scores[j] + column, weight * (lanes_at(d_scores[j] + column) - mean));
-    }
-  }
-}
-
 void backward_tile(const AttentionBackward& args, const KeyPattern& pattern, const Columns& columns,
                    const Matrix& key_sums, int64_t dv_column) {
   const Piece& queries = args.queries.host[columns.tile.entry];
@@ -263,6 +228,7 @@ void backward_tile(const AttentionBackward& args, const KeyPattern& pattern, con
     const Matrix d_scores = d_score_room.top(keys.count);
     multiply(d_scores, tile.v(), d_o_transposed);
     differentiate_softmax(tile.scores(), d_scores, lse.data(), delta.data());
+    if (args.softcap != 0) multiply_elements(d_scores, tile.slopes());
     multiply_add(dq, transposed(d_scores), tile.k(), args.scale);
     multiply(key_room.corner(keys.count, args.k.dim), d_scores, tile.q(), args.scale);
     multiply({key_room.data + dv_column, keys.count, args.v.dim, key_room.stride}, tile.scores(),

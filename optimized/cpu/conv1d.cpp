@@ -24,6 +24,7 @@ Sigmoid sigmoid(Lanes z) {
 // A tensor's pieces with the rows on either side of them.
 struct Extended {
   View before, own, after;
+  View cache;  // Of the positions before 0.
 };
 
 // The filters of one group of channels.
@@ -71,14 +72,40 @@ class Filters {
         clear(to.slice(i, 1));
       }
     }
+    add_cache(to, from.cache, entry, piece.first_position + first_row + args_.width - 1);
+  }
+
+  // Adds element first + i of each channel's cache, where there is one, to row i.
+  void add_cache(const Matrix& to, const View& cache, int32_t entry, int64_t first) const {
+    const int64_t begin = std::max<int64_t>(first, 0);
+    const int64_t end = std::min<int64_t>(first + to.rows, cache.dim);
+    if (begin >= end) return;
+    Scratch scratch;
+    auto* values = scratch.array<float>(channels_ * cache.dim);
+    load_row(values, mine(cache, entry));
+    for (int64_t j = begin; j < end; ++j) {
+      for (int64_t c = 0; c < channels_; ++c) to[j - first][c] += values[c * cache.dim + j];
+    }
   }
 
   void store(const View& to, const RowTile& tile, int64_t i, const float* from) const {
     store_row(mine(row_at(to, args_.pieces.host[tile.entry], tile.first_row + i, 0)), from);
   }
 
+  void store_cache(const View& cache, int32_t entry, const Matrix& from) const {
+    Scratch scratch;
+    auto* values = scratch.array<float>(channels_ * cache.dim);
+    for (int64_t j = 0; j < cache.dim; ++j) {
+      for (int64_t c = 0; c < channels_; ++c) values[c * cache.dim + j] = from[j][c];
+    }
+    store_row(mine(cache, entry), values);
+  }
+
  private:
   Row mine(const Row& row) const { return row.part(first_, channels_); }
+  Row mine(const View& cache, int32_t entry) const {
+    return row_at(cache, 0, entry, first_).part(0, channels_ * cache.dim);
+  }
 
   const ConvForward& args_;
   int64_t first_;
@@ -92,7 +119,8 @@ void forward_tile(const ConvForward& args, const RowTile& tile, int64_t group) {
   const int64_t margin = args.width - 1;
   const Matrix x = scratch.matrix(tile.rows + margin, filters.channels());
   auto* y = scratch.array<float>(x.columns);
-  filters.load(x, {.before = args.x_before, .own = args.x}, tile.entry, tile.first_row - margin);
+  filters.load(x, {.before = args.x_before, .own = args.x, .cache = args.x0}, tile.entry,
+               tile.first_row - margin);
   for (int64_t i = 0; i < tile.rows; ++i) {
     for (int64_t c = 0; c < x.columns; c += kLanes) {
       const Lanes z = filters.apply(x, i, c);
@@ -102,16 +130,18 @@ void forward_tile(const ConvForward& args, const RowTile& tile, int64_t group) {
   }
 }
 
-// Writes the tile's dx, and its share of each tap's and the bias's gradient to a row of `d_taps`.
+// Works out the tile's dx, and its share of each tap's and the bias's gradient in a row of
+// `d_taps`.
 void backward_tile(const ConvBackward& args, const Filters& filters, const RowTile& tile,
-                   const Matrix& d_taps) {
+                   const Matrix& dx, const Matrix& d_taps) {
   const ConvForward& forward = args.forward;
   const int64_t margin = forward.width - 1;
   Scratch scratch;
   // Only the activation's slope needs x after the tile.
   const Matrix x = scratch.matrix(tile.rows + (forward.silu ? 2 : 1) * margin, filters.channels());
   const Matrix dz = scratch.matrix(tile.rows + margin, x.columns);
-  filters.load(x, {forward.x_before, forward.x, args.x_after}, tile.entry, tile.first_row - margin);
+  filters.load(x, {forward.x_before, forward.x, args.x_after, forward.x0}, tile.entry,
+               tile.first_row - margin);
   filters.load(dz, {.own = args.dy, .after = args.dy_after}, tile.entry, tile.first_row);
   for (int64_t i = 0; forward.silu && i < dz.rows; ++i) {
     for (int64_t c = 0; c < x.columns; c += kLanes) {
@@ -120,7 +150,6 @@ void backward_tile(const ConvBackward& args, const Filters& filters, const RowTi
       put(dz[i] + c, lanes_at(dz[i] + c) * gate.value * (1 + z * gate.complement));
     }
   }
-  auto* dx = scratch.array<float>(x.columns);
   clear(d_taps);
   for (int64_t i = 0; i < tile.rows; ++i) {
     for (int64_t c = 0; c < x.columns; c += kLanes) {
@@ -130,11 +159,13 @@ void backward_tile(const ConvBackward& args, const Filters& filters, const RowTi
         sum += filters.tap(j, c) * lanes_at(dz[i + margin - j] + c);
         put(d_taps[j] + c, lanes_at(d_taps[j] + c) + own * lanes_at(x[i + j] + c));
       }
-      put(dx + c, sum);
+      put(dx[i] + c, sum);
     }
     add_scaled(d_taps[forward.width], 1, dz[i], x.columns);
-    filters.store(args.dx, tile, i, dx);
   }
+  const Piece& piece = forward.pieces.host[tile.entry];
+  filters.add_cache(dx, args.dxt, tile.entry,
+                    piece.first_position + tile.first_row - (piece.length - margin));
 }
 
 // One task goes through all rows of its channels, which fixes the order of the weights' sums.
@@ -144,9 +175,11 @@ void backward_channels(const ConvBackward& args, const std::vector<RowTile>& til
   const Filters filters(args.forward, group, scratch);
   const int64_t channels = filters.channels();
   const Matrix d_taps = scratch.matrix(width + 1, channels);
+  const Matrix dx = scratch.matrix(kTile, channels);
   std::vector<double> totals((width + 1) * channels);
   for (const RowTile& tile : tiles) {
-    backward_tile(args, filters, tile, d_taps);
+    backward_tile(args, filters, tile, dx.top(tile.rows), d_taps);
+    for (int64_t i = 0; i < tile.rows; ++i) filters.store(args.dx, tile, i, dx[i]);
     for (int64_t j = 0; j <= width; ++j) {
       for (int64_t c = 0; c < channels; ++c) totals[j * channels + c] += d_taps[j][c];
     }
@@ -172,6 +205,44 @@ void conv_backward(const ConvBackward& args) {
   const std::vector<RowTile> tiles = tiles_of(args.forward.pieces);
   run_tasks(divide_up(args.forward.x.dim, kChannelsPerTask), 2 * work_of(args.forward),
             [&](int64_t group) { backward_channels(args, tiles, group); });
+}
+
+void conv_cache(const ConvCache& args) {
+  const int64_t size = size_of(args.xt.dtype);
+  const int64_t count = args.xt.dim;
+  const double work = kElementWork * args.pieces.count * args.xt.heads * count;
+  run_tasks(args.pieces.count, work, [&](int64_t entry) {
+    const Piece& piece = args.pieces.host[entry];
+    std::byte* to = row_at(args.xt, 0, entry, 0).data;
+    std::memset(to, 0, args.xt.heads * count * size);
+    for (int64_t j = 0; j < count; ++j) {
+      const int64_t position = piece.length - count + j;
+      if (position < 0 && !args.x0.present()) continue;
+      const Row from = position < 0 ? row_at(args.x0, 0, entry, 0).part(position + count, 1)
+                                    : row_at(args.x, piece, position - piece.first_position, 0);
+      const int64_t step = position < 0 ? count : 1;
+      for (int64_t c = 0; c < args.xt.heads; ++c)
+        std::memcpy(to + (c * count + j) * size, from.data + c * step * size, size);
+    }
+  });
+}
+
+// The cache is one more tile, which lies before the piece's first row.
+void conv_cache_gradient(const ConvCacheGradient& args) {
+  const ConvBackward backward{.forward = args.forward, .dy = args.dy, .dxt = args.dxt};
+  const int32_t margin = args.forward.width - 1;
+  std::vector<RowTile> tiles;
+  for (int32_t entry = 0; entry < args.forward.pieces.count; ++entry)
+    tiles.push_back({entry, -margin, margin});
+  const double work = 4 * kElementWork * args.dx0.tokens * args.dx0.heads * margin;
+  run_tiles(tiles, divide_up(args.dx0.heads, kChannelsPerTask), work,
+            [&](const RowTile& tile, int64_t group) {
+              Scratch scratch;
+              const Filters filters(args.forward, group, scratch);
+              const Matrix dx = scratch.matrix(margin, filters.channels());
+              backward_tile(backward, filters, tile, dx, scratch.matrix(margin + 2, dx.columns));
+              filters.store_cache(args.dx0, tile.entry, dx);
+            });
 }
 
 }  // namespace seamcheck::optimized::cpu

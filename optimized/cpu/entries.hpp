@@ -21,5 +21,12 @@ void gdn_backward(const GdnBackward& args, Context& context);
 void apply_transition(const ApplyTransition& args);
 void conv_forward(const ConvForward& args);
 void conv_backward(const ConvBackward& args);
+void conv_cache(const ConvCache& args);
+void conv_cache_gradient(const ConvCacheGradient& args);
+void sink_gradient(const SinkGradient& args);
+void rope(const Rope& args);
+void loss_sums(const LossSums& args);
+void loss_forward(const LossForward& args);
+void loss_backward(const LossBackward& args);
 
 }  // namespace seamcheck::optimized::cpu

@@ -8,6 +8,7 @@
 //                          G <- a[last] G + Q^T (a dO) - K^T (a dV)
 #include "optimized/cpu/entries.hpp"
 #include "optimized/cpu/gdn_chunk.hpp"
+#include "optimized/cpu/kda.hpp"
 
 namespace seamcheck::optimized::cpu {
 namespace {
@@ -35,7 +36,7 @@ class BackwardScan {
         w_(scratch_.matrix(kTile, source.value_dim)),
         dv_(scratch_.matrix(kTile, source.value_dim)) {}
 
-  void run(const Shares& dq, const Shares& dk) {
+  void run(const Matrix& dq, const Matrix& dk) {
     const int64_t chunks = divide_up(source_.piece.rows, kTile);
     const bool only_state = !args_.dq.present();
     if (!only_state && chunks > 0) keep_states(chunks);
@@ -47,9 +48,8 @@ class BackwardScan {
       solve_backward();
       if (!only_state) {
         chunk_.solve(state_before(index));
-        store_token_gradients(state_before(index),
-                              dq.of(source_.piece, source_.head).slice(first, chunk_.rows),
-                              dk.of(source_.piece, source_.head).slice(first, chunk_.rows));
+        store_token_gradients(state_before(index), dq.slice(first, chunk_.rows),
+                              dk.slice(first, chunk_.rows));
       }
       if (index > 0 || args_.dh0.present()) retreat();
     }
@@ -227,7 +227,10 @@ void gdn_backward(const GdnBackward& args, Context& context) {
   run_tasks(int64_t{args.pieces.count} * args.g.heads, 3 * gdn_work(args, args.d_o.dim),
             [&](int64_t task) {
               const GdnHead source(args, task, args.d_o.dim);
-              BackwardScan(args, source).run(dq, dk);
+              const Matrix own_dq = dq.of(source.piece, source.head);
+              const Matrix own_dk = dk.of(source.piece, source.head);
+              if (args.g.dim > 1) return kda_backward(args, source, own_dq, own_dk);
+              BackwardScan(args, source).run(own_dq, own_dk);
             });
   if (floats == 0) return;
   store_key_gradient(args, dq, args.q, args.dq);

@@ -4,16 +4,18 @@
 #include <limits>
 
 namespace seamcheck::optimized::cpu {
-namespace {
 
-void load_key_rows(const Matrix& to, const View& from, const GdnHead& source, int64_t first_row) {
-  load_rows(to, from, source.piece, first_row, source.key_head);
-  for (int64_t i = 0; source.l2norm && i < to.rows; ++i) {
+void GdnHead::load_key_rows(const Matrix& to, const View& from, int64_t first_row) const {
+  load_rows(to, from, piece, first_row, key_head);
+  for (int64_t i = 0; l2norm && i < to.rows; ++i) {
     set_scaled(to[i], inverse_length(to[i], to.columns), to[i], to.columns);
   }
 }
 
-}  // namespace
+void GdnHead::load_values(const Matrix& to, int64_t first_row) const {
+  if (!v.present()) return clear(to);
+  load_rows(to, v, piece, first_row, head);
+}
 
 void GdnHead::load_state(const Matrix& to, const View& from) const {
   if (!from.present()) return clear(to);
@@ -31,14 +33,6 @@ void GdnHead::store_state(const View& to, const Matrix& from) const {
 
 float inverse_length(const float* row, int64_t size) {
   return 1 / std::sqrt(dot(row, row, size) + 1e-6F);
-}
-
-void multiply_elements(const Matrix& to, const Matrix& factors) {
-  for (int64_t i = 0; i < to.rows; ++i) {
-    for (int64_t j = 0; j < to.columns; j += kLanes) {
-      put(to[i] + j, lanes_at(to[i] + j) * lanes_at(factors[i] + j));
-    }
-  }
 }
 
 GdnChunk::GdnChunk(const GdnHead& of, Scratch& scratch)
@@ -79,7 +73,7 @@ void GdnChunk::load_keys(int64_t first) {
     put(&from_start[i], exponential(lanes_at(&from_start[i])));
   to_end = decay[rows - 1];
 
-  load_key_rows(k, source.k, source, first);
+  source.load_key_rows(k, source.k, first);
   k_transposed = transpose(k_transposed, k);
   multiply(key_overlap, k, k_transposed);
   multiply_elements(key_overlap, decay);
@@ -87,17 +81,13 @@ void GdnChunk::load_keys(int64_t first) {
 }
 
 void GdnChunk::load_queries() {
-  load_key_rows(q, source.q, source, first_row);
+  source.load_key_rows(q, source.q, first_row);
   multiply(query_overlap, q, k_transposed);
   multiply_elements(query_overlap, decay);
 }
 
 void GdnChunk::solve(const Matrix& state) {
-  if (source.v.present()) {
-    load_rows(r, source.v, source.piece, first_row, source.head);
-  } else {
-    clear(r);
-  }
+  source.load_values(r, first_row);
   multiply(u, k, state);
   for (int64_t i = 0; i < rows; ++i) add_scaled(r[i], -from_start[i], u[i], r.columns);
   // Forward substitution stays accurate for repeated keys, where a series for the inverse does not.

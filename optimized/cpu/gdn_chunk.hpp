@@ -34,6 +34,9 @@ struct GdnHead {
         value_dim(value_size),
         l2norm(args.l2norm) {}
 
+  // Of `q` or `k`, normed if they are to be.
+  void load_key_rows(const Matrix& to, const View& from, int64_t first_row) const;
+  void load_values(const Matrix& to, int64_t first_row) const;
   // An absent state is 0, and is not stored.
   void load_state(const Matrix& to, const View& from) const;
   void store_state(const View& to, const Matrix& from) const;
@@ -70,9 +73,6 @@ struct GdnChunk {
   Matrix decay, key_overlap, query_overlap;  // D, A and B, with zeros outside their triangles.
   Matrix r, u;
 };
-
-// to *= factors, element by element.
-void multiply_elements(const Matrix& to, const Matrix& factors);
 
 // Rows that a triangular solve finishes one by one, between its matrix products.
 inline constexpr int64_t kSolveRows = 6;

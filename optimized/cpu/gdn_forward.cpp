@@ -2,6 +2,7 @@
 // formulas. Also the step that carries a state across a rank.
 #include "optimized/cpu/entries.hpp"
 #include "optimized/cpu/gdn_chunk.hpp"
+#include "optimized/cpu/kda.hpp"
 
 namespace seamcheck::optimized::cpu {
 namespace {
@@ -33,8 +34,9 @@ void scan(const GdnForward& args, const GdnHead& source) {
 void gdn_forward(const GdnForward& args) {
   if (!args.o.present() && !args.ht.present()) return;
   const int64_t value_dim = args.o.present() ? args.o.dim : args.ht.dim / args.k.dim;
+  const auto run = args.g.dim > 1 ? kda_forward : scan;
   run_tasks(int64_t{args.pieces.count} * args.g.heads, gdn_work(args, value_dim),
-            [&](int64_t task) { scan(args, GdnHead(args, task, value_dim)); });
+            [&](int64_t task) { run(args, GdnHead(args, task, value_dim)); });
 }
 
 void apply_transition(const ApplyTransition& args) {

@@ -54,8 +54,13 @@ void score_blocks(const SelectBlocks& args, const RowTile& tile, const Matrix& s
   Scratch scratch;
   const Matrix q = scratch.matrix(tile.rows, dim);
   const Matrix q_transposed = scratch.matrix(args.q.heads * dim, tile.rows);
+  const Matrix weights = scratch.matrix(args.q.heads, tile.rows);
+  const Piece& queries = args.queries.host[tile.entry];
   for (int64_t head = 0; head < args.q.heads; ++head) {
-    load_rows(q, args.q, args.queries.host[tile.entry], tile.first_row, head);
+    std::fill_n(weights[head], whole_lanes(tile.rows), 1.0F);
+    for (int32_t i = 0; args.weights.present() && i < tile.rows; ++i)
+      weights[head][i] = scalar_at(args.weights, queries, tile.first_row + i, head);
+    load_rows(q, args.q, queries, tile.first_row, head);
     transpose(q_transposed.slice(head * dim, dim), q);
   }
   const Matrix key_room = scratch.matrix(kTile, dim);
@@ -70,22 +75,29 @@ void score_blocks(const SelectBlocks& args, const RowTile& tile, const Matrix& s
       for (int64_t j = 0; j < keys.rows; ++j) {
         for (int64_t column = 0; column < tile.rows; column += kLanes) {
           float* at = scores[first + j] + column;
-          put(at, lanes_at(at) + larger(lanes_at(products[j] + column), Lanes{}));
+          const Lanes score = larger(lanes_at(products[j] + column), Lanes{});
+          put(at, lanes_at(at) + lanes_at(weights[head] + column) * score);
         }
       }
     }
   }
 }
 
-// Scores are not negative, so their bits order like integers. The cut-off, the `wanted`-th largest,
-// is found a bit at a time by counting, which is exact however the scores cluster.
+// An integer that orders as the score does, and is the same for both zeros.
+int32_t ordinal(float score) {
+  const auto size = std::bit_cast<int32_t>(std::fabs(score));
+  return score < 0 ? -size : size;
+}
+
+// The cut-off, the `wanted`-th largest score, is found a bit at a time by counting, which is exact
+// however the scores cluster.
 void keep_best(const int32_t* scores, int32_t count, int32_t wanted, int32_t* ids) {
   const auto count_above = [&](int32_t level) {
     int32_t above = 0;
     for (int32_t id = 0; id < count; ++id) above += scores[id] > level ? 1 : 0;
     return above;
   };
-  int32_t cutoff = 0;
+  int32_t cutoff = count_above(-1) >= wanted ? 0 : INT32_MIN;
   for (int32_t bit = 1 << 30; bit > 0; bit >>= 1) {
     if (count_above((cutoff | bit) - 1) >= wanted) cutoff |= bit;
   }
@@ -115,7 +127,7 @@ void select_tile(const SelectBlocks& args, const RowTile& tile) {
       std::fill(ids + count, ids + slots, -1);
       continue;
     }
-    for (int32_t id = 0; id < count; ++id) column[id] = std::bit_cast<int32_t>(scores[id][i]);
+    for (int32_t id = 0; id < count; ++id) column[id] = ordinal(scores[id][i]);
     keep_best(column, count, slots, ids);
   }
 }

@@ -102,6 +102,14 @@ void scale_rows(const Matrix& to, const float* factors, const Matrix& from) {
   for (int64_t i = 0; i < to.rows; ++i) set_scaled(to[i], factors[i], from[i], to.columns);
 }
 
+void multiply_elements(const Matrix& to, const Matrix& factors) {
+  for (int64_t i = 0; i < to.rows; ++i) {
+    for (int64_t j = 0; j < to.columns; j += kLanes) {
+      put(to[i] + j, lanes_at(to[i] + j) * lanes_at(factors[i] + j));
+    }
+  }
+}
+
 Matrix transpose(const Matrix& room, const Matrix& from) {
   const Matrix to = room.corner(from.columns, from.rows);
   for (int64_t first = 0; first < from.rows; first += kLanes) {

@@ -48,6 +48,8 @@ void clear(const Matrix& matrix);
 void set_scaled(const Matrix& to, float factor, const Matrix& from);
 // Row i of `to` becomes factors[i] times row i of `from`, which may be `to`.
 void scale_rows(const Matrix& to, const float* factors, const Matrix& from);
+// to *= factors, element by element.
+void multiply_elements(const Matrix& to, const Matrix& factors);
 // Writes the transpose into the corner of `room`, and returns that corner.
 Matrix transpose(const Matrix& room, const Matrix& from);
 

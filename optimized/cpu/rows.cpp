@@ -3,10 +3,12 @@
 
 #include <cstring>
 #include <span>
+#include <utility>
 
 #include "core/error.hpp"
 #include "optimized/cpu/convert.hpp"
 #include "optimized/cpu/entries.hpp"
+#include "optimized/cpu/streaming.hpp"
 #include "optimized/cpu/tasks.hpp"
 
 namespace seamcheck::optimized::cpu {
@@ -33,16 +35,26 @@ void fill_row(const Row& row, uint64_t bits) {
 // If so, a token moves as one long head.
 bool has_dense_heads(const View& view) { return !view.present() || view.head_stride == view.dim; }
 
-void move_tile(const MoveRows& args, const RowTile& tile) {
+void move_tile(const MoveRows& args, const RowTile& tile, bool is_large) {
   const RowRun& run = args.runs.host[tile.entry];
   const bool fills = run.from_row == RowRun::kFill;
   const bool copies = !args.add && args.from.dtype == args.to.dtype;
   const bool joined = has_dense_heads(args.from) && has_dense_heads(args.to);
   const int64_t heads = joined ? 1 : args.to.heads;
-  const int64_t size = joined ? int64_t{args.to.heads} * args.to.dim : args.to.dim;
+  int64_t size = joined ? int64_t{args.to.heads} * args.to.dim : args.to.dim;
+  int64_t rows = tile.rows;
+  const auto is_dense = [&](const View& view, int64_t step) {
+    return step * view.token_stride == size;
+  };
+  // Rows without gaps move as one, which is quicker, above all if they are short.
+  if (joined && is_dense(args.to, run.to_step) &&
+      (fills || (copies && is_dense(args.from, run.from_step)))) {
+    size *= std::exchange(rows, 1);
+  }
+  const bool streams = copies && is_large && size * size_of(args.to.dtype) >= 1024;
   Scratch scratch;
   float* values = fills || copies ? nullptr : scratch.array<float>(size);
-  for (int64_t i = tile.first_row; i < tile.first_row + tile.rows; ++i) {
+  for (int64_t i = tile.first_row; i < tile.first_row + rows; ++i) {
     for (int64_t head = 0; head < heads; ++head) {
       const Row to =
           row_at(args.to, run.to_batch, run.to_row + i * run.to_step, head).part(0, size);
@@ -51,7 +63,9 @@ void move_tile(const MoveRows& args, const RowTile& tile) {
         continue;
       }
       const Row from = row_at(args.from, run.from_batch, run.from_row + i * run.from_step, head);
-      if (copies) {
+      if (streams) {
+        copy_streaming(to.data, from.data, size * size_of(to.dtype));
+      } else if (copies) {
         std::memmove(to.data, from.data, size * size_of(to.dtype));
       } else {
         load_row(values, from.part(0, size));
@@ -59,6 +73,7 @@ void move_tile(const MoveRows& args, const RowTile& tile) {
       }
     }
   }
+  if (streams) finish_streaming();
 }
 
 template <class Visit>
@@ -128,9 +143,13 @@ void read_offsets(const ReadOffsets& args) {
 }
 
 void move_rows(const MoveRows& args) {
-  const double work = kElementWork * args.runs.rows * args.to.heads * args.to.dim;
-  run_tiles(tiles_of(args.runs, 4 * kTile), 1, work,
-            [&](const RowTile& tile, int64_t /*part*/) { move_tile(args, tile); });
+  constexpr int64_t kTileBytes = 256 << 10;
+  const int64_t size = int64_t{args.to.heads} * args.to.dim;
+  const int64_t row_bytes = std::max<int64_t>(1, size * size_of(args.to.dtype));
+  const bool is_large = args.runs.rows * row_bytes >= kLeastStreamedBytes;
+  run_tiles(tiles_of(args.runs, divide_up(kTileBytes, row_bytes)), 1,
+            kElementWork * args.runs.rows * size,
+            [&](const RowTile& tile, int64_t /*part*/) { move_tile(args, tile, is_large); });
 }
 
 void sum_rows(const SumRows& args) {

@@ -94,13 +94,16 @@ Dense as_dense(const SparseAttentionForward& args) {
           .lse = args.lse,
           .queries = args.queries,
           .keys = args.keys,
-          .scale = args.scale};
+          .scale = args.scale,
+          .softcap = args.softcap};
 }
 
 }  // namespace
 
 void sparse_attention_forward(const SparseAttentionForward& args) {
-  attend(as_dense<AttentionForward>(args), Selection(args));
+  auto dense = as_dense<AttentionForward>(args);
+  dense.sinks = args.sinks;
+  attend(dense, Selection(args));
 }
 
 void sparse_attention_backward(const SparseAttentionBackward& args, Context& context) {

@@ -20,7 +20,7 @@ View Arrangement::stand_in(const View& shard) const {
 }
 
 View Arrangement::input(const View& shard) {
-  if (dealt_ == nullptr) return shard;
+  if (dealt_ == nullptr || !shard.present()) return shard;
   inputs_.push_back({shard, stand_in(shard)});
   return inputs_.back().to;
 }

@@ -30,7 +30,8 @@ class Arrangement {
   const Shards& shards() const { return dealt_ != nullptr ? *dealt_ : home_; }
   Table<Piece> table() const;
 
-  // Each takes a view of the caller's shard, and gives the view that stands for it.
+  // Each takes a view of the caller's shard, and gives the view that stands for it. An absent input
+  // stays absent.
   View input(const View& shard);
   View output(const View& shard);
 

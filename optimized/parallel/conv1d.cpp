@@ -1,6 +1,8 @@
 // Each stretch of consecutive positions is convolved with a halo of the width - 1 tokens before it,
 // and for gradients those after it too. A halo names positions, not a neighbour, so it is right
 // however many short or empty pieces it reaches across. Stripes are first dealt out contiguously.
+#include <algorithm>
+
 #include "optimized/parallel/arrangement.hpp"
 #include "optimized/parallel/ops.hpp"
 
@@ -23,7 +25,21 @@ Pieces stretches_of(const Pieces& pieces) {
   return stretches;
 }
 
-// All but the views.
+// A cache with a token for each sequence, as one with a token for each of the rank's stretches.
+View by_stretch(Rank& rank, const Shards& shards, const View& cache) {
+  if (rank.ranks() == 1 || !cache.present()) return cache;
+  const RowRuns& runs = rank.once([&] {
+    RowRuns all;
+    for (const Span& span : shards.spans(rank.number()))
+      all.add({.from_row = span.sequence, .to_row = all.rows(), .rows = 1});
+    return all;
+  });
+  const View own = rank.scratch(cache, 1, runs.rows());
+  rank.move(cache, own, runs);
+  return own;
+}
+
+// All but the views of tokens.
 ConvForward arguments_for(Rank& rank, const Conv1dOp& op, const Conv1dOp::Tensors& t,
                           const Shards& shards) {
   const auto stretches = [&] { return stretches_of(shards.pieces(rank.number())); };
@@ -31,7 +47,8 @@ ConvForward arguments_for(Rank& rank, const Conv1dOp& op, const Conv1dOp::Tensor
           .weight = rank.weights(t.weight),
           .bias = rank.weights(t.bias),
           .width = static_cast<int32_t>(op.w),
-          .silu = op.silu};
+          .silu = op.silu,
+          .x0 = by_stretch(rank, shards, t.x0)};
 }
 
 struct Halo {
@@ -70,11 +87,31 @@ std::vector<Halo> exchange_halos(Rank& rank, const Shards& shards, const ConvFor
   return halos;
 }
 
-// Where the kernel writes this rank's part of a weight's gradient, which `sums` then completes.
-float* partial_sum(Rank& rank, const View& total, Redistribution& sums) {
-  if (!total.present() || rank.ranks() == 1) return rank.weights(total);
-  sums.cargo.push_back({rank.scratch(total), total});
-  return static_cast<float*>(sums.cargo.back().from.data);
+enum class Edge { first, last };
+
+// Caches are whole on every rank, so every rank gets the `reach` tokens at one edge of each
+// sequence. Replaces the shards in `tensors` by views of those tokens, and returns their table.
+Table<Piece> gather_edges(Rank& rank, Edge edge, int32_t reach, const std::vector<View*>& tensors) {
+  if (rank.ranks() == 1) return rank.pieces();
+  const Pieces& edges = rank.once([&] {
+    Pieces pieces;
+    for (const Piece& piece : rank.shards().pieces(0)) {
+      const int32_t rows = std::min(reach, piece.length);
+      append(pieces, {.first_row = rows_of(pieces),
+                      .rows = rows,
+                      .length = piece.length,
+                      .first_position = edge == Edge::last ? piece.length - rows : 0});
+    }
+    return pieces;
+  });
+  Redistribution exchange{.from = holdings_of(rank.shards()),
+                          .to = [&](int /*holder*/) { return spans_of(edges); }};
+  for (View* tensor : tensors) {
+    exchange.cargo.push_back({*tensor, rank.scratch(*tensor, 1, rows_of(edges))});
+    *tensor = exchange.cargo.back().to;
+  }
+  redistribute(rank, exchange);
+  return rank.table(edges);
 }
 
 }  // namespace
@@ -89,16 +126,21 @@ void forward(Rank& rank, const Conv1dOp& op, const Conv1dOp::Tensors& t) {
       exchange_halos(rank, work.shards(), arguments, {arguments.x}, false)[0].before;
   rank.launch(&Kernels::conv_forward, arguments);
   work.deliver();
+  if (!t.xt.present()) return;
+  ConvCache cache{t.x, t.x0, t.xt};
+  cache.pieces = gather_edges(rank, Edge::last, t.xt.dim, {&cache.x});
+  rank.launch(&Kernels::conv_cache, cache);
 }
 
 void backward(Rank& rank, const Conv1dOp& op, const Conv1dOp::Tensors& t) {
   Arrangement work(rank, deal_for(rank));
-  Redistribution sums{.from = replicated(1), .to = replicated(1), .delivery = Delivery::sum};
+  Totals totals(rank);
   ConvBackward arguments{.forward = arguments_for(rank, op, t, work.shards()),
                          .dy = work.input(t.dy),
                          .dx = work.output(t.dx),
-                         .dweight = partial_sum(rank, t.dweight, sums),
-                         .dbias = partial_sum(rank, t.dbias, sums)};
+                         .dweight = totals.part_of(t.dweight),
+                         .dbias = totals.part_of(t.dbias),
+                         .dxt = by_stretch(rank, work.shards(), t.dxt)};
   arguments.forward.x = work.input(t.x);
   work.fetch();
   const std::vector<Halo> halos = exchange_halos(rank, work.shards(), arguments.forward,
@@ -108,7 +150,14 @@ void backward(Rank& rank, const Conv1dOp& op, const Conv1dOp::Tensors& t) {
   arguments.dy_after = halos[1].after;
   rank.launch(&Kernels::conv_backward, arguments);
   work.deliver();
-  redistribute(rank, sums);
+  totals.add_up();
+  if (!t.dx0.present()) return;
+  ConvCacheGradient cache{arguments.forward, t.dy, t.dxt, t.dx0};
+  cache.forward.x = t.x;
+  cache.forward.x_before = {};
+  cache.forward.x0 = t.x0;
+  cache.forward.pieces = gather_edges(rank, Edge::first, t.x0.dim, {&cache.forward.x, &cache.dy});
+  rank.launch(&Kernels::conv_cache_gradient, cache);
 }
 
 }  // namespace seamcheck::optimized::parallel

@@ -23,6 +23,14 @@ void forward(Rank& rank, const QsaOp& op, const QsaOp::Tensors& t);
 void backward(Rank& rank, const QsaOp& op, const QsaOp::Tensors& t);
 void forward(Rank& rank, const GdnOp& op, const GdnOp::Tensors& t);
 void backward(Rank& rank, const GdnOp& op, const GdnOp::Tensors& t);
+void forward(Rank& rank, const RopeOp& op, const RopeOp::Tensors& t);
+void backward(Rank& rank, const RopeOp& op, const RopeOp::Tensors& t);
+void forward(Rank& rank, const LossOp& op, const LossOp::Tensors& t);
+void backward(Rank& rank, const LossOp& op, const LossOp::Tensors& t);
+
+// What dense and sparse attention share. The first leaves an absent `dsinks` alone.
+void differentiate_sinks(Rank& rank, SinkGradient arguments, const View& sinks, const View& dsinks);
+float softcap_of(double option);
 
 // From the whole tensor, padding included.
 RowRuns runs_into_shard(const Shards& shards, int rank);

@@ -53,16 +53,21 @@ void select_from_raw_index(Rank& rank, const QsaOp& op, const QsaOp::Tensors& t)
 
 SparseAttentionForward attention_arguments(Rank& rank, const auto& op, const auto& t,
                                            Arrangement& keys) {
-  return {.q = t.q,
-          .k = keys.input(t.k),
-          .v = keys.input(t.v),
-          .blocks = t.blocks,
-          .o = t.o,
-          .lse = t.lse,
-          .queries = rank.pieces(),
-          .keys = keys.table(),
-          .block_size = block_size_of(op),
-          .scale = static_cast<float>(op.scale.value_or(1))};
+  SparseAttentionForward arguments{.q = t.q,
+                                   .k = keys.input(t.k),
+                                   .v = keys.input(t.v),
+                                   .blocks = t.blocks,
+                                   .o = t.o,
+                                   .lse = t.lse,
+                                   .queries = rank.pieces(),
+                                   .keys = keys.table(),
+                                   .block_size = block_size_of(op),
+                                   .scale = static_cast<float>(op.scale.value_or(1))};
+  if constexpr (requires { op.softcap; }) {
+    arguments.softcap = softcap_of(op.softcap);
+    arguments.sinks = rank.weights(t.sinks);
+  }
+  return arguments;
 }
 
 void attend(Rank& rank, const auto& op, const auto& t) {
@@ -94,7 +99,7 @@ void forward(Rank& rank, const QsaCompressOp& op, const QsaCompressOp::Tensors& 
 void forward(Rank& rank, const QsaSelectOp& op, const QsaSelectOp::Tensors& t) {
   const Table<Piece> blocks = rank.blocks(block_size_of(op), t.k_blocks.tokens);
   rank.launch(&Kernels::select_blocks,
-              {t.q, t.k_blocks, t.blocks, rank.pieces(), blocks, block_size_of(op)});
+              {t.q, t.k_blocks, t.blocks, rank.pieces(), blocks, block_size_of(op), t.weights});
 }
 
 void forward(Rank& rank, const QsaAttentionOp& op, const QsaAttentionOp::Tensors& t) {
@@ -103,6 +108,7 @@ void forward(Rank& rank, const QsaAttentionOp& op, const QsaAttentionOp::Tensors
 
 void backward(Rank& rank, const QsaAttentionOp& op, const QsaAttentionOp::Tensors& t) {
   differentiate(rank, op, t);
+  differentiate_sinks(rank, {t.o, t.lse, t.d_o}, t.sinks, t.dsinks);
 }
 
 void forward(Rank& rank, const QsaOp& op, const QsaOp::Tensors& t) {

@@ -90,12 +90,6 @@ void Rank::roll(MoveRows arguments, int64_t shift, Extent extent) {
   move(arguments);
 }
 
-float* Rank::weights(const View& view) const {
-  if (!view.present()) return nullptr;
-  // Kernels tell an optional weight by its pointer, also while they are sized without data.
-  return context_.sizing() ? context_.take<float>(0) : static_cast<float*>(view.data);
-}
-
 View Rank::scratch(View like) const {
   like.data = context_.take<std::byte>(static_cast<int64_t>(bytes_of(like)));
   return densely(like);
@@ -117,8 +111,13 @@ void Rank::move(const MoveRows& arguments) const {
 }
 
 void Rank::copy(const View& from, const View& to, bool add) {
-  const RowRuns& runs = once([&] { return all_rows(to, from.present() ? 0 : RowRun::kFill); });
+  const RowRuns& runs = once([&] { return all_rows(to); });
   move({.from = from, .to = to, .runs = table(runs), .add = add});
+}
+
+void Rank::fill(const View& view, uint64_t bits) {
+  const RowRuns& runs = once([&] { return all_rows(view, RowRun::kFill); });
+  move({.to = view, .runs = table(runs), .fill_bits = bits});
 }
 
 void Rank::start(std::span<const Transfer> sends, std::span<const Transfer> receives) const {

@@ -82,7 +82,12 @@ class Rank {
   void roll(MoveRows arguments, int64_t shift, Extent extent);
 
   // Null for an absent view.
-  float* weights(const View& view) const;
+  template <class Element = float>
+  Element* weights(const View& view) const {
+    if (!view.present()) return nullptr;
+    // Kernels tell an optional weight by its pointer, also while they are sized without data.
+    return context_.sizing() ? context_.take<Element>(0) : static_cast<Element*>(view.data);
+  }
   // Dense and uninitialised, with the sizes of `like`.
   View scratch(View like) const;
   View scratch(View like, DType dtype) const;
@@ -100,7 +105,8 @@ class Rank {
   // Of whole views.
   void copy(const View& from, const View& to, bool add = false);
   void add(const View& from, const View& to) { copy(from, to, true); }
-  void zero(const View& view) { copy({}, view); }
+  void fill(const View& view, uint64_t bits);
+  void zero(const View& view) { fill(view, 0); }
 
   void start(std::span<const Transfer> sends, std::span<const Transfer> receives) const;
   void wait() const;

@@ -191,4 +191,14 @@ void redistribute(Rank& rank, const Redistribution& redistribution) {
   Exchange(rank, redistribution).run();
 }
 
+float* Totals::part_of(const View& total) {
+  if (!total.present() || rank_.ranks() == 1) return rank_.weights(total);
+  cargo_.push_back({rank_.scratch(total), total});
+  return static_cast<float*>(cargo_.back().from.data);
+}
+
+void Totals::add_up() {
+  redistribute(rank_, {replicated(1), replicated(1), cargo_, Delivery::sum});
+}
+
 }  // namespace seamcheck::optimized::parallel

@@ -38,4 +38,18 @@ struct Redistribution {
 // Every rank must call it, with the same holdings.
 void redistribute(Rank& rank, const Redistribution& redistribution);
 
+// Weights' gradients, which are sums over all ranks.
+class Totals {
+ public:
+  explicit Totals(Rank& rank) : rank_(rank) {}
+
+  // Where a kernel writes this rank's part of `total`. Null for an absent view.
+  float* part_of(const View& total);
+  void add_up();
+
+ private:
+  Rank& rank_;
+  std::vector<Cargo> cargo_;
+};
+
 }  // namespace seamcheck::optimized::parallel

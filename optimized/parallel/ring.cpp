@@ -117,6 +117,7 @@ void ring_forward(Rank& rank, const AttentionForward& own) {
     arguments.v = ring.shard().v;
     arguments.keys = rank.table(ring.pieces());
     arguments.merge = ring.step() > 0;
+    if (arguments.merge) arguments.sinks = nullptr;  // They are in the first step's result.
     ring.start();
     rank.launch(&Kernels::attention_forward, arguments);
     ring.wait();

@@ -7,8 +7,8 @@ namespace {
 
 constexpr int kNoAxis = -1;
 
-// `axes` names the tensor's axis for batch, token and head.
-View view_of(const TensorRef& tensor, const std::array<int, 3>& axes) {
+// `axes` names the tensor's axis for batch, token, head and dim.
+View view_of(const TensorRef& tensor, const std::array<int, 4>& axes) {
   const auto extent = [&](int axis) {
     return axis < 0 ? 1 : static_cast<int32_t>(tensor.shape[axis]);
   };
@@ -17,7 +17,7 @@ View view_of(const TensorRef& tensor, const std::array<int, 3>& axes) {
                        .batch = extent(axes[0]),
                        .tokens = extent(axes[1]),
                        .heads = extent(axes[2]),
-                       .dim = static_cast<int32_t>(tensor.shape.back())});
+                       .dim = extent(axes[3])});
   if (view.batch > 1) view.batch_stride = tensor.strides[axes[0]];
   if (view.tokens > 1) view.token_stride = tensor.strides[axes[1]];
   if (view.heads > 1) view.head_stride = tensor.strides[axes[2]];
@@ -35,16 +35,20 @@ void advance(View& view, int64_t elements) {
 View token_view(const TensorRef& tensor, Format format) {
   const int leading = format == Format::thd ? 1 : 2;
   const int head = std::ssize(tensor.shape) == leading + 2 ? leading : kNoAxis;
-  if (format == Format::thd) return view_of(tensor, {kNoAxis, 0, head});
-  return format == Format::bshd ? view_of(tensor, {0, 1, head}) : view_of(tensor, {1, 0, head});
+  const int last = static_cast<int>(tensor.shape.size()) - 1;
+  const int dim = last >= leading ? last : kNoAxis;
+  if (format == Format::thd) return view_of(tensor, {kNoAxis, 0, head, dim});
+  const int batch = format == Format::bshd ? 0 : 1;
+  return view_of(tensor, {batch, 1 - batch, head, dim});
 }
 
 View trailing_view(const TensorRef& tensor) {
   const auto axes = static_cast<int>(tensor.shape.size());
-  return view_of(tensor, {axes - 4, axes - 3, axes - 2});
+  return view_of(tensor, {axes - 4, axes - 3, axes - 2, axes - 1});
 }
 
 View as_scalars(View view) {
+  if (!view.present()) return view;
   view.heads = view.dim;
   view.dim = 1;
   view.head_stride = 1;

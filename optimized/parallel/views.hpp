@@ -9,7 +9,7 @@
 
 namespace seamcheck::optimized::parallel {
 
-// [B, S, ...], [S, B, ...] or [T, ...], with one or two further axes; one counts as a single head.
+// [B, S, ...], [S, B, ...] or [T, ...], with up to two further axes; fewer count as one head.
 View token_view(const TensorRef& tensor, Format format);
 
 // The tensor's axes, at most four, as the view's last.

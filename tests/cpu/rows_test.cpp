@@ -3,6 +3,8 @@
 #include "core/error.hpp"
 #include "core/problem.hpp"
 #include "optimized/cpu/lanes.hpp"
+#include "optimized/cpu/softmax.hpp"
+#include "optimized/cpu/streaming.hpp"
 #include "tests/cpu/arrays.hpp"
 
 namespace seamcheck::optimized {
@@ -32,6 +34,23 @@ TEST(CpuRows, MovesFillsAndSumsIntegers) {
   int64_t total = 0;
   launch(cpu_kernels().sum_rows, {target, &total});
   EXPECT_EQ(total, from[3] + 10);
+}
+
+TEST(CpuRows, StreamsLargeMovesAtAnyAlignment) {
+  constexpr int32_t kDim = 1031;
+  constexpr int32_t kRows = cpu::kLeastStreamedBytes / kDim + 1;
+  std::vector<uint8_t> from(int64_t{kRows} * kDim);
+  for (std::size_t i = 0; i < from.size(); ++i) from[i] = i % 251;
+  for (const int32_t gap : {0, 2}) {
+    std::vector<uint8_t> to(int64_t{kRows} * (kDim + gap), 255);
+    std::vector<uint8_t> expected = to;
+    for (int64_t row = 0; row < kRows; ++row)
+      std::copy_n(&from[row * kDim], kDim, &expected[row * (kDim + gap)]);
+    View target = rows_of(to, DType::uint8, kDim + gap);
+    target.dim = kDim;
+    move(rows_of(from, DType::uint8, kDim), target);
+    EXPECT_TRUE(to == expected) << gap;
+  }
 }
 
 // Rows of 1 take the scalar path, and rows of 16 the vector path.
@@ -65,6 +84,19 @@ TEST(CpuLanes, ExponentialIsAccurateAndExactAtItsEnds) {
   EXPECT_EQ(cpu::exponential(cpu::splat(0))[0], 1);
   EXPECT_EQ(cpu::exponential(cpu::splat(-INFINITY))[0], 0);
   EXPECT_TRUE(std::isnan(cpu::exponential(cpu::splat(NAN))[0]));
+}
+
+TEST(CpuLanes, SoftcapAndItsSlopeAreAccurateNearZeroAndFarFromIt) {
+  cpu::Scratch scratch;
+  const cpu::Matrix scores = scratch.matrix(1, cpu::kLanes);
+  const cpu::Matrix slopes = scratch.matrix(1, cpu::kLanes);
+  for (int step = -2000; step < 200; ++step) {
+    const float u = (step % 2 == 0 ? 32 : -32) * std::exp2(0.02F * static_cast<float>(step));
+    cpu::put(scores[0], cpu::splat(u));
+    cpu::cap_scores(scores, 32, slopes);
+    ASSERT_NEAR(scores[0][0] / (32 * std::tanh(u / 32.0)), 1, 0x1p-22) << u;
+    ASSERT_NEAR(slopes[0][0] * std::pow(std::cosh(u / 32.0), 2), 1, 0x1p-21) << u;
+  }
 }
 
 TEST(CpuKernels, DeclineArithmeticInFp64) {

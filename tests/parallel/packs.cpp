@@ -156,6 +156,27 @@ std::vector<TypedOp> typed_ops(int64_t head_size) {
           {PartitionOp{.c = 8}, "partition dtype=bf16 c=8 grad=1"}};
 }
 
+std::vector<TypedOp> typed_ops_with_features(int64_t head_size) {
+  const int64_t d = head_size;
+  const auto with = [d](const char* text) { return fmt::format(fmt::runtime(text), d, 2 * d); };
+  return {{AttentionOp{.hq = 4, .hkv = 2, .d = d, .softcap = 2, .sinks = true, .key_range = true},
+           with("attention hq=4 hkv=2 d={0} softcap=2 with=sinks,key_range grad=1")},
+          {QsaSelectOp{.hi = 4, .di = d, .block_size = 1, .topk = 8, .weights = true},
+           with("qsa_select di={0} block_size=1 topk=8 with=weights")},
+          {QsaAttentionOp{.hq = 2, .hkv = 1, .d = 2 * d, .topk = 8, .softcap = 2, .sinks = true},
+           with("qsa_attention d={1} topk=8 softcap=2 with=sinks grad=1")},
+          {GdnOp{.hk = 1, .hv = 2, .k = d, .h0 = true, .channel_decay = true},
+           with("gdn k={0} g_per=channel with=h0 grad=1")},
+          {Conv1dOp{.c = d, .silu = true, .x0 = true, .xt = true, .dxt = true},
+           with("conv1d c={0} activation=silu with=x0,xt,dxt grad=1")},
+          {RopeOp{.h = 3, .d = d, .rope_dim = 8, .factor = 1.25, .last_channels = true},
+           with("rope h=3 d={0} r=8 factor=1.25 channels=last grad=1")},
+          {RopeOp{.h = 1, .d = d, .adjacent = true, .positions = true, .axis = true, .axes = 3},
+           with("rope h=1 d={0} pairs=adjacent with=positions,axis grad=1")},
+          {LossOp{.reduction = Reduction::sequence_mean, .shift = -1, .mask = true},
+           "loss dtype=fp32 reduction=sequence_mean shift=-1 with=mask grad=1"}};
+}
+
 std::vector<std::vector<Layout>> packs_of(int64_t tokens) {
   const int64_t part = tokens / 8;
   const auto thd = [&](const std::vector<int64_t>& lengths, int64_t gap) {

@@ -28,8 +28,10 @@ inline std::ostream& operator<<(std::ostream& out, const TypedOp& op) {
   return out << op.descriptor;
 }
 
-// Every op. Hopper's kernels serve these if `head_size` is 128.
+// What all kernels serve. Hopper's kernels serve these if `head_size` is 128.
 std::vector<TypedOp> typed_ops(int64_t head_size);
+// The ops and options that kernels must list in Kernels::features.
+std::vector<TypedOp> typed_ops_with_features(int64_t head_size);
 
 // Is given the passes once, while the first pack is in place, and returns what repeats them.
 using Recorder = std::function<std::function<void()>(const std::function<void()>& passes)>;

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "core/error.hpp"
+#include "optimized/api/backend.hpp"
 #include "tests/parallel/packs.hpp"
 
 namespace seamcheck::test {
@@ -21,6 +22,7 @@ TEST_P(OnePlan, ServesEveryPackOfItsCapacity) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Ops, OnePlan, testing::ValuesIn(typed_ops(16)));
+INSTANTIATE_TEST_SUITE_P(Features, OnePlan, testing::ValuesIn(typed_ops_with_features(16)));
 
 class TypedRoll : public testing::Test {
  protected:
@@ -92,6 +94,20 @@ TEST(Plan, GivesTheReasonForNo) {
               ThrowsMessage<Unsupported>(HasSubstr("fp64")));
   EXPECT_THAT([&] { Plan(cpu_kernels(), RollOp{}, Capacity{.sequences = 0}); },
               ThrowsMessage<InvalidInput>(HasSubstr("sequences, not 0")));
+}
+
+TEST(Plan, NeverGivesKernelsAnOptionThatTheyDoNotList) {
+  Kernels kernels = cpu_kernels();
+  kernels.features = {"attention.sinks"};
+  const Capacity capacity{.tokens = 8};
+  AttentionOp op{.hq = 1, .hkv = 1, .d = 8, .sinks = true};
+  EXPECT_TRUE(Plan(kernels, op, capacity).tensors().dsinks.present());
+  op.softcap = 30;
+  EXPECT_THAT([&] { Plan(kernels, op, capacity); },
+              ThrowsMessage<Unsupported>(HasSubstr("attention.softcap")));
+  EXPECT_THAT([&] { Plan(kernels, RopeOp{.h = 1, .d = 8}, capacity); },
+              ThrowsMessage<Unsupported>(HasSubstr("'rope'")));
+  EXPECT_EQ(make_backend("old", Kernels{})->features(), first_features());
 }
 
 TEST(Plan, ChecksTheAlignmentThatTheKernelsNeed) {

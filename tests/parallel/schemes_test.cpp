@@ -88,7 +88,17 @@ INSTANTIATE_TEST_SUITE_P(Ops, Sharded,
                              {"qsa", "d=8 di=8 rope_dim=4 topk=2"},
                              {"gdn", "hk=6 hv=6 k=8 h0 dht scheme=all_to_all"},
                              {"gdn", "k=8 v=16 l2norm=1 h0 dht scheme=state_passing"},
-                             {"gdn", "k=8"}}));
+                             {"gdn", "k=8"},
+                             {"gdn", "k=5 v=11 g_per=channel h0 dht scheme=state_passing"},
+                             {"gdn", "hk=6 hv=6 k=8 g_per=channel scheme=all_to_all"},
+                             {"conv1d", "c=3 w=6 activation=silu x0 xt dxt"},
+                             {"conv1d", "c=3 w=2 xt dxt"},
+                             {"attention", "d=8 softcap=0.5 sinks key_range scheme=ring"},
+                             {"attention", "hq=6 hkv=6 d=8 sinks key_range scheme=all_to_all"},
+                             {"qsa_select", "di=8 block_size=1 topk=2 weights"},
+                             {"rope", "d=8 r=4 channels=last factor=1.5"},
+                             {"loss", "mask shift=-2"},
+                             {"loss", "shift=1 reduction=sequence_mean"}}));
 
 TEST(Roll, GivesTheWorkedExample) {
   const Layout layout{.lengths = {7, 11}, .padded = {8, 12}};

@@ -36,7 +36,9 @@ class CountingCommunicator : public Communicator {
   Traffic& traffic_;
 };
 
-double input_value(const std::string& name, double uniform) {
+double input_value(const std::string& name, int64_t index, double uniform) {
+  if (name == "key_range") return index % 2 == 0 ? 3 + 4 * uniform : 16 + 9 * uniform;
+  if (name == "mask") return uniform > 0 ? 1 : 0;
   if (name == "g") return -0.05 * std::abs(uniform);  // Slow, so that a lost state shows.
   return name == "beta" ? 0.3 * std::abs(uniform) : uniform;
 }
@@ -84,7 +86,7 @@ TensorMap random_inputs(const Problem& problem) {
   for (const TensorSpec* spec : problem.inputs()) {
     Tensor packed(problem.dtype_of(*spec), reference::packed_shape(problem, *spec));
     for (int64_t i = 0; i < packed.size(); ++i) {
-      packed.set(i, input_value(spec->name, uniform(generator)));
+      packed.set(i, input_value(spec->name, i, uniform(generator)));
     }
     inputs[spec->name] =
         spec->has_tokens() ? reference::Placement(problem, *spec).unpack(packed, NAN) : packed;

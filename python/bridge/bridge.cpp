@@ -66,19 +66,23 @@ Json archive_json(const files::Archive& archive, Reply& reply) {
 
 Json tensors_json(const std::vector<TensorSpec>& specs) {
   const std::vector<std::string> axes = {"query", "key", "sequence", "block", "shared", "rank"};
-  const std::vector<std::string> roles = {"other", "log_sum_exp", "log_decay", "write_strength"};
+  const std::vector<std::string> roles = {"other", "log_sum_exp", "log_decay", "write_strength",
+                                          "loss"};
   Json list = Json::array();
   for (const TensorSpec& spec : specs) {
-    list.push_back({{"name", spec.name},
-                    {"axis", axes.at(static_cast<std::size_t>(spec.axis))},
-                    {"role", roles.at(static_cast<std::size_t>(spec.role))},
-                    {"dims", spec.dims},
-                    {"has_heads", spec.has_heads},
-                    {"gradient_of", spec.gradient_of},
-                    {"optional", spec.optional},
-                    {"sharded", spec.is_sharded()},
-                    {"has_case_dtype", spec.storage == Storage::data},
-                    {"holds_block_ids", spec.storage == Storage::index}});
+    list.push_back(
+        {{"name", spec.name},
+         {"axis", axes.at(static_cast<std::size_t>(spec.axis))},
+         {"role", roles.at(static_cast<std::size_t>(spec.role))},
+         {"dims", spec.dims},
+         {"has_heads", spec.has_heads},
+         {"gradient_of", spec.gradient_of},
+         {"optional", spec.optional},
+         {"sharded", spec.is_sharded()},
+         {"has_case_dtype", spec.storage == Storage::data},
+         {"holds_block_ids", spec.comparison == Comparison::selection},
+         {"is_index", spec.storage == Storage::index},
+         {"optional_dim", {{"name", spec.optional_dim.name}, {"when", spec.optional_dim.when}}}});
   }
   return list;
 }

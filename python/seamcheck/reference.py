@@ -23,7 +23,7 @@ class Results(dict[str, Array]):
 
 
 def evaluate(op: str, *tensors: Any, **values: Any) -> Results:
-    inputs = list(signature_of(op).inputs)
+    inputs = sorted(signature_of(op).inputs, key=signature_of(op).additions.__contains__)
     if len(tensors) > len(inputs) or values.keys() & inputs[: len(tensors)]:
         raise InvalidInput(f"{op} takes {', '.join(inputs)}, each once")
     values.update(zip(inputs, tensors, strict=False))

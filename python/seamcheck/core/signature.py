@@ -1,6 +1,7 @@
 """Each op's tensors and options, as the C++ library states them."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,8 @@ class TensorSpec:
     sharded: bool
     has_case_dtype: bool
     holds_block_ids: bool
+    is_index: bool
+    optional_dim: dict[str, str]  # A last axis that only some cases have: its `name`, and `when`.
 
     @property
     def has_tokens(self) -> bool:
@@ -31,6 +34,11 @@ class TensorSpec:
     def primal(self) -> str:
         """Its own name, or for a gradient that of its tensor."""
         return self.gradient_of or self.name
+
+
+def member_of(feature: str) -> str:
+    """The option or tensor that a feature such as conv1d.activation=silu is about."""
+    return feature.partition(".")[2].partition("=")[0]
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,19 @@ class Signature:
     @property
     def incoming_gradients(self) -> dict[str, TensorSpec]:
         return {name: spec for name, spec in self.inputs.items() if spec.gradient_of}
+
+    def meaning_of(self, theirs: str) -> str:
+        """Our name for another library's argument."""
+        ours = vocabulary().aliases.get(theirs, theirs)
+        return "x0" if ours == "h0" and "x0" in self.inputs else ours
+
+    @property
+    def additions(self) -> set[str]:
+        """The options and optional tensors that an op of the first release has gained since."""
+        first = set(vocabulary().first_features)
+        members = [feature for feature in self.features if "." in feature]
+        is_of_first_release = any(feature.partition(".")[0] in first for feature in members)
+        return {member_of(each) for each in members if is_of_first_release and each not in first}
 
     def gradient_name(self, name: str) -> str | None:
         return next((key for key, spec in self.tensors.items() if spec.gradient_of == name), None)
@@ -74,6 +95,7 @@ class Vocabulary:
     flags: dict[str, int]  # Of a backend.
     aliases: dict[str, str]  # From other libraries' names of arguments to ours.
     harmless: list[str]  # Their arguments that do not change the result.
+    first_features: Sequence[str] = ()  # Those of the first release.
 
 
 @functools.cache

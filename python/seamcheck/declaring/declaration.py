@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.signature import KEY_OFFSETS, signature_of
+from ..core.signature import KEY_OFFSETS, member_of, signature_of
 from .case import Case, is_causal
 from .conventions import Conventions
 from .parameters import WINDOWS
@@ -53,15 +53,16 @@ class Declaration:
         inputs = [name for name in signature.inputs if self.own_gradients or name not in incoming]
         untold = {*inputs, *signature.options, "key_lengths"} - self.arguments - set(self.allowed)
         if "case" in self.arguments:
-            untold &= set(inputs)
+            untold &= {*inputs, *signature.additions}  # It may never have heard of those.
+        if "x0" in signature.inputs and self.arguments.isdisjoint(["x0", "dxt"]):
+            untold |= {"xt", "dxt"}
         if not self.arguments.isdisjoint(KEY_OFFSETS):
             untold.discard("key_lengths")
         has_gradients = self.uses_autograd or (self.gradients and self.arguments & incoming.keys())
         return [
             feature
             for feature in signature.features
-            if feature.partition(".")[2].partition("=")[0] not in untold
-            and (has_gradients or feature != "gradients")
+            if member_of(feature) not in untold and (has_gradients or feature != "gradients")
         ]
 
     def choices(self) -> dict[str, list[str]]:

@@ -24,6 +24,12 @@ class Implementation:
     __name__: str
     __qualname__: str
 
+    # An adapter also knows its name for --backend, what it runs on, and which exceptions are its
+    # library's way to decline a case.
+    backend: str | None = None
+    platform: str | None = None
+    excuse: Callable[[BaseException], str | None] | None = None
+
     def __init__(self, function: Callable[..., Any], declaration: Declaration) -> None:
         self.__name__ = self.__qualname__ = "function"
         functools.update_wrapper(self, function, updated=())
@@ -114,7 +120,7 @@ def implements(
     chosen = conventions or Conventions()
 
     def decorate(function: Callable[..., Any]) -> Implementation:
-        filled = match_parameters(function, op, chosen, names or {})
+        filled = match_parameters(function, op, chosen, names or {}, declared)
         allowed = {**_default_axes(filled), **declared}
         most = max(allowed.get("cp", [max_ranks])) * max(allowed.get("sp", [max_ranks]))
         named = {filled.get(name) for name in parameters_of(function)}

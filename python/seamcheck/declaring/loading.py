@@ -1,4 +1,4 @@
-"""From FILE.py:FUNCTION to the function."""
+"""From FILE.py:FUNCTION, or an adapter's name, to the function."""
 
 import importlib
 import importlib.util
@@ -56,6 +56,10 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def load_target(target: str) -> Implementation:
+    if ".py" not in target:
+        from .. import adapters  # They are declared with this subpackage.
+
+        return adapters.load(target)
     file, _, name = target.rpartition(":")
     if not file.endswith(".py") or not Path(file).is_file():
         raise InvalidInput(f"there is no Python file {file or name}")

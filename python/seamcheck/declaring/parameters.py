@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ..core.errors import InvalidInput
@@ -34,7 +34,11 @@ def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Paramete
 
 
 def match_parameters(
-    function: Callable[..., Any], op: str, conventions: Conventions, names: Mapping[str, str | None]
+    function: Callable[..., Any],
+    op: str,
+    conventions: Conventions,
+    names: Mapping[str, str | None],
+    declared: Collection[str] = (),
 ) -> dict[str, str]:
     """Our name for each parameter that is to be filled."""
     signature = signature_of(op)
@@ -43,17 +47,20 @@ def match_parameters(
     parameters = parameters_of(function)
     bound = function.keywords if isinstance(function, functools.partial) else {}
     for name in filter(None, names.values()):
-        require_known(f"name for {op}:", name, known)
+        # Libraries mean many things by `dtype`, so it is filled only on request.
+        require_known(f"name for {op}:", name, [*known, "dtype"])
 
     filled, unfilled = {}, []
     for name, parameter in parameters.items():
-        meaning = names.get(name, name if name in known else vocabulary().aliases.get(name, name))
+        meaning = names.get(name, name if name in known else signature.meaning_of(name))
         if parameter.kind is parameter.VAR_KEYWORD:
             filled.update({theirs: meant for theirs, meant in names.items() if meant})
-            filled.update({own: own for own in ours if own not in {*filled.values(), *names}})
+            # It may never have heard of an addition, and would then ignore it.
+            taken = {*filled.values(), *names, *signature.additions.difference(declared)}
+            filled.update({own: own for own in ours if own not in taken})
         elif parameter.kind is parameter.VAR_POSITIONAL:
             continue
-        elif meaning is not None and meaning in known:
+        elif meaning is not None and (meaning in known or name in names):
             filled[name] = meaning
         elif parameter.default is parameter.empty:
             require_known(f"parameter for {op}:", name, known)

@@ -27,7 +27,9 @@ def _is_global(thing: Any) -> bool:
 
 
 def file_target(implementation: Implementation) -> str | None:
-    """FILE.py:FUNCTION, if it has such a name."""
+    """FILE.py:FUNCTION or an adapter's name, if it has such a name."""
+    if implementation.backend:
+        return implementation.backend
     file = getattr(sys.modules.get(implementation.__module__), "__file__", None) or ""
     if file.endswith(".py") and _is_global(implementation):
         return f"{file}:{implementation.__name__}"

@@ -35,7 +35,7 @@ def readable_names(signature: Signature) -> list[str]:
 def our_name(name: str, signature: Signature, names: Mapping[str, str | None]) -> str | None:
     if name in names:
         return names[name]
-    ours = vocabulary().aliases.get(name, name)
+    ours = signature.meaning_of(name)
     return ours if ours in (*value_names(signature), *vocabulary().harmless) else name
 
 

@@ -1,7 +1,7 @@
 """One call, given as named values, as the attributes and arrays of a case file."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from ..core.arrays import Array, dtype_of, to_compact, to_numpy
 from ..core.errors import InvalidInput
 from ..core.library import dtype_named, require_known
 from ..core.signature import KEY_OFFSETS, OFFSETS, Signature, signature_of, vocabulary
-from ..declaring.conventions import GATE_PARAMETERS, Conventions, Translator
+from ..declaring.conventions import GATE_PARAMETERS, Conventions
+from ..declaring.translator import Translator
 from ..layout import Layout
 
 _ATTRIBUTES = ("format", "dtype", "cp", "sp", "partition", "rank", "padding_rows")
@@ -109,6 +110,12 @@ def contents_of(
     }
     attributes.update(op=op, accumulate=conventions.accumulate, **conventions.roundings())
     attributes["zero_padding"] = as_attribute(conventions.zero_padding)
+    if "loss" in signature.outputs:
+        loss = "total" if conventions.loss == "total" else "share"
+        attributes.update(loss=loss, gradients=conventions.gradients)
+    caches = [theirs[name].shape[-1:] for name in ("x0", "xt") if name in theirs]
+    if "weight" in theirs and theirs["weight"].shape[-1:] in caches:
+        conventions = replace(conventions, wide_cache=True)
 
     shapes: list[tuple[int, ...]] = []
     translator = Translator(

@@ -22,9 +22,10 @@ from ..core.arrays import (
 from ..core.errors import InvalidInput, Unsupported, WrongResult, describe_exception
 from ..core.signature import KEY_OFFSETS, OFFSETS, TensorSpec, signature_of
 from ..declaring.case import case_of
-from ..declaring.conventions import GATE_PARAMETERS, Translator
+from ..declaring.conventions import GATE_PARAMETERS
 from ..declaring.implementation import Implementation
 from ..declaring.parameters import OF_CASE, PER_TOKEN
+from ..declaring.translator import Translator
 from ..layout import Layout
 from . import autograd
 
@@ -78,12 +79,13 @@ class _Call:
         self.memory = memory
         self.slots = slots_of(request, rank)
         self.lent: list[tuple[str, Any, int]] = []
-        self.settings = dict(self.case.parameters)
+        self.settings = {**self.case.parameters, "cp": self.case.cp, "sp": self.case.sp}
         for spec in self.signature.inputs.values():
             if spec.role == "log_decay":
-                # They differ by head, so that mixing heads up shows.
-                heads = np.arange(self.case.value(spec.dims[0]), dtype=np.float32)
-                self.settings.update(A_log=heads % 3 / 4, dt_bias=heads % 4 / 8 - 0.25)
+                # They differ by head and by channel, so that mixing those up shows.
+                row = self.slots[spec.name]["shape"][1 if self.case.format == "thd" else 2 :]
+                heads, gates = (np.arange(n, dtype=np.float32) for n in (row[0], math.prod(row)))
+                self.settings.update(A_log=heads % 3 / 4, dt_bias=gates % 5 / 8 - 0.25)
         self.translator = Translator(
             self.conventions,
             self.signature,
@@ -138,10 +140,12 @@ class _Call:
         wanted = [spec for name, spec in self.signature.outputs.items() if name in self.slots]
         if not any(spec.name in produced for spec in wanted):
             raise WrongResult(f"it returned no output, such as {wanted[0].name}")
-        shared = [spec.name for spec in wanted if spec.gradient_of and not spec.sharded]
+        partial = {spec.name for spec in wanted if spec.gradient_of and not spec.sharded}
+        partial = set() if self.conventions.reduces_gradients else partial
+        partial |= set() if self.conventions.loss == "total" else {"loss"}
         return Outcome(
             skipped=[spec.name for spec in wanted if spec.name not in produced],
-            partial=[] if self.conventions.reduces_gradients else sorted(produced & set(shared)),
+            partial=sorted(produced & partial),
         )
 
     def _layout_of(self, spec: TensorSpec) -> Layout:
@@ -166,18 +170,23 @@ class _Call:
         values = from_storage(view(slot, self.memory), slot["dtype"])
         if self._hides_padding(spec):
             values[~self._layout_of(spec).is_real(self.rank)] = -1 if spec.holds_block_ids else 0
-        # Every rank has all of such an output, but it counts once in the loss.
-        if spec.gradient_of and not spec.sharded and not self.conventions.reduces_gradients:
+        # Every rank has all of such an output, but it counts once in the loss. The loss itself is
+        # where every rank starts its backward pass.
+        is_shared = spec.gradient_of and not spec.sharded and spec.primal != "loss"
+        if is_shared and not self.conventions.reduces_gradients:
             values *= self.rank == 0
         return self.translator.to_theirs(name, values)
 
     def _write(self, name: str, theirs: Mapping[str, Array]) -> None:
-        slot = self.slots[name]
+        slot, spec = self.slots[name], self.signature.outputs[name]
         target = view(slot, self.memory)
         try:
             values = self.translator.to_ours(name, theirs)
-            if self.signature.outputs[name].axis == "rank":
+            if spec.axis == "rank" or spec.dims == ["1"]:
                 values = values.reshape(-1)
+            is_averaged = self.case.op == "loss" and self.conventions.gradients == "averaged"
+            if is_averaged and spec.gradient_of:
+                values = values / self.case.layout.ranks
             if values.shape != target.shape:
                 wanted = self.translator.to_theirs(name, np.zeros(target.shape, np.int32)).shape
                 raise InvalidInput(f"its shape is {theirs[name].shape}, but should be {wanted}")
@@ -204,13 +213,19 @@ class _Call:
             return self._lengths(case.layout, name)
         if name in KEY_OFFSETS or name == "max_seqlen_k":
             return self._lengths(case.keys, name.replace("_k", ""))
+        if name in self.signature.inputs:
+            # Code that takes `position_ids` has no way to do without them.
+            if their_name != "position_ids":
+                return None
+            own = case.layout.positions(self.rank)
+            return self._native(self.translator.to_theirs(name, own), "int64")
         if name in PER_TOKEN:
             values = getattr(case.layout, name)(self.rank)
             native = self._native(values, "int64")
             return native != 0 if name == "is_real" else native
         if name in GATE_PARAMETERS:
             return self._native(self.settings[name], "fp32")
-        if name in OF_CASE:
+        if name in (*OF_CASE, "dtype"):
             return getattr(case, name)
         if name in self.signature.options:
             return case.parameters[name]
@@ -254,6 +269,8 @@ class _Call:
             name, dtype = seeds[output], results[output].dtype
             dense = tensors[name].to(dtype).contiguous()
             # Autograd hands views to any function, so this does not wait for `strided`.
+            if output == "loss":
+                return dense.reshape(results[output].shape)
             return self._lend(name, self._laid_out(name, dense))
 
         has_tokens = self.case.layout.is_real(self.rank).any()
@@ -287,6 +304,8 @@ def run_rank(
     except WrongResult as error:
         return Outcome("error", f"rank {rank}: {error}")
     except (Exception, SystemExit) as error:
+        if implementation.excuse and (reason := implementation.excuse(error)):
+            return Outcome("unsupported", reason)
         lost = "CUDA" in str(error) and _device_is_lost(implementation)
         status = "refused" if request["expect_refusal"] and not lost else "error"
         return Outcome(status, f"rank {rank} raised {describe_exception(error)}", poisoned=lost)

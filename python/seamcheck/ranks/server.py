@@ -20,7 +20,7 @@ from .groups import needs_groups
 # Runs every rank on the arena, which is also given as a descriptor.
 RunRanks = Callable[[Request, memoryview, int], list[Outcome]]
 
-# On an accelerator, a first call may spend minutes compiling and tuning its kernels.
+# On an accelerator, or in an adapter's library, a first call may spend minutes compiling.
 _ACCELERATOR_SECONDS = 600
 
 
@@ -30,6 +30,8 @@ def send(channel: socket.socket, **message: Any) -> None:
 
 def _device_name(implementation: Implementation) -> str:
     declaration = implementation.declaration
+    if implementation.platform:
+        return implementation.platform
     if not declaration.uses_torch:
         return f"{platform.machine()} CPU, NumPy {np.__version__}"
     import torch
@@ -58,7 +60,11 @@ def greeting(implementation: Implementation, device: str) -> dict[str, Any]:
         "flags": sum(vocabulary().flags[name] for name, is_made in promises.items() if is_made),
         "features": declaration.features(),
         "choices": declaration.choices(),
-        **({} if declaration.device == "cpu" else {"timeout_seconds": _ACCELERATOR_SECONDS}),
+        **(
+            {}
+            if declaration.device == "cpu" and not implementation.platform
+            else {"timeout_seconds": _ACCELERATOR_SECONDS}
+        ),
     }
 
 

@@ -129,6 +129,7 @@ Json list_vocabulary(const Json& /*request*/, Reply& /*reply*/) {
                  {"state_dtype=bf16", SEAMCHECK_BF16_STATE},
                  {"sum_dtype=data", SEAMCHECK_ROUNDED_SUMS},
                  {"sum_dtype=bf16", SEAMCHECK_BF16_SUMS}}}};
+  json["first_features"] = first_features();
   for (const Alias& alias : kAliases) json["aliases"][std::string(alias.theirs)] = alias.ours;
   for (const std::string_view name : kHarmlessArguments) json["harmless"].push_back(name);
   return json;

@@ -55,7 +55,7 @@ std::vector<std::string> sweeps() {
       crossed(reductions, {"lens=139,5,42 with=mask data=prompts shift=-1"}), {"auto"});
   append(cases, at_each_short_length("grad=1 shift=-2"));
   // Nothing counts; sums and counts pass the range of 16 bits; more sequences than threads.
-  append(cases, crossed(reductions, {"lens=9,4 with=mask data=masked cp=2", "lens=2,1 shift=-2",
+  append(cases, crossed(reductions, {"lens=139,4 with=mask data=masked cp=2", "lens=2,1 shift=-2",
                                      "lens=66051,3 dtype=fp16", "lens=643,9 data=large dtype=fp16",
                                      "lens=1x4100,0,5 with=mask"}));
   return cases;

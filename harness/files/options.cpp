@@ -270,7 +270,8 @@ void choose_tensors(Contents& contents, Problem& problem) {
       contents.inputs.erase(spec.name);
     } else if (contents.inputs.contains(spec.name)) {
       if (spec.optional) problem.extras.insert(spec.name);
-    } else if (!spec.optional) {
+    } else if (!spec.optional || (spec.name == "sinks" && problem.extras.contains(spec.name))) {
+      // Other optional inputs are 0 if only their gradient is given, but a sink of 0 is a sink.
       require_input(spec, problem, has_forward_output);
     }
   }

@@ -103,6 +103,54 @@ TEST_F(CaseFiles, GradientsAreWantedOnlyIfOneIsGiven) {
   EXPECT_FALSE(read.inputs.contains("do"));
 }
 
+TEST_F(CaseFiles, TheShapeOfTheGateSaysWhetherItIsPerChannel) {
+  for (const std::string per : {"head", "channel"}) {
+    Archive archive = answered(parse_case("gdn lens=8 hv=8 k=8 g_per=" + per));
+    archive.attributes.erase("g_per");
+    EXPECT_EQ(reread(archive).observation.problem.word("g_per"), per);
+  }
+  Archive archive = answered(parse_case("gdn lens=8 hv=8 k=8"));
+  for (const Shape& spare : {Shape{1, 8, 8}, Shape{8, 1, 8}}) {
+    archive.arrays["inputs/g"] = archive.arrays["inputs/g"].reshaped(spare);
+    EXPECT_EQ(reread(archive).observation.problem.word("g_per"), "head");
+  }
+}
+
+TEST_F(CaseFiles, OptionsOfLaterReleasesLeaveAnOlderFileAlone) {
+  Archive archive = answered(parse_case("attention lens=5"));
+  EXPECT_FALSE(archive.attributes.contains("softcap"));
+  for (const char* name : {"softcap", "sinks", "key_range"}) {
+    archive.attributes[name] = text_attribute("None");
+  }
+  archive.attributes["factor"] = text_attribute("8");
+  EXPECT_TRUE(reread(archive).observation.problem.extras.empty());
+  archive = answered(parse_case("gdn lens=5"));
+  archive.attributes["use_g"] = text_attribute("yes");
+  EXPECT_EQ(reread(archive).notes.size(), 1);
+}
+
+TEST_F(CaseFiles, ASoftcapIsReadUnderItsOtherNamesAndASinksGradientNeedsTheSinks) {
+  Archive archive = answered(parse_case("attention lens=5 with=sinks grad=1"));
+  archive.attributes["attn_logit_softcapping"] = real_attribute(50);
+  EXPECT_EQ(reread(archive).observation.problem.real("softcap"), 50);
+  archive.arrays.erase("inputs/sinks");
+  EXPECT_THAT([&] { reread(archive); }, ThrowsMessage<InvalidInput>(HasSubstr("/inputs/sinks")));
+}
+
+TEST_F(CaseFiles, ALossMayBeAScalarAndEachRanksShare) {
+  Archive archive = answered(parse_case("loss lens=8 cp=2 dtype=fp32 grad=1"));
+  const double dx = archive.arrays.at("expected/dx").get(0);
+  archive.attributes["loss"] = text_attribute("share");
+  archive.attributes["gradients"] = text_attribute("averaged");
+  archive.arrays["rank0/outputs/loss"] = Tensor(DType::fp32, {}, {1.5});
+  archive.arrays["rank1/outputs/loss"] = Tensor(DType::fp32, {}, {2});
+  const Observation read = reread(archive).observation;
+  EXPECT_THAT(read.outputs.at("loss").at(0).values(), ElementsAre(3.5));
+  EXPECT_EQ(read.outputs.at("dx")[0].get(0), dx / 2);
+  archive.arrays.erase("rank1/outputs/loss");
+  EXPECT_THAT([&] { reread(archive); }, ThrowsMessage<InvalidInput>(HasSubstr("each of the 2")));
+}
+
 TEST_F(CaseFiles, FilesMergeByDumpIdAndAnUnreadableOneStandsAlone) {
   Archive archive = answered(parse_case("roll lens=4 cp=2"));
   const auto write = [&](const char* name, const char* id, const char* left_out) {

@@ -5,27 +5,12 @@
 
 #include "cases/fill.hpp"
 #include "harness/judge/judge.hpp"
-#include "reference/reference.hpp"
+#include "tests/judge/answered.hpp"
 
 namespace seamcheck {
 namespace {
 
 using testing::HasSubstr;
-
-// Of an unpadded pack, with the reference's results rounded to their types.
-Observation answered(const Problem& problem, const TensorMap& inputs) {
-  Observation call{.problem = problem, .inputs = inputs};
-  for (const auto& [name, expected] : reference::evaluate(problem, inputs)) {
-    const TensorSpec& spec = *problem.signature().output(name);
-    call.outputs[name] = {expected.value.converted(problem.dtype_of(spec))};
-  }
-  return call;
-}
-
-Observation sound_call(const std::string& descriptor) {
-  const Case c = parse_case(descriptor);
-  return answered(c.problem, make_inputs(c));
-}
 
 // Multiplies these rows of an output.
 Observation spoiled(Observation call, const std::string& name, int64_t begin, int64_t end,
@@ -59,6 +44,16 @@ TEST(Sample, JudgesTheGradientsOfKeysFromAllOverASequence) {
   }
 }
 
+TEST(Sample, JudgesTheGradientOfTheSinks) {
+  Observation call =
+      sound_call("attention lens=300,9 hq=8 d=16 causal=1 with=sinks softcap=5 grad=1");
+  for (const char* dropped : {"", "lse", "o"}) {
+    call.outputs.erase(dropped);
+    EXPECT_LT(sampled(call).worst_ratio(), 0.3) << dropped;
+    EXPECT_THAT(sampled(spoiled(call, "dsinks", 0, 8, 2)).reason, testing::StartsWith("dsinks"));
+  }
+}
+
 TEST(Sample, PassesSoundGradientsOnEveryFill) {
   for (const std::string& data : fill_names("attention")) {
     for (const char* dtype : {"bf16", "fp16", "fp32"}) {
@@ -78,10 +73,12 @@ TEST(Sample, DoesNotBlameKeysForAWrongLse) {
 
 TEST(Sample, SeesNanAndInfinityInAnyRowOfAnyOutput) {
   for (const char* c :
-       {"attention lens=300,0,9 hq=1 d=8 grad=1", "conv1d lens=300,0,9 c=3 grad=1",
+       {"attention lens=300,0,9 hq=1 d=8 with=sinks grad=1", "rope lens=300,0,9 grad=1",
+        "loss lens=300,0,9 grad=1", "conv1d lens=300,0,9 c=3 grad=1",
         "gdn lens=300,0,9 hv=1 k=8 with=h0,dht grad=1", "qsa_compress lens=900,0,9"}) {
     const Observation call = sound_call(c);
     for (const auto& [name, copies] : call.outputs) {
+      if (!is_float(copies[0].dtype())) continue;
       const int64_t row = copies[0].shape()[0] / 3;
       for (const double factor : {std::nan(""), HUGE_VAL}) {
         EXPECT_THAT(sampled(spoiled(call, name, row, row + 1, factor)).reason,

@@ -47,7 +47,8 @@ void expect_gradients(const Problem& problem, int64_t most) {
 
 TEST(Gradients, MatchFiniteDifferencesInEveryElement) {
   std::vector<std::string> ops = arithmetic_ops();
-  ops.insert(ops.end(), {"partition c=2 +gradients", "roll c=2 shift=2 +gradients"});
+  ops.insert(ops.end(), {"partition c=2 +gradients", "roll c=2 shift=2 +gradients",
+                         "rope h=1 d=7 r=4 channels=last +gradients"});
   for (const std::string reduction : {"sum", "token_mean", "sequence_sum", "sequence_mean"}) {
     ops.push_back("loss shift=-1 +mask +gradients reduction=" + reduction);
   }

@@ -155,6 +155,8 @@ Case with_traits(const Case& c, const Traits& traits) {
   result.problem = std::move(problem);
   result.memory = changed.memory;
   if (c.probe == Probe::causality && !op.is_causal(result.problem)) result.probe = Probe::none;
+  if (c.probe == Probe::split && result.problem.extras != c.problem.extras)
+    result.probe = Probe::none;
   return result;
 }
 

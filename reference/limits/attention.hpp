@@ -190,7 +190,8 @@ class GradientErrors {
       // The slope is 1 - tanh^2, which cancels where a score is capped hard.
       const double tanh_error =
           setting.cheap_tanh(1) + kTanh * setting.precision.w + setting.precision.score_u;
-      ds_error = ds_error * g.slope + 2 * tanh_error * (1 - g.slope) * p * g.dp.abs();
+      const Array slope_error = 2 * tanh_error * (1 - g.slope);
+      ds_error = ds_error * (g.slope + slope_error) + slope_error * p * g.dp.abs();
     }
     ds_error += setting.underflow(g.ds, least);
     TileVariances tile{p_error.square(), ds_error.square()};

@@ -13,24 +13,51 @@ constexpr int64_t kWritingTokens = 64;
 constexpr double kSmallGate = -0.35 * 0x1p-8 / 64;
 constexpr double kSmallBeta = 0x1p-14;
 
+// A channel's gate is the mean's times a power of two of its own, from `least` to `most`. By
+// default some channels forget at once and others last for thousands of tokens, as in a model.
+std::pair<int, int> channel_exponents(const Case& c) {
+  if (c.problem.word("g_per") == "head" || c.data == "fast" || c.data == "small_updates") return {};
+  return c.data == "slow" || c.data == "medium" ? std::pair{-2, 2} : std::pair{-5, 8};
+}
+
 RowFill gate_fill(const Case& c) {
   static const std::map<std::string, double> means = {
-      {"no_decay", 0},   {"repeated", 0}, {"slow", -0.001},
-      {"medium", -0.05}, {"fast", -9},    {"small_updates", kSmallGate}};
+      {"no_decay", 0},       {"repeated", 0}, {"slow", -0.001},
+      {"medium", -0.05},     {"fast", -9},    {"small_updates", kSmallGate},
+      {"reflecting", -0.001}};
   const auto named = means.find(c.data);
   const double mean = named == means.end() ? -0.01 : named->second;
-  return [mean, resets = c.data == "reset", zeros = c.data == "zeros"](Row& row) {
+  return [mean, exponents = channel_exponents(c), floor = c.problem.real("g_floor"),
+          resets = c.data == "reset", zeros = c.data == "zeros"](Row& row) {
     constexpr double kReset = -1000;
-    for (std::size_t head = 0; head < row.values.size(); ++head) {
-      const Random random = row.own[head];
+    const auto [least, most] = exponents;
+    const Random rates = row.of("rates", 0, row.head);
+    // These are the heads, or the channels of one head.
+    for (std::size_t i = 0; i < row.values.size(); ++i) {
+      const Random random = row.own[i];
+      const double rate =
+          std::ldexp(mean, least + static_cast<int>(rates[i].below(most - least + 1)));
       const bool is_reset = resets && random[0].below(24) == 0;
-      row.values[head] = is_reset ? kReset : 0.0 + mean * (0.5 + random.uniform());
-      if (zeros && random[1].below(4) == 0) row.values[head] = 0;
+      row.values[i] = is_reset ? kReset : 0.0 + rate * (0.5 + random.uniform());
+      if (zeros && random[1].below(4) == 0) row.values[i] = 0;
+      if (floor < 0) row.values[i] = std::max(row.values[i], floor);
     }
   };
 }
 
+// Past beta = 1 a write overshoots, so the state's transition has a negative eigenvalue. At 2 it is
+// a reflection, which damps no error.
+RowFill overshooting_beta_fill(const Case& c) {
+  return rounded_fill(c, [least = c.data == "reflecting" ? 1.75 : 0.0](Row& row) {
+    for (std::size_t head = 0; head < row.values.size(); ++head) {
+      const Random random = row.own[head];
+      row.values[head] = random[0].below(8) == 0 ? 2 : least + (2 - least) * random.uniform();
+    }
+  });
+}
+
 RowFill beta_fill(const Case& c) {
+  if (c.data == "overshoot" || c.data == "reflecting") return overshooting_beta_fill(c);
   if (c.data == "aligned") return normal_fill(0, 1);
   return rounded_fill(c, [top = c.data == "small_beta" ? 0.01 : 1.0,
                           small = c.data == "small_updates", zeros = c.data == "zeros"](Row& row) {
@@ -102,7 +129,8 @@ std::vector<std::string> named_cases(Tier tier) {
                                     "format=thd lens=0,1,65,7 data=slow grad=1",
                                     // The real head size, which Hopper's kernels take.
                                     "lens=0,331,1 hv=3 k=128 data=slow with=h0,dht grad=1",
-                                    "hk=2 hv=3 expect=refuse"};
+                                    "hk=2 hv=3 expect=refuse",
+                                    "lens=67,3 hv=1 k=16 with=h0,dht grad=1 probe=split"};
   if (tier == Tier::smoke) return cases;
   append(cases, crossed({"lens=1031,37 hk=2 k=16 data=slow with=h0,dht grad=1"},
                         {"cp=1", "cp=2 scheme=all_to_all", "cp=8 partition=contiguous"}));
@@ -110,6 +138,11 @@ std::vector<std::string> named_cases(Tier tier) {
   append(cases, crossed({"lens=1021,1,515 hk=16 hv=48 k=128 l2norm=1 with=h0,dht grad=1",
                          "lens=8191 hk=2 hv=8 k=128 l2norm=1 data=slow grad=1"},
                         {"cp=1", "cp=2 scheme=all_to_all", "cp=8 partition=contiguous"}));
+  // Kimi Linear and Olmo Hybrid.
+  append(cases, crossed({"lens=1021,1,515 l2norm=1 with=h0,dht grad=1"},
+                        {"hk=32 hv=32 k=128 g_per=channel",
+                         "hk=8 hv=8 k=128 g_per=channel cp=4 g_floor=-5",
+                         "hk=30 hv=30 k=96 v=192 data=overshoot cp=2"}));
   append(cases, {"lens=2x70000 hv=1 k=8 with=h0,dht grad=1",
                  // Three batches of sequences, the first of them all empty.
                  "lens=0x1030,70,1x1100 hv=1 k=128 with=h0,dht grad=1",
@@ -143,6 +176,29 @@ std::vector<std::string> branch_cases() {
   return cases;
 }
 
+std::vector<std::string> relative_cases() {
+  const std::string kda = "g_per=channel with=h0,dht grad=1 ";
+  // The real sizes. At the floor, a kernel's factored decays are as large as they get.
+  std::vector<std::string> cases =
+      crossed({kda + "lens=197,37 k=128 l2norm=1"},
+              {"hv=2", "hv=1 dtype=fp16 data=slow", "hv=1 data=fast", "hv=1 data=fast g_floor=-5",
+               "hv=1 data=reset g_floor=-5"});
+  append(cases, crossed({"lens=197,37 hv=1 k=96 v=192 l2norm=1 with=h0,dht grad=1"},
+                        {"data=overshoot", "data=reflecting dtype=fp16"}));
+  append(cases, crossed({kda + "hv=1 k=16"},
+                        {"lens=261,37 data=large", "lens=261,37 data=zeros l2norm=1 dtype=fp16",
+                         "lens=4211,3", "lens=1x700,0,5", "lens=46,22,10 probe=history"}));
+  append(cases, over_all_shardings({kda + "lens=139,0,5,42 hk=4 hv=4 k=8"},
+                                   {"all_to_all", "state_passing"}));
+  append(cases, crossed(crossed({"hv=2 k=16 with=h0,dht grad=1 probe=split"},
+                                {"data=slow", "g_per=channel l2norm=1"}),
+                        {"lens=131,2,70", "lens=67,67 format=bshd dtype=fp16",
+                         "lens=70,9 format=sbhd sp=2", "lens=70,0,1 cp=2"}));
+  // As in decoding, at the real head size.
+  cases.emplace_back("lens=69 hv=1 k=128 l2norm=1 with=h0 probe=split");
+  return cases;
+}
+
 std::vector<std::string> sweeps() {
   std::vector<std::string> cases;
   for (const char* options : {"hv=2 l2norm=1 data=slow", "hv=1 with=h0,dht"}) {
@@ -165,22 +221,34 @@ std::vector<std::string> sweeps() {
                         {"dtype=bf16", "dtype=fp16"}));
   append(cases, branch_cases());
   append(cases, range_cases());
+  append(cases, relative_cases());
   return cases;
 }
 
 }  // namespace
 
 Rules gdn_rules() {
-  return {.fills = {"normal", "no_decay", "slow", "medium", "fast", "reset", "small_beta",
-                    "repeated", "aligned", "faint", "tiny"},
-          .named_fills = {"small_updates", "large", "zeros"},
+  const std::vector<std::string> fills = {"normal",  "no_decay", "slow",       "medium",
+                                          "fast",    "reset",    "small_beta", "repeated",
+                                          "aligned", "faint",    "tiny"};
+  const auto axes = [](const CoveringAxis& sizes) -> std::vector<CoveringAxis> {
+    return {float_dtypes(),
+            head_groups("hv", "hk"),
+            sizes,
+            {"l2norm=0", "l2norm=1"},
+            {"", "", "", "scale=1"},
+            {"", "", "with=h0", "with=dht", "with=h0,dht"}};
+  };
+  Variant kda{axes({"k=8", "k=16", "k=16", "k=16 v=24", "k=32", "k=64 v=16", "k=64", "k=128"}),
+              fills, 36};
+  kda.axes.push_back({"g_per=channel", "g_per=channel", "g_per=channel g_floor=-5"});
+  Variant negative_eigenvalues{
+      axes({"k=8 v=16", "k=16 v=32", "k=32 v=64", "k=16"}), {"overshoot", "reflecting"}, 12};
+  negative_eigenvalues.axes.push_back({"", "", "g_per=channel"});
+  return {.fills = fills,
+          .named_fills = {"small_updates", "large", "zeros", "overshoot", "reflecting"},
           .fill = fill,
-          .axes = {float_dtypes(),
-                   head_groups("hv", "hk"),
-                   head_dims(),
-                   {"l2norm=0", "l2norm=1"},
-                   {"", "", "", "scale=1"},
-                   {"", "", "with=h0", "with=dht", "with=h0,dht"}},
+          .axes = axes(head_dims()),
           .row_width =
               [](const Choice& choice) {
                 const int64_t k = choice.number("k");
@@ -190,7 +258,8 @@ Rules gdn_rules() {
           .problems = 140,
           .slim = "hv=1 k=8 with=h0,dht",
           .sweeps = sweeps,
-          .named_cases = named_cases};
+          .named_cases = named_cases,
+          .variants = {kda, negative_eigenvalues}};
 }
 
 }  // namespace seamcheck::cases

@@ -89,6 +89,16 @@ RowFill indexer_fill(const Case& c, const TensorSpec& input, bool is_query) {
   return normal_fill();
 }
 
+// They have either sign, so a score may be below the 0 that would otherwise do for a masked one.
+RowFill head_weight_fill(const Case& c, const TensorSpec& input) {
+  if (c.data == "integers" || c.data == "zeros") return indexer_fill(c, input, true);
+  if (c.data != "negative") return rounded_fill(c, normal_fill());
+  return rounded_fill(c, [](Row& row) {
+    for (std::size_t i = 0; i < row.values.size(); ++i)
+      row.values[i] = -0.25 - row.own[i].uniform();
+  });
+}
+
 RowFill norm_weight_fill(const Case& c) { return rounded_fill(c, normal_fill(0.25)); }
 
 CoveringAxis block_sizes() { return axis_of("block_size", {"4", "4", "4", "4", "1", "3", "16"}); }
@@ -116,6 +126,24 @@ std::vector<std::string> real_head_cases() {
   append(cases, crossed({"lens=23,1 topk=2 " + real},
                         {"hq=1", "hq=5", "hq=128", "hq=129", "hq=3 scale=-0.05"}));
   cases.push_back("lens=3,1,2 hq=12 " + real);
+  append(cases,
+         crossed({"lens=133,5 hq=3 topk=5 " + real}, {"softcap=1.5", "with=sinks data=holes"}));
+  return cases;
+}
+
+// DeepSeek's sparse attention selects single tokens, by weighted heads.
+std::vector<std::string> weighted_select_cases() {
+  const std::string dsa = "with=weights block_size=1 ";
+  std::vector<std::string> cases = crossed({dsa + "lens=139,5 di=16 topk=9"}, each_of("hi", 1, 8));
+  append(cases, crossed(axis_of("data", {"negative", "large", "zeros"}),
+                        {dsa + "lens=261,37 hi=8 di=16 topk=9",
+                         dsa + "lens=261,37 hi=8 di=16 topk=33 dtype=fp16 cp=2"}));
+  append(cases, over_all_shardings({dsa + "lens=139,0,5,42 hi=8 di=16 topk=9"}, {"auto"}));
+  // The real sizes: the heads, the budget, and both.
+  append(cases, crossed({dsa}, {"lens=139,5 hi=64 di=128 topk=17",
+                                "lens=139,5 hi=32 di=128 topk=17 dtype=fp16 cp=2",
+                                "lens=2307 hi=8 di=16 topk=2048 data=negative",
+                                "lens=2069 hi=64 di=128 topk=2048"}));
   return cases;
 }
 
@@ -150,6 +178,7 @@ std::vector<std::string> select_sweeps() {
          crossed({"di=16"}, {"lens=8209 hi=1 topk=8", "lens=2307 hi=1 block_size=1 topk=2048",
                              "lens=139,5 hi=64 topk=3", "lens=1031 block_size=128 topk=2",
                              "lens=1x4100,0,5 hi=1 block_size=1 topk=1"}));
+  append(cases, weighted_select_cases());
   return cases;
 }
 
@@ -170,6 +199,9 @@ std::vector<std::string> sparse_attention_sweeps() {
                  {"lens=4211 topk=8 data=holes", "lens=2307 block_size=1 topk=2048 data=edges",
                   "lens=643 data=large dtype=fp16", "lens=643 data=large",
                   "lens=1031 block_size=128 topk=2", "lens=1x4100,0,5 block_size=1 topk=1"}));
+  // DeepSeek's heads: each with its own key, and all on one latent key.
+  append(cases, crossed({"lens=101,5 block_size=1 topk=33 grad=1"},
+                        {"hq=2 hkv=2 d=192 dv=128", "hq=4 d=576 dv=512 cp=2"}));
   return cases;
 }
 
@@ -222,11 +254,25 @@ Rules qsa_compress_rules() {
 }
 
 Rules qsa_select_rules() {
+  const std::vector<std::string> fills = {"normal",    "integers", "equal",
+                                          "clustered", "planted",  "correlated"};
+  Variant weighted{{float_dtypes(),
+                    axis_of("hi", {"1", "3", "4", "8", "16"}),
+                    index_dims(),
+                    axis_of("block_size", {"1", "1", "1", "4"}),
+                    budgets(),
+                    {"with=weights"}},
+                   fills,
+                   21};
+  weighted.fills.emplace_back("negative");
   return {
-      .fills = {"normal", "integers", "equal", "clustered", "planted", "correlated"},
-      .named_fills = {"large", "zeros"},
-      .fill = [](const Case& c,
-                 const TensorSpec& input) { return indexer_fill(c, input, input.name == "q"); },
+      .fills = fills,
+      .named_fills = {"large", "zeros", "negative"},
+      .fill =
+          [](const Case& c, const TensorSpec& input) {
+            if (input.name == "weights") return head_weight_fill(c, input);
+            return indexer_fill(c, input, input.name == "q");
+          },
       .axes = {float_dtypes(), axis_of("hi", {"1", "3", "4", "4"}), index_dims(), block_sizes(),
                budgets()},
       .row_width = [](const Choice& choice) { return choice.number("hi") * choice.number("di"); },
@@ -252,50 +298,56 @@ Rules qsa_select_rules() {
             append(cases, crossed({"lens=32767 sample=256", "lens=8191,4099 cp=4"},
                                   {"data=normal", "data=clustered", "data=correlated"}));
             append(cases, {"lens=9x70000 di=8 topk=1", "lens=30011 block_size=1 hi=1 sample=64"});
+            cases.emplace_back(
+                "lens=8191,2053 with=weights hi=64 block_size=1 topk=2048 cp=4 sample=64");
             return cases;
-          }};
+          },
+      .variants = {weighted}};
 }
 
 Rules qsa_attention_rules() {
   std::vector<std::string> fills = attention_fills();
   append(fills, {"holes", "correlated"});
-  return {.fills = fills,
-          .named_fills = attention_named_fills(),
-          .fill =
-              [](const Case& c, const TensorSpec& input) {
-                return input.name == "blocks" ? blocks_fill(c) : attention_fill(c, input);
-              },
-          .axes = {float_dtypes(),
-                   head_groups("hq", "hkv"),
-                   attention_head_dims(),
-                   block_sizes(),
-                   budgets(),
-                   {"", "", "", "scale=0.05"}},
-          .row_width = attention_row_width,
-          .problems = 100,
-          .slim = "hq=1 d=8 block_size=1 topk=1",
-          .sweeps = sparse_attention_sweeps,
-          .named_cases =
-              [](Tier tier) {
-                std::vector<std::string> cases = {"format=sbhd lens=64 sp=2 topk=3 grad=1",
-                                                  "lens=37,1,70,31 topk=4",
-                                                  "hq=3 hkv=2 topk=3 expect=refuse"};
-                append(cases, crossed({"lens=141,1,38 d=256 topk=9 grad=1"},
-                                      {"hq=12 cp=2", "hq=3 dtype=fp16 data=holes"}));
-                if (tier == Tier::smoke) return cases;
-                append(cases, real_head_cases());
-                append(cases, real_budget_cases("hq=1 d=16 data=counting"));
-                cases.emplace_back("lens=2113 hq=1 d=16 data=holes grad=1");
-                if (tier == Tier::standard) return cases;
-                append(cases, crossed({"lens=2309,7 d=256 grad=1"},
-                                      {"hq=24 hkv=2 data=correlated", "hq=12 cp=2",
-                                       "hq=6 cp=2 sp=2", "hq=3 cp=8 data=counting"}));
-                append(cases, {"lens=32767 hq=24 hkv=2 d=256 sample=32",
-                               "lens=9x70000 d=8 topk=1 grad=1"});
-                // More blocks than 16 bits can number.
-                cases.emplace_back("lens=262403 hq=1 d=256 topk=8 grad=1 sample=16");
-                return cases;
-              }};
+  const std::vector<CoveringAxis> axes = {
+      float_dtypes(), head_groups("hq", "hkv"),  attention_head_dims(), block_sizes(),
+      budgets(),      {"", "", "", "scale=0.05"}};
+  Variant with_options{axes, fills, 20};
+  with_options.axes.push_back(softcaps_and_sinks());
+  return {
+      .fills = fills,
+      .named_fills = attention_named_fills(),
+      .fill =
+          [](const Case& c, const TensorSpec& input) {
+            return input.name == "blocks" ? blocks_fill(c) : attention_fill(c, input);
+          },
+      .axes = axes,
+      .row_width = attention_row_width,
+      .problems = 100,
+      .slim = "hq=1 d=8 block_size=1 topk=1",
+      .sweeps = sparse_attention_sweeps,
+      .named_cases =
+          [](Tier tier) {
+            std::vector<std::string> cases = {"format=sbhd lens=64 sp=2 topk=3 grad=1",
+                                              "lens=37,1,70,31 topk=4",
+                                              "hq=3 hkv=2 topk=3 expect=refuse"};
+            append(cases, crossed({"lens=141,1,38 d=256 topk=9 grad=1"},
+                                  {"hq=12 cp=2", "hq=3 dtype=fp16 data=holes"}));
+            if (tier == Tier::smoke) return cases;
+            append(cases, real_head_cases());
+            append(cases, real_budget_cases("hq=1 d=16 data=counting"));
+            cases.emplace_back("lens=2113 hq=1 d=16 data=holes grad=1");
+            if (tier == Tier::standard) return cases;
+            append(cases, crossed({"lens=2309,7 d=256 grad=1"},
+                                  {"hq=24 hkv=2 data=correlated", "hq=12 cp=2", "hq=6 cp=2 sp=2",
+                                   "hq=3 cp=8 data=counting"}));
+            append(cases,
+                   {"lens=32767 hq=24 hkv=2 d=256 sample=32", "lens=9x70000 d=8 topk=1 grad=1"});
+            // More blocks than 16 bits can number.
+            cases.emplace_back("lens=262403 hq=1 d=256 topk=8 grad=1 sample=16");
+            cases.emplace_back("lens=2309,7 hq=16 d=576 dv=512 block_size=1 topk=2048 sample=32");
+            return cases;
+          },
+      .variants = {with_options}};
 }
 
 Rules qsa_rules() {

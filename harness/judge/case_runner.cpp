@@ -126,6 +126,8 @@ void CaseRunner::judge_into(Verdict& verdict, const Case& c, bool diagnose) {
     probe_repeat(verdict, c, geometry, first.observation);
   } else if (c.probe == Probe::history) {
     probe_history(verdict, c, geometry);
+  } else if (c.probe == Probe::split) {
+    probe_split(verdict, c, geometry, first.observation, diagnose);
   } else if (c.probe != Probe::none) {
     probe_independence(verdict, c, geometry);
   }

@@ -47,6 +47,8 @@ class CaseRunner {
   void probe_independence(Verdict& verdict, const Case& c, const judge::Geometry& geometry);
   void probe_repeat(Verdict& verdict, const Case& c, const judge::Geometry& geometry,
                     const Observation& first);
+  void probe_split(Verdict& verdict, const Case& c, const judge::Geometry& geometry,
+                   const Observation& first, bool diagnose);
   bool call_decoy(Verdict& verdict, const Case& decoy);
   void probe_history(Verdict& verdict, const Case& c, const judge::Geometry& geometry);
 

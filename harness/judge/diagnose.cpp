@@ -22,7 +22,10 @@ Hypotheses hypotheses_for(const Evidence& evidence) {
       {"qsa_attention", {add_attention_hypotheses, add_sparse_attention_hypotheses}},
       {"qsa",
        {add_selection_hypotheses, add_attention_hypotheses, add_sparse_attention_hypotheses}},
-      {"gdn", {add_gdn_hypotheses}}};
+      {"gdn", {add_gdn_hypotheses}},
+      {"conv1d", {add_conv1d_hypotheses}},
+      {"rope", {add_rope_hypotheses}},
+      {"loss", {add_loss_hypotheses}}};
   Hypotheses list;
   if (const auto own = by_op.find(evidence.observation.problem.op); own != by_op.end()) {
     for (const Add add : own->second) add(list, evidence);

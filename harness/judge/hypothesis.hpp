@@ -32,6 +32,9 @@ void add_single_key_hypotheses(Hypotheses& list, const Evidence& evidence);
 void add_selection_hypotheses(Hypotheses& list, const Evidence& evidence);
 void add_sparse_attention_hypotheses(Hypotheses& list, const Evidence& evidence);
 void add_gdn_hypotheses(Hypotheses& list, const Evidence& evidence);
+void add_conv1d_hypotheses(Hypotheses& list, const Evidence& evidence);
+void add_rope_hypotheses(Hypotheses& list, const Evidence& evidence);
+void add_loss_hypotheses(Hypotheses& list, const Evidence& evidence);
 // The widest of all, since they widen the limits.
 void add_precision_hypotheses(Hypotheses& list, const Evidence& evidence);
 
@@ -59,6 +62,9 @@ Observation transformed(Observation observation,
 
 // Index i of the result's `axis` is index from[i] of the tensor's, or zeros if that is negative.
 Tensor take_along(const Tensor& tensor, std::size_t axis, const std::vector<int64_t>& from);
+
+// The last two axes of the states lie the other way round in memory.
+Hypothesis states_transposed(const Evidence& evidence, const std::string& cause);
 
 // Head h read key head h mod `key_heads`, in place of h / (heads / key_heads).
 Hypothesis heads_tiled(const Evidence& evidence, const std::string& heads,

@@ -1,14 +1,17 @@
 // The checks that take further calls of a backend.
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstring>
 
 #include "cases/decoys.hpp"
 #include "cases/fill.hpp"
+#include "core/error.hpp"
 #include "core/plugin.h"
 #include "harness/judge/assess.hpp"
 #include "harness/judge/case_runner.hpp"
+#include "harness/judge/diagnose.hpp"
+#include "harness/judge/split.hpp"
 #include "harness/judge/support.hpp"
 
 namespace seamcheck {
@@ -29,8 +32,12 @@ TensorMap other_inputs(Case c) {
 TensorMap with_rows_changed(const Case& c, const Geometry& geometry, TensorMap inputs,
                             const std::function<bool(const RowOrigin&)>& stays) {
   TensorMap others = other_inputs(c);
+  // A loss counts the tokens of all sequences, so its mask stays.
+  const bool is_loss =
+      std::ranges::count(c.problem.signature().outputs, Role::loss, &TensorSpec::role) > 0;
   for (const TensorSpec* spec : c.problem.inputs()) {
-    if (spec->axis == Axis::shared || is_broadcast(c, *spec)) continue;
+    if (spec->axis == Axis::shared || is_broadcast(c, *spec) || (is_loss && !spec->linear))
+      continue;
     Tensor& changed = others.at(spec->name);
     const int64_t size = element_count(c.problem.row_shape(*spec));
     const int64_t row_bytes = size * size_of(changed.dtype());
@@ -134,6 +141,46 @@ void CaseRunner::probe_history(Verdict& verdict, const Case& c, const Geometry& 
     record_errors(verdict, Check::history, "after the call " + describe(decoy), again.observation,
                   geometry, measure(c, geometry, again.observation));
   }
+}
+
+// A backend may decline the lengths of some cuts, but not of all.
+void CaseRunner::probe_split(Verdict& verdict, const Case& c, const Geometry& geometry,
+                             const Observation& first, bool diagnose) {
+  std::string declined = c.problem.op + " has no state";
+  const auto call = [&](const Case& piece, const TensorMap& inputs) -> std::optional<Observation> {
+    CallResult result{undeclared_need(executor_.info(), piece).value_or(Outcome{})};
+    if (result.outcome.kind == Outcome::Kind::ok) result = call_backend(piece, inputs);
+    if (result.outcome.kind == Outcome::Kind::unsupported) {
+      throw InvalidInput(result.outcome.message);
+    }
+    result.outcome.message =
+        fmt::format("on its piece {}: {}", describe(piece), result.outcome.message);
+    if (!record_call(verdict, result)) return std::nullopt;
+    return std::move(result.observation);
+  };
+  bool was_split = false;
+  for (const judge::Cut& cut : judge::cuts_of(c.problem)) {
+    std::optional<Observation> joined;
+    try {
+      joined = judge::call_in_two(c, first, cut, call);
+    } catch (const InvalidInput& reason) {
+      declined = reason.what();
+      continue;
+    }
+    if (!joined) return;
+    was_split = true;
+    const std::vector<judge::OutputErrors> errors = measure(c, geometry, *joined);
+    record_errors(verdict, Check::split,
+                  fmt::format("in two calls joined by the state, the first with lens={}",
+                              fmt::join(cut, ",")),
+                  *joined, geometry, errors);
+    if (!verdict.failed()) continue;
+    if (diagnose) verdict.diagnosis = judge::diagnose(*joined, geometry, *results_, errors);
+    return;
+  }
+  if (was_split) return;
+  record_outcome(verdict, {Outcome::Kind::unsupported, "the call cannot be split: " + declined},
+                 false);
 }
 
 void CaseRunner::probe_repeat(Verdict& verdict, const Case& c, const Geometry& geometry,

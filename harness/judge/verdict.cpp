@@ -10,10 +10,10 @@ std::string to_string(Status status) {
 }
 
 std::string to_string(Check check) {
-  constexpr const char* kNames[] = {"value",          "output_padding",   "nan_padding",
-                                    "finite_padding", "guard_band",       "input_changed",
-                                    "isolation",      "causality",        "repeat",
-                                    "history",        "accepted_invalid", "refused_valid"};
+  constexpr const char* kNames[] = {
+      "value",         "output_padding",   "nan_padding",  "finite_padding", "guard_band",
+      "input_changed", "isolation",        "causality",    "repeat",         "history",
+      "split",         "accepted_invalid", "refused_valid"};
   return kNames[static_cast<int>(check)];
 }
 

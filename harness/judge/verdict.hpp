@@ -30,6 +30,7 @@ enum class Check {
   causality,
   repeat,
   history,  // Wrong after calls that differ only in an option or in the offsets.
+  split,    // Wrong when made as two calls that are joined by the state.
   accepted_invalid,
   refused_valid,
 };

@@ -26,6 +26,7 @@ class Channels {
         outputs_(outputs),
         precision_(problem_.dtype, request.promises),
         taps_(problem_.integer("w")),
+        cached_(taps_ - 1),
         x_(request, "x"),
         dweight_(Array::Zero(taps_, channels.size())),
         dweight_variance_(dweight_),
@@ -40,15 +41,46 @@ class Channels {
     }
     layer_.silu = problem_.word("activation") == "silu";
     if (problem_.gradients) dy_.emplace(request, "dy");
+    for (const TensorSpec* spec : problem_.inputs()) {
+      if (spec->axis != Axis::sequence) continue;
+      caches_.try_emplace(spec->name, request, spec->name, problem_.integer("c"));
+    }
   }
 
-  // `rows` lie within `sequence`.
-  void run(Range sequence, Range rows) {
+  void run(int64_t number, Range rows) {
+    const Sequence sequence{number, rows, read_cache("x0", number)};
+    for (const Range block : split(rows, kTokensInBlock)) run_block(sequence, block);
+
+    const Range last{rows.end - cached_, rows.end};
+    const Array none = Array::Zero(cached_, channels_.size());
+    if (outputs_.contains("xt")) add_by_channel("xt", number, read_x(sequence, last), none);
+    if (caches_.contains("dxt")) {
+      const Array dxt = read_cache("dxt", number);
+      add_dx(sequence, last, dxt, limit::dxt_limit(precision_, dxt));
+    }
+    if (outputs_.contains("dx0")) {
+      const Row floor = limit::kOutput * limit::dx_underflow(precision_, layer_);
+      add_by_channel("dx0", number, none, none.rowwise() + floor);
+    }
+  }
+
+  void write_sums() {
+    write_sum("dweight", dweight_, dweight_variance_);
+    write_sum("dbias", dbias_, dbias_variance_);
+  }
+
+ private:
+  struct Sequence {
+    int64_t number;
+    Range rows;
+    Array x0;
+  };
+
+  void run_block(const Sequence& sequence, Range rows) {
     // The sums for the weights need every row.
     if (!dy_ && wanted_.slots(rows).size() == 0) return;
-    const Range read{std::max(sequence.begin, rows.begin - taps_ + 1), rows.end};
-    Array x = Array::Zero(rows.size() + taps_ - 1, channels_.size());
-    x.bottomRows(read.size()) = x_.block(read, channels_);
+    const Range window{rows.begin - cached_, rows.end};
+    const Array x = read_x(sequence, window);
 
     const op::Forward f = op::forward(layer_, x);
     const limit::Errors errors = limit::forward_errors(precision_, layer_, x, f);
@@ -59,19 +91,44 @@ class Channels {
     const op::Gradients g = op::backward(layer_, x, f, dy);
     const limit::GradientErrors g_errors =
         limit::backward_errors(precision_, layer_, x, errors, dy, g);
-    add("dx", read, g.dx, g_errors.dx_limit);
+    add_dx(sequence, window, g.dx, g_errors.dx_limit);
     dweight_ += g.dweight;
     dweight_variance_ += g_errors.dweight_variance;
     dbias_ += g.dbias;
     dbias_variance_ += g_errors.dbias_variance;
   }
 
-  void write_sums() {
-    write_sum("dweight", dweight_, dweight_variance_);
-    write_sum("dbias", dbias_, dbias_variance_);
+  // A row for each token. Zeros if the problem lacks it.
+  Array read_cache(const std::string& name, int64_t sequence) const {
+    if (!caches_.contains(name)) return Array::Zero(cached_, channels_.size());
+    return caches_.at(name).gather({&sequence, 1}, channels_).transpose();
   }
 
- private:
+  // How many of `rows` lie before the sequence's start, and so stand for the last rows of x0.
+  static int64_t rows_in_cache(const Sequence& sequence, Range rows) {
+    return std::max<int64_t>(sequence.rows.begin - rows.begin, 0);
+  }
+
+  Array read_x(const Sequence& sequence, Range rows) const {
+    const int64_t old = rows_in_cache(sequence, rows);
+    Array x(rows.size(), channels_.size());
+    x.topRows(old) = sequence.x0.bottomRows(old);
+    x.bottomRows(rows.size() - old) = x_.block({rows.begin + old, rows.end}, channels_);
+    return x;
+  }
+
+  void add_dx(const Sequence& sequence, Range rows, const Array& values, const Array& limits) {
+    const int64_t old = rows_in_cache(sequence, rows);
+    add("dx", {rows.begin + old, rows.end}, values, limits);
+    if (!outputs_.contains("dx0")) return;
+    const auto as_cache = [&](const Array& of_rows) {
+      Array cache = Array::Zero(cached_, channels_.size());
+      cache.bottomRows(old) = of_rows.topRows(old);
+      return cache;
+    };
+    add_by_channel("dx0", sequence.number, as_cache(values), as_cache(limits));
+  }
+
   // The last rows of `values` and `limits` are those of `rows`.
   void add(const std::string& name, Range rows, const Array& values, const Array& limits) {
     Output& output = outputs_.at(name);
@@ -87,11 +144,17 @@ class Channels {
     if (!outputs_.contains(name)) return;
     const Array limits =
         limit::sum_limit(precision_, taps_, problem_.layout.tokens(), sum, variance);
+    add_by_channel(name, 0, sum, limits);
+  }
+
+  // To an output whose axes are the other way round: channels first.
+  void add_by_channel(const std::string& name, int64_t slot, const Array& values,
+                      const Array& limits) {
     Output& output = outputs_.at(name);
-    for (int64_t c = 0; c < sum.cols(); ++c) {
-      for (int64_t j = 0; j < sum.rows(); ++j) {
-        output.value(0)[(channels_.begin + c) * sum.rows() + j] = sum(j, c);
-        output.limit(0)[(channels_.begin + c) * sum.rows() + j] = limits(j, c);
+    for (int64_t c = 0; c < values.cols(); ++c) {
+      for (int64_t j = 0; j < values.rows(); ++j) {
+        output.value(slot)[(channels_.begin + c) * values.rows() + j] += values(j, c);
+        output.limit(slot)[(channels_.begin + c) * values.rows() + j] += limits(j, c);
       }
     }
   }
@@ -102,9 +165,11 @@ class Channels {
   Outputs& outputs_;
   Precision precision_;
   int64_t taps_;
+  int64_t cached_;  // Tokens in a cache.
   op::Layer layer_;
   Input x_;
   std::optional<Input> dy_;
+  std::map<std::string, Input> caches_;
   Array dweight_, dweight_variance_;
   Row dbias_, dbias_variance_;
 };
@@ -117,15 +182,14 @@ Results conv1d(const Request& request) {
   const RowSet wanted = wanted_rows(request);
   Outputs outputs;
   for (const TensorSpec* spec : problem.outputs()) {
-    outputs.try_emplace(spec->name, problem, spec->name, spec->has_tokens() ? wanted : RowSet(1));
+    const RowSet all(spec->axis == Axis::sequence ? sequences.count() : 1);
+    outputs.try_emplace(spec->name, problem, spec->name, spec->has_tokens() ? wanted : all);
   }
 
   const std::vector<Range> tasks = split({0, problem.integer("c")}, kChannelsInTask);
   run_tasks(std::ssize(tasks), [&](int64_t task) {
     Channels channels(request, tasks[task], wanted, outputs);
-    for (int64_t i = 0; i < sequences.count(); ++i) {
-      for (const Range rows : split(sequences[i], kTokensInBlock)) channels.run(sequences[i], rows);
-    }
+    for (int64_t i = 0; i < sequences.count(); ++i) channels.run(i, sequences[i]);
     channels.write_sums();
   });
   return results_of(outputs);

@@ -24,6 +24,7 @@ struct Call {
         group(problem.integer("hv") / key_heads.count),
         scale(problem.real("scale")),
         l2norm(problem.flag("l2norm")),
+        gates_channels(problem.word("g_per") == "channel"),
         precision(problem.dtype, request.promises) {
     const auto heads = [&](const TensorSpec* spec) { return problem.integer(spec->dims.front()); };
     for (const TensorSpec* spec : problem.inputs()) {
@@ -41,6 +42,7 @@ struct Call {
   int64_t group;  // Value heads for each key head.
   double scale;
   bool l2norm;
+  bool gates_channels;
   Precision precision;
   std::map<std::string, Input> inputs;
   Outputs outputs;
@@ -58,7 +60,11 @@ class Head {
         segments_(split({0, rows.size()}, std::clamp<int64_t>(std::sqrt(rows.size()), 1, 64))),
         state_(read_state("h0", sequence)),
         gradient_(read_state("dht", sequence)),
-        sizes_(rows.size(), state_, gradient_) {}
+        sizes_(rows.size(), state_, gradient_) {
+    if (call.gates_channels && call.problem.gradients) {
+      sizes_.record_channels(state_, gradient_, call.problem.real("g_floor") < 0);
+    }
+  }
 
   // `state_slot` is the sequence's place in ht and dh0.
   void run(int64_t state_slot) {
@@ -68,7 +74,7 @@ class Head {
         limit::head_limits(sizes_.sizes(), call_.precision, call_.problem.gradients);
     write_state("ht", state_slot, state_, limits.ht);
     write_state("dh0", state_slot, gradient_, limits.dh0);
-    for (int64_t t = 0; t < rows_.size(); ++t) write_limits(t, limits.tokens[t]);
+    for (int64_t t = 0; t < rows_.size(); ++t) write_limits(t, limits);
   }
 
  private:
@@ -115,8 +121,10 @@ class Head {
     const auto scalar = [&](const std::string& name) {
       return call_.inputs.at(name).scalar(rows_.begin + t, head_);
     };
-    return {call_.scale * normed("q"), normed("k"), read("v", t, head_), scalar("g"),
-            scalar("beta")};
+    return {
+        call_.scale * normed("q"), normed("k"), read("v", t, head_),
+        call_.gates_channels ? read("g", t, head_) : Vector::Constant(state_.rows(), scalar("g")),
+        scalar("beta")};
   }
 
   void write_gradients(int64_t t, const op::Gradients& g) {
@@ -128,17 +136,20 @@ class Head {
     output("dq").value(*slot, key_head_) += before_norm("q", call_.scale * g.dq).array();
     output("dk").value(*slot, key_head_) += before_norm("k", g.dk).array();
     output("dv").value(*slot, head_) = g.dv.array();
-    output("dg").value(*slot, head_)[0] = g.dg;
+    output("dg").value(*slot, head_) =
+        call_.gates_channels ? Row(g.dg) : Row::Constant(1, g.dg.sum());
     output("dbeta").value(*slot, head_)[0] = g.dbeta;
   }
 
-  void write_limits(int64_t t, const limit::TokenLimits& limits) {
+  void write_limits(int64_t t, const limit::HeadLimits& all) {
+    const limit::TokenLimits& limits = all.tokens[t];
     const auto slot = slot_of(t);
     if (!slot) return;
     output("o").limit(*slot, head_)[0] = limits.o;
     if (!call_.problem.gradients) return;
     output("dv").limit(*slot, head_)[0] = limits.dv;
-    output("dg").limit(*slot, head_)[0] = limits.dg;
+    output("dg").limit(*slot, head_) =
+        call_.gates_channels ? Row(all.channel_dg.row(t)) : Row::Constant(1, limits.dg);
     output("dbeta").limit(*slot, head_)[0] = limits.dbeta;
 
     const auto add_to_key_head = [&](const std::string& name, double of_normed) {

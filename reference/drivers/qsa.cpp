@@ -122,6 +122,11 @@ Results qsa_select(const Request& request) {
   indexer.query = [q = Input(request, "q", request.problem.integer("hi"))](int64_t row, int64_t) {
     return Vectors{q.all_heads(row), {}};
   };
+  if (request.problem.extras.contains("weights")) {
+    indexer.weights = [weights = Input(request, "weights")](int64_t row) {
+      return Row(weights.all_heads(row));
+    };
+  }
   return {{"blocks", select_blocks(request, indexer).blocks}};
 }
 

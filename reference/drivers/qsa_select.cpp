@@ -28,7 +28,8 @@ class Selector {
         precision_(request.problem.dtype, request.promises),
         block_size_(request.problem.integer("block_size")),
         topk_(request.problem.integer("topk")),
-        query_(indexer.query) {
+        query_(indexer.query),
+        weights_(indexer.weights) {
     std::vector<int64_t> scored;
     for (int64_t i = 0; i < sequences_.count(); ++i) {
       if (sequences_[i].size() / block_size_ <= topk_) continue;
@@ -73,6 +74,7 @@ class Selector {
   struct Scored {
     Vectors q;
     const Vectors& k;
+    Row gains;
     op::Scores scores;
   };
 
@@ -80,13 +82,15 @@ class Selector {
   int64_t candidates(int64_t row) const { return op::candidates(position(row), block_size_); }
 
   Scored score(int64_t row) const {
-    Scored scored{query_(row, position(row)), keys_.at(sequences_.owner(row)), {}};
-    scored.scores = op::scores(scored.q.value, scored.k.value.topRows(candidates(row)));
+    Scored scored{query_(row, position(row)), keys_.at(sequences_.owner(row))};
+    scored.gains = weights_ ? op::gains(weights_(row)) : Row::Ones(scored.q.value.rows());
+    scored.scores =
+        op::scores(scored.q.value, scored.k.value.topRows(candidates(row)), scored.gains);
     return scored;
   }
 
   Column slack(const Scored& scored, Range ids) const {
-    return limit::slack(precision_, scored.q, scored.k, scored.scores.dots, ids);
+    return limit::slack(precision_, scored.q, scored.k, scored.gains, scored.scores.dots, ids);
   }
 
   Sequences sequences_;
@@ -94,6 +98,7 @@ class Selector {
   int64_t block_size_;
   int64_t topk_;
   std::function<Vectors(int64_t, int64_t)> query_;
+  std::function<Row(int64_t)> weights_;
   std::map<int64_t, Vectors> keys_;  // Of the wanted sequences that exceed the budget.
 };
 

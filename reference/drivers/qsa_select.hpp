@@ -9,10 +9,11 @@
 
 namespace seamcheck::reference {
 
-// What a selection is made from. `query` is kept, and called from several threads.
+// What a selection is made from. `query` and `weights` are kept, and called from several threads.
 struct Indexer {
   std::function<Vectors(int64_t sequence)> keys;                // A row for each block.
   std::function<Vectors(int64_t row, int64_t position)> query;  // A row for each head.
+  std::function<Row(int64_t row)> weights;                      // Of the heads. May be null.
 };
 
 // The block ids of a packed row, in any order, perhaps with fillers or mistakes among them.

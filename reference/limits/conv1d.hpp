@@ -37,6 +37,16 @@ inline Array y_limit(const Precision& precision, const Errors& errors) {
   return kOutput * (errors.y + precision.underflow);
 }
 
+// Each tap's dz may underflow, and so may the sum and the result.
+inline Row dx_underflow(const Precision& precision, const op::Layer& layer) {
+  return precision.underflow * (layer.weight.abs().colwise().sum() + 2);
+}
+
+// The cache xt is a copy, so its limit is 0. Its gradient is one more term of dx or dx0.
+inline Array dxt_limit(const Precision& precision, const Array& dxt) {
+  return kOutput * precision.unit(1) * dxt.abs();
+}
+
 // Like the gradients, these add up over blocks of tokens.
 struct GradientErrors {
   Array dx_limit;
@@ -49,9 +59,7 @@ inline GradientErrors backward_errors(const Precision& precision, const op::Laye
                                       const op::Gradients& g) {
   const Array dz = dy.abs() * errors.slope + precision.unit(layer.weight.rows()) * g.dz.abs();
   Array dx = op::input_gradient(layer.weight.abs(), dz);
-  // Each tap's dz may underflow, and so may the sum and the result.
-  const Row underflow = precision.underflow * (layer.weight.abs().colwise().sum() + 2);
-  dx.bottomRows(dy.rows()).rowwise() += underflow;
+  dx.bottomRows(dy.rows()).rowwise() += dx_underflow(precision, layer);
   const Array variance = (dz + precision.underflow).square();
   return {kOutput * dx, op::weight_gradient(x.square(), variance), variance.colwise().sum()};
 }

@@ -4,56 +4,19 @@
 // only decay surely removes an error: that scale is n for S and m for D. The other comes from the
 // last chunk's writes, which kernels read apart from the state. Their errors add up even where the
 // writes cancel, and reach a reader as far as its vector overlaps theirs.
+//
+// With a gate for each channel, no error outlasts the mildest channel, so its decay stands for all.
+// Only dg is then judged channel by channel, in gdn_channels.cpp.
 #include "reference/limits/gdn.hpp"
 
 #include <algorithm>
 #include <cmath>
 
+#include "reference/limits/gdn_channels.hpp"
+#include "reference/limits/gdn_scale.hpp"
+
 namespace seamcheck::reference::limits::gdn {
 namespace {
-
-double square(double x) { return x * x; }
-
-class EntryScale {
- public:
-  EntryScale(double initial, double floor, const Precision& precision)
-      : peak_(initial), floor_(floor), state_u_(precision.state_u), unit_(precision.unit(1)) {}
-
-  void decay(double factor) {
-    peak_ *= factor;
-    writes_ *= square(factor) * (1 - 1.0 / kChunk);
-    roundings_ *= square(factor);
-    lost_ *= factor;
-    shrinkage_ = 1 - factor;
-  }
-  void write(double size, double new_state) {
-    writes_ += square(size);
-    peak_ = std::max(peak_, new_state);
-    const double rounding = state_u_ * new_state;
-    const double change = size + shrinkage_ * new_state;
-    roundings_ += square(rounding);
-    if (change < 2 * rounding) lost_ += std::min(change, rounding);
-  }
-  // The error of a reading along `k` lies in the entries too.
-  void include(double reading, double k, double root_k) {
-    if (k > 0) peak_ = std::max(peak_, reading / (k * root_k));
-  }
-  double value() const {
-    const double declared = kStateRounding * (std::sqrt(roundings_) + lost_) / (kOutput * unit_);
-    return std::max(peak_, kWriteShare * std::sqrt(writes_)) + floor_ + declared;
-  }
-
- private:
-  double peak_;
-  double floor_;
-  double state_u_;
-  double unit_;
-  double writes_ = 0;     // A sum of squares.
-  double shrinkage_ = 0;  // By the latest decay.
-  // Of a state in 16 bits: the sum of its roundings' squares, and the changes that it has missed.
-  double roundings_ = 0;
-  double lost_ = 0;
-};
 
 // How much of the entries' errors a reading gets. They lie where the state does, so a vector that
 // is aligned with the state gets more of them than its length suggests.
@@ -125,6 +88,7 @@ class Magnitudes {
     EntryScale scale(sizes_.dht, floor, precision_);
     double gradient = sizes_.dht;
     std::vector<GateTerms> terms(length_);
+    std::vector<Factors> factors(length_);
     for (int64_t t = length_ - 1; t >= 0; --t) {
       const TokenSizes& x = tokens_[t];
       const Readings& at = readings_[t];
@@ -149,6 +113,7 @@ class Magnitudes {
       limit.dk = factor * (beta * (m * r + x.write + at.n_before * root_v_ * w + x.erase) + floor);
       limit.dbeta = factor * (w * r + std::abs(x.dbeta) + floor);
 
+      factors[t] = {.r = r / root_v_, .w = w};
       terms[t] = {.reading = std::hypot(d_o * at.o_before, beta * root_v_ * w * at.recalled),
                   .being_read = beta * r * w_later,
                   .own = d_o * at.o + beta * r * w};
@@ -157,6 +122,9 @@ class Magnitudes {
           factor * (state_product + std::abs(x.dg) + floor) + kGradient * gate_error(terms, t);
     }
     limits.dh0 = state_limit(factor, scale.value(), gradient);
+    if (!sizes_.channels) return;
+    const double state_floor = underflow_scale(&TokenSizes::v, &TokenSizes::r);
+    limits.channel_dg = channel_dg_limits(sizes_, factors, precision_, {unit_, state_floor, floor});
   }
 
  private:

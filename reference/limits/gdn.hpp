@@ -4,8 +4,10 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "reference/arrays.hpp"
 #include "reference/limits/precision.hpp"
 
 namespace seamcheck::reference::limits::gdn {
@@ -44,13 +46,23 @@ inline constexpr double kUnderflows = 4;
 
 // In the notation of ops/gdn.hpp. Sizes are RMS entries, except that q and k are lengths.
 struct TokenSizes {
-  double g, decay, beta;
+  double g, decay;  // Of all channels, the strongest gate and the mildest decay.
+  double beta;
   double q, k;                                // As the recurrence sees them: normed, and q scaled.
   double v, recalled, r, state, o;            // `recalled` is P^T k, and `state` S.
   double d_o, gradient, w, dq, write, erase;  // `gradient` is D, `write` D r, and `erase` P w.
   double dg, dbeta;
-  // This token's q and k times the key that lies so many tokens back.
+  // This token's q and k times the key that lies so many tokens back, each of whose channels has
+  // decayed by as much as it does beyond `decay`.
   std::array<double, kChunk> q_overlaps, k_overlaps;
+};
+
+// With a gate for each channel. A row is a token, and a column is a key channel.
+struct ChannelSizes {
+  Row h0, dht;            // The RMS of that row of each.
+  Array state, gradient;  // The same for S and D.
+  Array decay, q, k, dg;
+  bool has_floor = false;  // Whether one was promised for g.
 };
 
 struct HeadSizes {
@@ -59,6 +71,7 @@ struct HeadSizes {
   double h0 = 0;
   double dht = 0;
   std::vector<TokenSizes> tokens;
+  std::optional<ChannelSizes> channels;
 };
 
 struct TokenLimits {
@@ -75,6 +88,7 @@ struct HeadLimits {
   std::vector<TokenLimits> tokens;
   StateLimit ht;
   StateLimit dh0;
+  Array channel_dg;  // With a gate for each channel, it replaces the tokens' dg.
 };
 
 HeadLimits head_limits(const HeadSizes& sizes, const Precision& precision, bool gradients);

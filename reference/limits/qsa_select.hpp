@@ -25,7 +25,7 @@ inline constexpr double kOperandShare = 0.5;
 
 // How far off the score of each block in `ids` may be. `dots` has a row for every candidate.
 inline Column slack(const Precision& precision, const Vectors& q, const Vectors& k,
-                    const Array& dots, Range ids) {
+                    const Row& gains, const Array& dots, Range ids) {
   const auto of_blocks = [&](const Array& x) { return x.middleRows(ids.begin, ids.size()); };
   Array variance = Array::Zero(ids.size(), dots.cols());
   if (q.limit.size() > 0) {
@@ -40,7 +40,8 @@ inline Column slack(const Precision& precision, const Vectors& q, const Vectors&
 
   // A head that is negative by more than its error gives exactly 0.
   const Array counts = (of_blocks(dots) + error + variance.sqrt() > 0).cast<double>();
-  return ((counts * error).rowwise().sum() + (counts * variance).rowwise().sum().sqrt()) /
+  const Array shares = counts.rowwise() * gains.abs();
+  return ((shares * error).rowwise().sum() + (shares.square() * variance).rowwise().sum().sqrt()) /
          std::sqrt(q.value.cols());
 }
 

@@ -2,7 +2,8 @@
 //
 //   z[p] = bias + sum_j weight[j] x[p - W + 1 + j]    y = z, or silu(z) = z sigmoid(z)
 //
-// x and dx start W - 1 rows ahead of y. Before a sequence's start, x is 0.
+// x and dx start W - 1 rows ahead of y. Before a sequence's start, x is the cache x0, or else 0,
+// and dx is dx0. The new cache xt is the last W - 1 rows of that x, so dxt adds to those of dx.
 #pragma once
 
 #include "reference/arrays.hpp"

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "harness/judge/hypothesis.hpp"
@@ -72,6 +73,53 @@ bool picks_incomplete_block(const Evidence& evidence, const OutputErrors& errors
   });
 }
 
+// What a head adds to a score in place of w max(0, d): `above` times max(0, d), and `below` times
+// max(0, -d). The second is a further head, with the opposite query.
+struct Slopes {
+  double above, below;
+};
+
+bool passes_with_slopes(const Evidence& evidence, Slopes (*slopes_of)(double weight)) {
+  Observation restated = evidence.observation;
+  Problem& problem = restated.problem;
+  problem.parameters["hi"] = 2 * problem.integer("hi");
+  const int64_t width = problem.integer("di");
+  const auto doubled = [&](const std::string& name) -> Tensor& {
+    Tensor& tensor = restated.inputs.at(name);
+    return tensor = Tensor(tensor.dtype(), problem.whole_shape(*problem.signature().input(name)));
+  };
+  const TensorMap& given = evidence.observation.inputs;
+  Tensor& q = doubled("q");
+  Tensor& weights = doubled("weights");
+  for (int64_t head = 0; head < weights.size() / 2; ++head) {
+    const Slopes slopes = slopes_of(given.at("weights").get(head));
+    weights.set(2 * head, slopes.above);
+    weights.set(2 * head + 1, slopes.below);
+    const Tensor& own = given.at("q");
+    for (int64_t i = 0; i < width; ++i) {
+      q.set(2 * head * width + i, own.get(head * width + i));
+      q.set((2 * head + 1) * width + i, -own.get(head * width + i));
+    }
+  }
+  return passes(evidence, restated);
+}
+
+void add_weight_hypotheses(Hypotheses& list, const Evidence& evidence) {
+  const auto add = [&](const char* id, const char* cause, Slopes (*slopes_of)(double)) {
+    list.push_back({id, cause, [&, slopes_of] { return passes_with_slopes(evidence, slopes_of); }});
+  };
+  add("weights_unsigned", "the weights' signs are lost", [](double w) {
+    return Slopes{std::abs(w), 0};
+  });
+  add("weights_inside_relu", "the weights multiply q before max(0, q . k), not its result",
+      [](double w) {
+        return Slopes{std::max(w, 0.0), std::max(-w, 0.0)};
+      });
+  add("relu_missing", "the scores sum q . k, not max(0, q . k)", [](double w) {
+    return Slopes{w, -w};
+  });
+}
+
 }  // namespace
 
 void add_selection_hypotheses(Hypotheses& list, const Evidence& evidence) {
@@ -79,6 +127,7 @@ void add_selection_hypotheses(Hypotheses& list, const Evidence& evidence) {
   if (errors.spec->name != "blocks" || !errors.failed()) return;
   list.push_back({"incomplete_block", "the query's own, incomplete block is taken for a candidate",
                   [&] { return picks_incomplete_block(evidence, errors); }, true});
+  if (evidence.observation.inputs.contains("weights")) add_weight_hypotheses(list, evidence);
 }
 
 void add_sparse_attention_hypotheses(Hypotheses& list, const Evidence& evidence) {

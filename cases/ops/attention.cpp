@@ -141,6 +141,8 @@ std::vector<std::string> named_cases(Tier tier) {
       "hq=2 hkv=4 expect=refuse",
       "lens=8,12 lens_k=4,16 cp=2 expect=refuse",
       "lens=37,3 causal=1 cp=2 with=sinks grad=1"};
+  append(cases, {"lens=139,5 d=16 causal=1 window_left=9 softcap=2 with=sinks grad=1",
+                 "lens=139,70,37,9,65 hq=1 d=16 cp=2 with=key_range grad=1"});
   if (tier == Tier::smoke) return cases;
   // Long rows, where one key is below rounding unless it is counted.
   append(cases, crossed({"lens=1025 hq=1 d=32 causal=1 data=counting grad=1",

@@ -38,6 +38,7 @@ TEST(Causes, OfRope) {
   EXPECT_EQ(cause_of(asked, turned_by({0, 1, 2, 3, 4, 5, 6, 7})), "positions_run_on");
   EXPECT_EQ(cause_of(asked, turned_by({0, 0, 1, 1, 0, 0, 1, 1})), "positions_local");
   EXPECT_EQ(cause_of(asked, turned_by({0, 0, 1, 1, 2, 2, 3, 3})), "positions_local");
+  EXPECT_EQ(cause_of(asked, turned_by({0, 1, 2, 1, 0, 1, 2, 1})), "other_positions");
   EXPECT_EQ(cause_of(asked, turned_by({0, -1, -2, -3, 0, -1, -2, -3})), "turned_back");
   EXPECT_EQ(cause_of(asked, [](Problem& p, TensorMap& /*inputs*/) { p.set("pairs", "adjacent"); }),
             "other_option");
@@ -62,6 +63,11 @@ TEST(Causes, OfSinksAndRanges) {
             "input_ignored");
   EXPECT_EQ(cause_of(asked, [](Problem& p, TensorMap& /*inputs*/) { p.extras.erase("key_range"); }),
             "input_ignored");
+  EXPECT_EQ(cause_of(asked + " softcap=2",
+                     [](Problem& p, TensorMap& /*inputs*/) {
+                       p.parameters["softcap"] = 2 * p.real("scale");
+                     }),
+            "cap_before_scale");
   Observation call = sound_call("attention lens=12 d=8 with=sinks");
   call.outputs["lse"] = sound_call("attention lens=12 d=8").outputs["lse"];
   EXPECT_EQ(cause_of(call), "lse_without_sinks");
@@ -73,6 +79,10 @@ TEST(Causes, OfTheLoss) {
   const std::vector<double> x = call.inputs["x"].values();
   call.outputs["loss"][0].set(0, ((x[0] + x[1] + x[2] + x[3]) / 4 + x[4]) / 2);
   EXPECT_EQ(cause_of(call), "mean_of_means");
+
+  call.outputs["loss"] = {Tensor(DType::fp32, {1}, {(x[0] + x[1] + x[2] + x[3]) / 5}),
+                          Tensor(DType::fp32, {1}, {x[4] / 5})};
+  EXPECT_EQ(cause_of(call), "not_reduced");
 
   call = sound_call("loss lens=3 padded=8 cp=2 partition=contiguous");
   call.outputs["loss"][0].set(0, std::nan(""));

@@ -30,20 +30,32 @@ void add_sink_hypotheses(Hypotheses& list, const Evidence& evidence) {
   list.push_back({"lse_without_sinks",
                   "lse leaves out the sinks; if that is meant, declare lse_with_sinks=False",
                   [=, &evidence] { return passes_with_lse(evidence, with_sink); }, true});
-  const Sharding& sharding = evidence.observation.problem.sharding;
-  for (const int times : std::set{2, sharding.cp, sharding.ranks(), 2 * sharding.cp}) {
-    if (times == 1) continue;
-    list.push_back({"sink_repeated",
-                    fmt::format("the sink is counted {} times, as when each rank or each split of "
-                                "the keys adds it before they merge",
-                                times),
-                    [&, times] {
+  const auto add = [&](const char* id, std::string cause,
+                       const std::function<double(double)>& change) {
+    list.push_back({id, std::move(cause), [&, change] {
                       Observation restated = evidence.observation;
-                      Tensor& raised = restated.inputs["sinks"] =
+                      Tensor& changed = restated.inputs["sinks"] =
                           sinks.converted(DType::fp64).clone();
-                      for (double& sink : raised.as<double>()) sink += std::log(times);
+                      for (double& sink : changed.as<double>()) sink = change(sink);
                       return passes(evidence, restated);
                     }});
+  };
+  const Problem& problem = evidence.observation.problem;
+  const Sharding& sharding = problem.sharding;
+  for (const int times : std::set{2, sharding.cp, sharding.ranks(), 2 * sharding.cp}) {
+    if (times == 1) continue;
+    add("sink_repeated",
+        fmt::format("the sink is counted {} times, as when each rank or each split of the keys "
+                    "adds it before they merge",
+                    times),
+        [=](double sink) { return sink + std::log(times); });
+  }
+  add("sink_as_score",
+      "the sink is multiplied by the scale, as though it were a product of q and k",
+      [scale = problem.real("scale")](double sink) { return scale * sink; });
+  if (const double cap = problem.real("softcap"); cap > 0) {
+    add("sink_as_score", "the sink is capped, as though it were a key's score",
+        [cap](double sink) { return cap * std::tanh(sink / cap); });
   }
 }
 
@@ -118,6 +130,13 @@ void add_attention_hypotheses(Hypotheses& list, const Evidence& evidence) {
   list.push_back(heads_tiled(evidence, "hq", "hkv"));
   if (problem.extras.contains("sinks")) add_sink_hypotheses(list, evidence);
   if (problem.signature().parameter("softcap") != nullptr && problem.real("softcap") > 0) {
+    list.push_back(
+        {"cap_before_scale", "the softcap is applied before the scale, and not after it", [&] {
+           Observation restated = evidence.observation;
+           restated.problem.parameters["softcap"] =
+               problem.real("softcap") * std::abs(problem.real("scale"));
+           return passes(evidence, restated);
+         }});
     list.push_back({"softcap_not_in_gradient",
                     "the backward pass leaves out the softcap's slope, 1 - tanh^2",
                     [&] { return lacks_softcap_slope(evidence); }});

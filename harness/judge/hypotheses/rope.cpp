@@ -1,7 +1,8 @@
 // The pairs were turned by other angles than were meant.
 #include <fmt/core.h>
 
-#include <cmath>
+#include <algorithm>
+#include <complex>
 #include <map>
 
 #include "harness/judge/hypothesis.hpp"
@@ -9,46 +10,122 @@
 namespace seamcheck::judge {
 namespace {
 
+using Complex = std::complex<double>;
+
 // The angle that was used for a whole row, from the position and the frequency that were meant.
 using Angle = std::function<double(int64_t row, double position, double frequency)>;
 
-// Turning x by the difference, and dy back by it, makes the meant angles give what those would.
-bool passes_with(const Evidence& evidence, const Angle& angle) {
-  Observation restated = evidence.observation;
-  const Problem& problem = restated.problem;
-  const TensorMap& inputs = evidence.observation.inputs;
-  const std::vector<double> frequencies = inputs.at("inv_freq").values();
-  const int64_t pairs = std::ssize(frequencies);
-  const int64_t heads = problem.integer("h");
-  const int64_t width = problem.integer("d");
-  const int64_t columns = inputs.contains("axis") ? problem.integer("axes") : 1;
-  const bool adjacent = problem.word("pairs") == "adjacent";
-  const int64_t first = problem.word("channels") == "last" ? width - 2 * pairs : 0;
-  const reference::Placement& placement = evidence.geometry.placement({});
-  const auto position = [&](int64_t row, int64_t pair) {
+// The pairs of a call, as complex numbers.
+struct Pairs {
+  explicit Pairs(const Evidence& evidence)
+      : problem(evidence.observation.problem),
+        inputs(evidence.observation.inputs),
+        placement(evidence.geometry.placement({})),
+        frequencies(inputs.at("inv_freq").values()),
+        count(std::ssize(frequencies)),
+        heads(problem.integer("h")),
+        columns(inputs.contains("axis") ? problem.integer("axes") : 1),
+        width(problem.integer("d")),
+        first(problem.word("channels") == "last" ? width - 2 * count : 0),
+        adjacent(problem.word("pairs") == "adjacent") {}
+
+  double position(int64_t row, int64_t pair) const {
     if (!inputs.contains("positions"))
       return static_cast<double>(placement.origins()[row].position);
     const auto column = static_cast<int64_t>(columns > 1 ? inputs.at("axis").get(pair) : 0);
     return inputs.at("positions").get(row * columns + column);
-  };
+  }
+  Complex get(const Tensor& x, int64_t row, int64_t head, int64_t pair) const {
+    const int64_t at = index(row, head, pair);
+    return {x.get(at), x.get(at + (adjacent ? 1 : count))};
+  }
+  void set(Tensor& x, int64_t row, int64_t head, int64_t pair, Complex value) const {
+    const int64_t at = index(row, head, pair);
+    x.set(at, value.real());
+    x.set(at + (adjacent ? 1 : count), value.imag());
+  }
+
+  int64_t index(int64_t row, int64_t head, int64_t pair) const {
+    return (row * heads + head) * width + first + (adjacent ? 2 * pair : pair);
+  }
+
+  const Problem& problem;
+  const TensorMap& inputs;
+  const reference::Placement& placement;
+
+  std::vector<double> frequencies;
+  int64_t count, heads, columns;
+
+  int64_t width, first;
+  bool adjacent;
+};
+
+// Turning x by the difference, and dy back by it, makes the meant angles give what those would.
+bool passes_with(const Evidence& evidence, const Angle& angle) {
+  Observation restated = evidence.observation;
+  const Pairs pairs(evidence);
   for (const auto& [name, sign] : {std::pair{"x", 1}, {"dy", -1}}) {
-    if (!inputs.contains(name)) continue;
-    Tensor& x = restated.inputs[name] = inputs.at(name).converted(DType::fp64).clone();
-    for (const int64_t row : placement.packed_rows()) {
-      for (int64_t i = 0; i < pairs; ++i) {
-        const double p = position(row, i);
-        const double turn = sign * (angle(row, p, frequencies[i]) - p * frequencies[i]);
-        for (int64_t head = row * heads; head < (row + 1) * heads; ++head) {
-          double& a = x.as<double>()[head * width + first + (adjacent ? 2 * i : i)];
-          double& b = (&a)[adjacent ? 1 : pairs];
-          const double turned = a * std::cos(turn) - b * std::sin(turn);
-          b = b * std::cos(turn) + a * std::sin(turn);
-          a = turned;
+    if (!restated.inputs.contains(name)) continue;
+    Tensor& x = restated.inputs[name] = restated.inputs[name].converted(DType::fp64).clone();
+    for (const int64_t row : evidence.geometry.placement({}).packed_rows()) {
+      for (int64_t i = 0; i < pairs.count; ++i) {
+        const double p = pairs.position(row, i);
+        const double f = pairs.frequencies[i];
+        const Complex turn = std::polar(1.0, sign * (angle(row, p, f) - p * f));
+        for (int64_t head = 0; head < pairs.heads; ++head) {
+          pairs.set(x, row, head, i, pairs.get(x, row, head, i) * turn);
         }
       }
     }
   }
   return passes(evidence, restated);
+}
+
+// The position, within `reach` of the meant one, whose angles best fit a row of y.
+double position_used(const Evidence& evidence, const Pairs& pairs, int64_t row, int64_t reach) {
+  const double least = pairs.position(row, 0) - static_cast<double>(reach);
+  std::vector<double> fits(2 * reach + 1);
+  for (int64_t i = 0; i < pairs.count; ++i) {
+    Complex turn = 0;
+    for (int64_t head = 0; head < pairs.heads; ++head) {
+      turn += pairs.get(evidence.observation.outputs.at("y")[0], row, head, i) *
+              std::conj(pairs.get(evidence.observation.inputs.at("x"), row, head, i));
+    }
+    turn *= std::polar(1.0, -least * pairs.frequencies[i]);
+    const Complex step = std::polar(1.0, -pairs.frequencies[i]);
+    for (double& fit : fits) {
+      fit += turn.real();
+      turn *= step;
+    }
+  }
+  return least + static_cast<double>(std::ranges::max_element(fits) - fits.begin());
+}
+
+// Any other rule for positions shows in the outputs themselves.
+void add_position_search(Hypotheses& list, const Evidence& evidence) {
+  constexpr int64_t kFewestPairs = 4;  // With fewer, some position would fit by chance.
+  constexpr double kMostSteps = 1e8;
+  const Pairs pairs(evidence);
+  const OutputErrors& y = evidence.errors[0];
+  const int64_t reach = evidence.observation.problem.layout.rows();
+  const double steps =
+      2.0 * static_cast<double>(reach * pairs.count) * static_cast<double>(y.wrong_rows.size());
+  if (y.spec->is_gradient() || !y.failed() || pairs.count < kFewestPairs || steps > kMostSteps)
+    return;
+  std::map<int64_t, double> used;
+  for (const int64_t row : y.wrong_rows) used[row] = position_used(evidence, pairs, row, reach);
+  const auto [row, position] = *used.begin();
+  const RowOrigin origin = evidence.geometry.origin(*y.spec, row);
+  list.push_back(
+      {"other_positions",
+       fmt::format("tokens are turned by other positions: token {} of sequence {}, on rank {}, by "
+                   "{} in place of {}",
+                   origin.position, origin.sequence, origin.rank, position, pairs.position(row, 0)),
+       [&evidence, used] {
+         return passes_with(evidence, [&](int64_t at, double p, double frequency) {
+           return (used.contains(at) ? used.at(at) : p) * frequency;
+         });
+       }});
 }
 
 // Each row's place among those that have the same label.
@@ -98,6 +175,15 @@ void add_rope_hypotheses(Hypotheses& list, const Evidence& evidence) {
                       return -p * frequency;
                     });
                   }});
+  if (const Pairs pairs(evidence); pairs.columns > 1) {
+    const auto by_first = [&evidence, columns = pairs.columns](int64_t row, double /*p*/,
+                                                               double frequency) {
+      return evidence.observation.inputs.at("positions").get(row * columns) * frequency;
+    };
+    list.push_back({"input_ignored",
+                    "the input axis is ignored: every pair reads column 0 of positions",
+                    [=, &evidence] { return passes_with(evidence, by_first); }});
+  }
   for (const DType dtype : {DType::bf16, DType::fp16}) {
     const auto holds = [&evidence, dtype] {
       // The bits say which of the position, the frequency and their product are rounded.
@@ -119,6 +205,7 @@ void add_rope_hypotheses(Hypotheses& list, const Evidence& evidence) {
                      to_string(dtype)),
          holds});
   }
+  add_position_search(list, evidence);
 }
 
 }  // namespace seamcheck::judge

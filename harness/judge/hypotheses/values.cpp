@@ -68,6 +68,23 @@ std::string undo_factor(const Evidence& evidence, const OutputErrors& errors,
                      everywhere ? "" : fmt::format(" on rank {}", fmt::join(ranks, ", ")));
 }
 
+// Whether the ranks' copies of each wrong output add up to the right one.
+bool passes_summed(const Evidence& evidence) {
+  Observation summed = evidence.observation;
+  for (const OutputErrors& errors : evidence.errors) {
+    if (!errors.failed()) continue;
+    std::vector<Tensor>& copies = summed.outputs.at(errors.spec->name);
+    if (copies.size() < 2) return false;
+    Tensor sum(errors.spec->comparison == Comparison::exact ? copies[0].dtype() : DType::fp64,
+               copies[0].shape());
+    for (const Tensor& copy : copies) {
+      for (int64_t i = 0; i < sum.size(); ++i) sum.set(i, sum.get(i) + copy.get(i));
+    }
+    copies = {sum};
+  }
+  return passes_as_measured(evidence, summed);
+}
+
 }  // namespace
 
 void add_value_hypotheses(Hypotheses& list, const Evidence& evidence) {
@@ -82,6 +99,11 @@ void add_value_hypotheses(Hypotheses& list, const Evidence& evidence) {
     all_zero = all_zero && errors.spec->comparison != Comparison::selection &&
                wrong_values_are_zero(evidence, errors);
   }
+  list.push_back({"not_reduced",
+                  fmt::format("each rank holds only its own part of {}: the parts add up to the "
+                              "right value, but were never summed",
+                              fmt::join(names, " and ")),
+                  [&evidence] { return passes_summed(evidence); }, true});
   list.push_back(
       {"left_zero",
        fmt::format("wherever {} is wrong it is exactly 0: those values are never computed, "

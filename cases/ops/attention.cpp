@@ -60,9 +60,10 @@ RowFill sink_fill(const Case& c) {
 }
 
 // Each sequence has one kind of mask: chunked, causal by blocks, a prefix that is seen whole, or a
-// range of its own in each row, which may be empty or miss the other masks.
+// range of its own in each row, which may be empty or miss the other masks. Under data=prefix all
+// have the third, which is as much work as a causal mask.
 RowFill key_range_fill(const Case& c) {
-  return [lengths = c.problem.keys().lengths](Row& row) {
+  return [lengths = c.problem.keys().lengths, prefix = c.data == "prefix"](Row& row) {
     const Random random = row.root.named("masks")[row.sequence];
     const int64_t size = std::array{5, 33, 64, 128}[random[0].below(4)];
     const int64_t p = row.position;
@@ -74,7 +75,7 @@ RowFill key_range_fill(const Case& c) {
                                                           {0, std::max(size, p + 1)},
                                                           {p - size, p + 3},
                                                           {first, first + count}}};
-    std::ranges::copy(kinds[random[1].below(std::ssize(kinds))], row.values.begin());
+    std::ranges::copy(kinds[prefix ? 2 : random[1].below(std::ssize(kinds))], row.values.begin());
   };
 }
 
@@ -90,9 +91,10 @@ std::vector<std::string> option_cases() {
   append(cases, crossed({"lens=1,2 lens_k=2049,0 hq=4 d=64", "lens=1031 hq=2 d=16 causal=1 grad=1"},
                         {"with=sinks", "softcap=2", "with=key_range,sinks"}));
   append(cases, {"lens=131,37 with=sinks data=counting memory=broadcast grad=1",
+                 "lens=293,37 d=16 with=key_range data=prefix grad=1",
                  "lens=199,131,70,139,65,9 hq=1 d=16 with=key_range data=counting grad=1"});
   // Multi-head latent attention, with its projections absorbed.
-  append(cases, crossed({"lens=70,3 hq=4 hkv=1 d=576 dv=512 causal=1 grad=1"},
+  append(cases, crossed({"lens=197,3 hq=2 hkv=1 d=576 dv=512 causal=1 grad=1"},
                         {"format=thd", "format=bshd dtype=fp16", "cp=2"}));
   return cases;
 }
@@ -250,8 +252,10 @@ Rules attention_rules() {
     result.axes.push_back(options);
     return result;
   };
+  std::vector<std::string> named_fills = attention_named_fills();
+  named_fills.emplace_back("prefix");
   return {.fills = attention_fills(),
-          .named_fills = attention_named_fills(),
+          .named_fills = named_fills,
           .fill = attention_fill,
           .axes = axes,
           .row_width = attention_row_width,

@@ -74,7 +74,7 @@ std::vector<std::string> sweeps() {
   append(cases, crossed({"lens=70,9 d=16 grad=1"}, each_of("h", 1, 9)));
   append(cases, crossed({"lens=70,9 h=1 d=40 grad=1"}, each_of("r", 2, 40, 2)));
   append(cases, crossed({"lens=261,37 d=16 grad=1"},
-                        {"data=zeros", "data=large", "data=large dtype=fp16"}));
+                        {"data=scaled", "data=zeros", "data=large", "data=large dtype=fp16"}));
   // Positions that 16 bits cannot count, and very many heads and sequences.
   append(cases, crossed({"h=1 d=8 grad=1"},
                         {"lens=66051,3", "lens=4099 dtype=fp16 cp=2", "lens=1x4100,0,5"}));

@@ -52,7 +52,7 @@ TEST(Causes, OfRope) {
 }
 
 TEST(Causes, OfSinksAndRanges) {
-  const std::string asked = "attention lens=12,6 cp=3 d=8 with=key_range,sinks grad=1";
+  const std::string asked = "attention lens=138,72 cp=3 d=8 with=key_range,sinks grad=1";
   EXPECT_EQ(cause_of(asked,
                      [](Problem& /*problem*/, TensorMap& inputs) {
                        Tensor& sinks = inputs["sinks"];

@@ -67,6 +67,13 @@ TEST(Gradients, MatchAcrossTheReferencesOwnBlocksAndCheckpoints) {
   }
 }
 
+TEST(Gradients, MatchThroughTheConvolutionsCache) {
+  const std::string layer = "conv1d activation=silu +bias +x0 +xt +dxt +gradients ";
+  expect_gradients(make_problem(layer + "c=2 w=4", {9, 0, 1, 3, 2}), 1000);
+  // This cache reaches past the reference's first block of tokens.
+  expect_gradients(make_problem(layer + "c=1 w=140", {270, 130}), 40);
+}
+
 TEST(Gradients, MatchWithKeysOfOtherLengths) {
   for (const std::string align : {"top_left", "bottom_right"}) {
     Problem problem =

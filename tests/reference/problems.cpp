@@ -135,6 +135,7 @@ const std::vector<std::string>& arithmetic_ops() {
       "qsa hq=2 d=3 hi=2 di=4 rope_dim=2 block_size=2 topk=2 +gradients",
       "gdn hk=3 hv=3 k=3 v=2 +gradients",
       "gdn hk=1 hv=2 k=2 v=3 l2norm=1 scale=0.6 +h0 +dht +gradients",
+      "gdn hk=1 hv=2 k=3 v=2 l2norm=1 g_per=channel +h0 +dht +gradients",
       "conv1d c=3 w=3 +gradients",
       "conv1d c=2 w=4 activation=silu +bias +gradients"};
   return ops;

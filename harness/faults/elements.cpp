@@ -49,6 +49,13 @@ void change_all(const View& view, const Table<Piece>& pieces, const Rows::Change
                [&](const HeadRow& at) { at.in(view).change(at.row, at.head, change); });
 }
 
+void copy_rows(const View& from, const View& to, const Table<Piece>& pieces) {
+  for_each_row(pieces, from.heads, [&](const HeadRow& at) {
+    store(to.dtype, at.in(to).address(at.row, at.head), from.dim,
+          at.in(from).values(at.row, at.head).data());
+  });
+}
+
 double dot(const std::vector<double>& a, const std::vector<double>& b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
 }
@@ -61,10 +68,7 @@ Buffer::Buffer(const View& like)
 }
 
 Buffer::Buffer(const View& like, const Table<Piece>& pieces) : Buffer(like) {
-  for_each_row(pieces, like.heads, [&](const HeadRow& at) {
-    store(DType::fp32, at.in(view_).address(at.row, at.head), like.dim,
-          at.in(like).values(at.row, at.head).data());
-  });
+  copy_rows(like, view_, pieces);
 }
 
 Pieces pieces_of(const Table<Piece>& table) { return {table.host, table.host + table.count}; }

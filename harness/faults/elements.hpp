@@ -43,6 +43,8 @@ struct HeadRow {
 void for_each_row(const Table<Piece>& pieces, int32_t heads,
                   const std::function<void(const HeadRow&)>& visit);
 void change_all(const View& view, const Table<Piece>& pieces, const Rows::Change& change);
+// Rounds to the type of `to`.
+void copy_rows(const View& from, const View& to, const Table<Piece>& pieces);
 
 double dot(const std::vector<double>& a, const std::vector<double>& b);
 

@@ -31,6 +31,15 @@ Injection replacing(std::function<void(Arguments&)> replacement) {
   return [=](Injector& injector) { injector.replace(replacement); };
 }
 
+// Alters the arguments, and then runs the real kernel.
+template <class Arguments>
+Injection altering(std::function<void(Arguments&)> change) {
+  return replacing<Arguments>([change](Arguments& args) {
+    change(args);
+    compute(args);
+  });
+}
+
 inline bool is_thd(const Problem& problem) { return problem.layout.format == Format::thd; }
 inline bool is_unsharded(const Problem& problem) { return problem.sharding.ranks() == 1; }
 inline bool is_fp16(const Problem& problem) { return problem.dtype == DType::fp16; }
@@ -75,5 +84,11 @@ void add_indexer_faults(Catalogue& faults);
 void add_option_faults(Catalogue& faults);
 void add_extreme_faults(Catalogue& faults);
 void add_branch_faults(Catalogue& faults);
+void add_rope_faults(Catalogue& faults);
+void add_loss_faults(Catalogue& faults);
+void add_logit_faults(Catalogue& faults);
+void add_range_faults(Catalogue& faults);
+void add_cache_faults(Catalogue& faults);
+void add_relative_faults(Catalogue& faults);
 
 }  // namespace seamcheck::faults

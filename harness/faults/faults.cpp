@@ -36,7 +36,8 @@ const std::vector<FaultModel>& models() {
          {add_support_faults, add_layout_faults, add_leak_faults, add_softmax_faults,
           add_padding_faults, add_edge_faults, add_gradient_faults, add_addressing_faults,
           add_recurrence_faults, add_indexer_faults, add_option_faults, add_extreme_faults,
-          add_branch_faults}) {
+          add_branch_faults, add_rope_faults, add_loss_faults, add_logit_faults, add_range_faults,
+          add_cache_faults, add_relative_faults}) {
       add(all);
     }
     return all;
@@ -61,6 +62,7 @@ class FaultyBackend final : public Backend {
 
   std::string name() const override { return "fault:" + model_.fault.name; }
   uint32_t flags() const override { return real_->flags(); }
+  Features features() const override { return real_->features(); }
 
   void check_support(const Call& call) const override {
     if (!lets_through(call)) real_->check_support(call);

@@ -25,7 +25,9 @@ constexpr auto kernel_for() {
       std::tuple(&Kernels::sum_rows, &Kernels::attention_forward, &Kernels::attention_backward,
                  &Kernels::norm_rotate, &Kernels::select_blocks, &Kernels::sparse_attention_forward,
                  &Kernels::sparse_attention_backward, &Kernels::gdn_forward, &Kernels::gdn_backward,
-                 &Kernels::conv_forward, &Kernels::conv_backward));
+                 &Kernels::conv_forward, &Kernels::conv_backward, &Kernels::conv_cache,
+                 &Kernels::sink_gradient, &Kernels::rope, &Kernels::loss_sums,
+                 &Kernels::loss_forward, &Kernels::loss_backward));
 }
 
 const Kernels& real_kernels();

@@ -1,4 +1,4 @@
-seamcheck_library(transport PUBLIC seamcheck::communicators)
+seamcheck_library(transport PUBLIC seamcheck::communicators PRIVATE OpenMP::OpenMP_CXX)
 
 if(SEAMCHECK_CUDA)
   seamcheck_library(cuda_device

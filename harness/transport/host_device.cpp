@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <new>
 
 #include "harness/transport/device.hpp"
+#include "optimized/cpu/streaming.hpp"
 
 namespace seamcheck::transport {
 namespace {
@@ -31,7 +33,19 @@ class HostDevice final : public Device {
   Handle make_event() override { return {}; }
 
   void copy(void* to, const void* from, std::size_t bytes, void* /*stream*/) override {
-    if (bytes > 0) std::memmove(to, from, bytes);
+    // One thread cannot keep the memory busy, and the ranks at both ends are waiting.
+    constexpr std::size_t kShare = std::size_t{256} << 10;
+    if (bytes < 16 * kShare) {
+      if (bytes > 0) std::memcpy(to, from, bytes);
+      return;
+    }
+#pragma omp parallel for
+    for (std::size_t first = 0; first < bytes; first += kShare) {
+      optimized::cpu::copy_streaming(static_cast<std::byte*>(to) + first,
+                                     static_cast<const std::byte*>(from) + first,
+                                     std::min(kShare, bytes - first));
+      optimized::cpu::finish_streaming();
+    }
   }
   void fill(void* to, uint8_t value, std::size_t bytes, void* /*stream*/) override {
     if (bytes > 0) std::memset(to, value, bytes);

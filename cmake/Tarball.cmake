@@ -3,7 +3,8 @@
 set(only_for_tarball COMPONENT tarball EXCLUDE_FROM_ALL)
 
 # The programs behind the ctest label `cuda`, and what they and the Python package load.
-set(extras seamcheck_python seamcheck_processor test_conformance test_mpi unruly_plugin)
+set(extras seamcheck_python seamcheck_kernels seamcheck_processor test_conformance test_mpi
+           unruly_plugin)
 if(SEAMCHECK_TESTS)
   get_directory_property(kernel_tests DIRECTORY tests/cuda_kernels BUILDSYSTEM_TARGETS)
   list(APPEND extras ${kernel_tests})
@@ -21,7 +22,9 @@ foreach(target IN LISTS extras)
 endforeach()
 
 install(PROGRAMS scripts/accept DESTINATION scripts ${only_for_tarball})
-install(FILES tests/python/test_gpu.py DESTINATION tests/python ${only_for_tarball})
+install(DIRECTORY tests/python DESTINATION tests ${only_for_tarball}
+        FILES_MATCHING PATTERN test_gpu*.py PATTERN kernel_*.py PATTERN __pycache__ EXCLUDE)
+install(FILES bench/layers.py DESTINATION bench ${only_for_tarball})
 install(DIRECTORY python/seamcheck DESTINATION python ${only_for_tarball}
         PATTERN __pycache__ EXCLUDE)
 

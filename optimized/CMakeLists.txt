@@ -1,6 +1,7 @@
 add_subdirectory(cpu)
 add_subdirectory(parallel)
 add_subdirectory(transport)
+add_subdirectory(c)
 if(SEAMCHECK_CUDA)
   add_subdirectory(cuda)
 endif()

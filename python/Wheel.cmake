@@ -1,6 +1,6 @@
 # The component `wheel`: the programs and libraries that go inside the Python package.
 set(programs seamcheck seamcheck_worker)
-set(modules seamcheck_python seamcheck_processor seamcheck_faults_module)
+set(modules seamcheck_python seamcheck_kernels seamcheck_processor seamcheck_faults_module)
 if(TARGET seamcheck_cuda_backend)
   list(APPEND modules seamcheck_cuda_backend)
 endif()

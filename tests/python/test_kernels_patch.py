@@ -1,0 +1,137 @@
+"""A patched transformers model against the unpatched one on each sequence alone."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from kernel_samples import MODELS, model_of, offsets_of
+
+from seamcheck import InvalidInput, Unsupported, kernels
+
+LENGTHS = [23, 2, 41]
+SEQUENCES = torch.randint(2, 64, (sum(LENGTHS),), generator=torch.Generator().manual_seed(0)).split(
+    LENGTHS
+)
+PACKED = {
+    "input_ids": torch.cat(SEQUENCES)[None],
+    "position_ids": torch.cat([torch.arange(length) for length in LENGTHS])[None],
+}
+SPARSE = "qwen4_exp_text"
+
+
+def with_gradients(model, logits):
+    model.zero_grad()
+    logits.sin().sum().backward()
+    found = {name: value.grad for name, value in model.named_parameters() if value.grad is not None}
+    return {"logits": logits.detach(), **found}
+
+
+def alone(model):
+    logits = [model(ids[None], use_cache=False).logits[0] for ids in SEQUENCES]
+    return with_gradients(model, torch.cat(logits))
+
+
+def assert_close(results, expected):
+    assert results.keys() == expected.keys()
+    for name, value in expected.items():
+        assert (results[name] - value).abs().max() <= 2e-4 * value.abs().max(), name
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def patched(request):
+    model = model_of(request.param)
+    expected = alone(model)
+    kernels.patch(model)
+    return model, expected
+
+
+@pytest.mark.parametrize("by", ["positions", "offsets", "ids", "positions and a mask"])
+def test_packed(patched, by):
+    model, expected = patched
+    ids = torch.arange(3).repeat_interleave(torch.tensor(LENGTHS))[None]
+    extra = {
+        "offsets": {"cu_seq_lens_q": offsets_of(LENGTHS), "max_length_q": max(LENGTHS)},
+        "ids": {"seq_idx": ids},
+        "positions and a mask": {"attention_mask": torch.ones_like(ids)},
+    }.get(by, {})
+    assert_close(with_gradients(model, model(**PACKED, **extra).logits[0]), expected)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_padded(patched, side):
+    model, expected = patched
+    ids = torch.nn.utils.rnn.pad_sequence(SEQUENCES, batch_first=True, padding_side=side)
+    mask = ids > 0
+    logits = model(ids, attention_mask=mask, position_ids=mask.cumsum(1) - 1).logits
+    assert_close(with_gradients(model, logits[mask]), expected)
+
+
+def test_a_copy_is_patched_and_takes_checkpoints(patched):
+    model, expected = patched
+    for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        other.gradient_checkpointing_enable()
+        assert_close(with_gradients(other, other(**PACKED).logits[0]), expected)
+
+
+@pytest.mark.parametrize("model_type", [SPARSE, "qwen3_5_text", "gpt_oss"])
+def test_decoding_is_left_to_transformers(model_type):
+    model, options = model_of(model_type).eval(), {"max_new_tokens": 3, "output_logits": True}
+    prompt = {"input_ids": SEQUENCES[0][None], "return_dict_in_generate": True, "do_sample": False}
+    expected = model.generate(**prompt, **options).logits
+    kernels.patch(model)
+    torch.testing.assert_close(model.generate(**prompt, **options).logits, expected)
+    assert model(SEQUENCES[0][None]).past_key_values is not None
+    assert model(**PACKED).past_key_values is None
+
+
+def test_it_names_the_modules_and_changes_one_model_once():
+    model = model_of(SPARSE)
+    other = type(model)(model.config)
+    names = ["model.layers.0.linear_attn", "model.layers.0.ple", "model.layers.1.self_attn"]
+    assert kernels.patch(model) == kernels.patch(model) == names
+    assert len(model.model._forward_pre_hooks) == 1
+    other.load_state_dict(model.state_dict())
+    assert_close(alone(model), alone(other))
+
+
+def test_a_patched_model_compiles_whole():
+    model = model_of("qwen3_5_text")
+    expected = alone(model)
+    kernels.patch(model)
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    logits = compiled(**PACKED, cu_seq_lens_q=offsets_of(LENGTHS)).logits
+    assert_close(with_gradients(model, logits[0]), expected)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "error", "words"),
+    [
+        ({"use_cache": True}, Unsupported, "cannot share a cache"),
+        ({"attention_mask": torch.ones(1, 1, 66, 66)}, Unsupported, "attention_mask"),
+        ({"output_attentions": True}, Unsupported, "output_attentions"),
+        ({"group": object()}, InvalidInput, "cu_seq_lens_q of the whole pack"),
+        ({"group": object(), "labels": PACKED["input_ids"]}, InvalidInput, "shift_labels"),
+    ],
+)
+def test_calls_that_are_refused(keywords, error, words):
+    model = model_of("llama")
+    kernels.patch(model)
+    with pytest.raises(error, match=words):
+        model(**PACKED, **keywords)
+
+
+def test_dropout_is_refused_in_training():
+    model = model_of("llama", attention_dropout=0.1)
+    kernels.patch(model)
+    with pytest.raises(Unsupported, match="attention_dropout"):
+        model(**PACKED)
+
+
+@pytest.mark.parametrize("model_type", ["mamba", "lfm2", "llama4_text", "bloom"])
+def test_a_model_that_would_still_leak_is_refused_and_unchanged(model_type):
+    extra = {"lfm2": {"full_attn_idxs": [1]}, "llama4_text": {"intermediate_size_mlp": 8}}
+    model = model_of(model_type, **extra.get(model_type, {}))
+    with pytest.raises(Unsupported):
+        kernels.patch(model)
+    assert "seamcheck" not in model.config._attn_implementation

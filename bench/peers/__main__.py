@@ -36,6 +36,9 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--markdown", type=Path, help="keeps the tables in this file")
     parser.add_argument("--repetitions", type=int, default=10)
     parser.add_argument("--all", action="store_true", help="also times what has no peer")
+    parser.add_argument(
+        "--through-pytorch", action="store_true", help="times seamcheck.kernels as the only peer"
+    )
     arguments, others = parser.parse_known_args()
     if not arguments.program.is_file():
         parser.error(f"{arguments.program} does not exist; build it, or name it with --program")
@@ -61,14 +64,18 @@ def rows_or_error(name: str, ours: Row, measure: Callable[[], list[float]]) -> l
     return rows
 
 
-def time_peers(folder: Path, ours: dict[str, list[Row]], repetitions: int) -> Iterator[Row]:
+def time_peers(
+    folder: Path, ours: dict[str, list[Row]], arguments: argparse.Namespace
+) -> Iterator[Row]:
     """Of the configuration that was exported to `folder`."""
     # These need PyTorch, which may be missing.
     from exported import Exported
     from peer_kernels import Prepare, peers_of
     from peer_timing import copy_seconds, kernel_seconds
+    from through_pytorch import through_pytorch
 
-    case = Exported(folder)
+    case, repetitions = Exported(folder), arguments.repetitions
+    peers = (through_pytorch if arguments.through_pytorch else peers_of)(case)
 
     def measure(prepare: Prepare, direction: str) -> list[float]:
         return kernel_seconds(case, prepare(case), direction, repetitions)
@@ -79,8 +86,7 @@ def time_peers(folder: Path, ours: dict[str, list[Row]], repetitions: int) -> It
             continue
         moved = our_row["bytes_per_second"] * our_row["real_time"] / 1e3
         measures = {
-            peer: functools.partial(measure, prepare, direction)
-            for peer, prepare in peers_of(case).items()
+            peer: functools.partial(measure, prepare, direction) for peer, prepare in peers.items()
         } or {"copy": functools.partial(copy_seconds, moved, repetitions)}
         for peer, measure_peer in measures.items():
             yield from rows_or_error(case.name(direction, peer), our_row, measure_peer)
@@ -101,7 +107,7 @@ def new_peer_rows(
     scratch: Path,
     listed: Container[str],
     ours: dict[str, list[Row]],
-    repetitions: int,
+    arguments: argparse.Namespace,
 ) -> Iterator[Row]:
     """For each exported configuration that has all of our rows. Its inputs are then deleted."""
     for folder in sorted(path.parent for path in scratch.glob("*/case.json")):
@@ -111,7 +117,7 @@ def new_peer_rows(
         if importlib.util.find_spec("torch") is None:
             yield from map(missing_torch, names)
         else:
-            yield from time_peers(folder, ours, repetitions)
+            yield from time_peers(folder, ours, arguments)
             importlib.import_module("torch").cuda.empty_cache()
         shutil.rmtree(folder)
 
@@ -151,13 +157,13 @@ def compare(arguments: argparse.Namespace, others: list[str], scratch: Path) -> 
     tables = ""
     try:
         on_card = {name: text for name, text in listed.items() if "/cuda/" in name}
-        warm_up = WarmUp(list(dict.fromkeys(on_card.values())))
+        warm_up = WarmUp([] if arguments.through_pytorch else list(dict.fromkeys(on_card.values())))
         for _ in run.turns():
             warm_up.wait()  # The first turn comes after the checks, and before any timing.
             if (results := run.results()) is None:
                 continue
             ours = repetitions_by_name(results["benchmarks"])
-            peer_rows += new_peer_rows(scratch, listed, ours, arguments.repetitions)
+            peer_rows += new_peer_rows(scratch, listed, ours, arguments)
             results["benchmarks"] += peer_rows
             results["context"]["peers"] = peer_versions()
             extent = "" if len(ours) == len(listed) else f" for {len(ours)} of {len(listed)} rows"

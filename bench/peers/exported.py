@@ -36,8 +36,11 @@ class Exported:
         marker = f"/peer:{peer}" if peer else ""
         return f"{self.op}/{direction}/{self.backend}{marker}/{self.shape}/manual_time"
 
+    def word(self, name: str) -> str:
+        return str(self.description["parameters"][name])
+
     def integer(self, name: str) -> int:
-        return int(self.description["parameters"][name])
+        return int(self.word(name))
 
     def input(self, name: str) -> torch.Tensor:
         """The reference works in float64, and so must its peer."""

@@ -162,6 +162,12 @@ std::vector<std::string> named_cases(Tier tier) {
   // A later tile's scores pass an earlier one's, by a little or past the range of exp().
   append(cases, crossed({"lens=293 hq=1 data=sharp", "lens=293 hq=1 causal=1 data=spiked"},
                         {"d=64 dtype=fp16", "d=128 dtype=bf16", "d=256 dtype=fp16"}));
+  // Sums that many tiles and heads add to in a fixed order, some of which see nothing.
+  append(cases, crossed({"lens=517,0,130 hq=2 hkv=1 probe=repeat",
+                         "lens=700 hq=1 window_left=20 cp=2 scheme=all_gather"},
+                        crossed({"causal=1 grad=1 deterministic=1"},
+                                {"d=64", "d=88", "d=128", "d=192 dv=128", "d=256"})));
+  cases.emplace_back("lens=35x70 hq=16 hkv=4 d=16 causal=1 grad=1");
   if (tier == Tier::standard) return cases;
   append(cases,
          crossed({"lens=2047,1,1031 hq=32 hkv=8 d=128", "lens=3001 hq=24 hkv=2 d=256 data=peaked",

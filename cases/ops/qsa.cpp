@@ -125,6 +125,8 @@ std::vector<std::string> real_head_cases() {
                         {"probe=isolation", "probe=causality", "probe=repeat deterministic=1"}));
   append(cases, crossed({"lens=23,1 topk=2 " + real},
                         {"hq=1", "hq=5", "hq=128", "hq=129", "hq=3 scale=-0.05"}));
+  append(cases, crossed({"lens=389,70 topk=40 deterministic=1 " + real},
+                        {"hq=12", "hq=12 hkv=2 probe=repeat"}));
   cases.push_back("lens=3,1,2 hq=12 " + real);
   append(cases,
          crossed({"lens=133,5 hq=3 topk=5 " + real}, {"softcap=1.5", "with=sinks data=holes"}));

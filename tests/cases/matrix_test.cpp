@@ -57,11 +57,12 @@ Traits traits_of(const Case& c) {
 // A change to the matrix changes these on purpose.
 TEST(Matrix, TiersHaveTheirSizesAndHoldNoCaseTwice) {
   const std::map<std::string, std::vector<std::size_t>> sizes = {
-      {"partition", {34, 608, 4552}},   {"roll", {63, 1182, 9594}},
-      {"attention", {73, 1904, 11644}}, {"qsa_compress", {29, 524, 3472}},
-      {"qsa_select", {37, 708, 5165}},  {"qsa_attention", {43, 1442, 5830}},
-      {"qsa", {26, 431, 2881}},         {"gdn", {54, 1420, 8096}},
-      {"conv1d", {42, 831, 6331}}};
+      {"partition", {34, 608, 4552}},    {"roll", {63, 1182, 9594}},
+      {"attention", {100, 2509, 16586}}, {"qsa_compress", {29, 524, 3472}},
+      {"qsa_select", {43, 864, 6370}},   {"qsa_attention", {49, 1568, 7537}},
+      {"qsa", {26, 431, 2881}},          {"gdn", {67, 1754, 11001}},
+      {"conv1d", {53, 1104, 8399}},      {"rope", {30, 660, 3486}},
+      {"loss", {26, 469, 2928}}};
   std::map<std::string, std::vector<std::size_t>> found;
   for (const Tier tier : {Tier::smoke, Tier::standard, Tier::full}) {
     for (const Signature& op : signatures()) {
@@ -123,9 +124,10 @@ TEST(Matrix, EveryPairOfAxisValuesOccurs) {
 TEST(Matrix, EveryOpMeetsTheSeams) {
   // The cases with a tail, the invalid ones, and those with a broadcast gradient.
   const std::map<std::string, std::vector<int>> counts = {
-      {"partition", {47, 30, 5}},    {"roll", {88, 29, 5}},       {"attention", {117, 33, 8}},
-      {"qsa_compress", {44, 31, 0}}, {"qsa_select", {51, 29, 0}}, {"qsa_attention", {116, 30, 6}},
-      {"qsa", {32, 29, 6}},          {"gdn", {94, 30, 7}},        {"conv1d", {55, 29, 5}}};
+      {"partition", {47, 30, 5}},    {"roll", {88, 29, 5}},       {"attention", {165, 33, 9}},
+      {"qsa_compress", {44, 31, 0}}, {"qsa_select", {67, 29, 0}}, {"qsa_attention", {132, 30, 6}},
+      {"qsa", {32, 29, 6}},          {"gdn", {121, 30, 7}},       {"conv1d", {77, 29, 5}},
+      {"rope", {46, 31, 5}},         {"loss", {28, 29, 5}}};
   for (const Signature& op : signatures()) {
     std::set<int64_t> lengths;
     int64_t most_sequences = 0;

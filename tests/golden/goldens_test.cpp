@@ -150,7 +150,7 @@ TEST(GoldenSet, MatchesTheReference) {
 TEST(GoldenSet, IsSmallAndLoadsInTheShapesOfTheReference) {
   std::uintmax_t bytes = 0;
   const std::vector<Golden> goldens = load_goldens(default_golden_folder());
-  EXPECT_EQ(goldens.size(), 135);
+  EXPECT_EQ(goldens.size(), 198);
   for (const Golden& golden : goldens) {
     SCOPED_TRACE(describe(golden.c));
     bytes += fs::file_size(golden.file);

@@ -7,7 +7,7 @@
 
 #include "harness/backends/backends.hpp"
 #include "harness/cli/program.hpp"
-#include "harness/cli/report_files.hpp"
+#include "harness/report/report_files.hpp"
 
 namespace seamcheck::cli {
 
@@ -65,6 +65,30 @@ struct ConvertFlags {
   bool force = false;
 };
 
+struct ModelFlags {
+  std::string name;
+  bool tiny = false;
+  std::vector<std::string> ways;
+  std::string lens;
+  std::string dtype;
+  std::string device;
+  std::string attention;
+  int64_t seed = 0;
+  double timeout_seconds = 0;
+  ReportFlags reports;
+  KnownFlags known;
+};
+
+struct DoctorFlags {
+  std::vector<std::string> names;
+  std::string tier = "smoke";
+  std::string where;
+  int jobs = 0;
+  bool list = false;
+  std::string json;
+  bool force = false;
+};
+
 struct LayoutFlags {
   std::string lens;
   std::string padded;
@@ -80,6 +104,8 @@ int list_command(const ListFlags& flags);
 int check_command(const CheckFlags& flags);
 int shrink_command(const ShrinkFlags& flags);
 int convert_command(const ConvertFlags& flags);
+int model_command(const ModelFlags& flags);
+int doctor_command(const DoctorFlags& flags);
 int layout_command(const LayoutFlags& flags);
 
 // These have subcommands or flags of their own kind, and set `exit_code` when they have run.

@@ -8,8 +8,8 @@
 
 #include "core/files.hpp"
 #include "harness/cli/fault_detection.hpp"
-#include "harness/cli/report_files.hpp"
 #include "harness/judge/judge.hpp"
+#include "harness/report/report_files.hpp"
 
 namespace seamcheck::cli {
 namespace {

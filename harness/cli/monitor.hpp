@@ -5,9 +5,9 @@
 #include <string>
 #include <thread>
 
-#include "harness/cli/report_files.hpp"
 #include "harness/judge/judge.hpp"
 #include "harness/judge/stopwatch.hpp"
+#include "harness/report/report_files.hpp"
 
 namespace seamcheck::cli {
 

@@ -9,13 +9,13 @@
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/text.hpp"
-#include "harness/cli/report_files.hpp"
 #include "harness/perf/benchmark_command.hpp"
 #include "harness/perf/dashboard.hpp"
 #include "harness/perf/gate.hpp"
 #include "harness/perf/google_benchmark.hpp"
 #include "harness/perf/history.hpp"
 #include "harness/perf/run_file.hpp"
+#include "harness/report/report_files.hpp"
 
 namespace seamcheck::cli {
 namespace {

@@ -52,8 +52,8 @@ void add_selection_flags(CLI::App& app, SelectionFlags& flags) {
 void add_backend_flags(CLI::App& app, BackendOptions& flags) {
   app.add_option(
       "--backend", flags.backend,
-      "cpu, cuda, cuda:portable, PLUGIN.so, FILE.py:FUNCTION or fault:NAME (default: cuda where "
-      "usable, else cpu)");
+      "cpu, cuda, cuda:portable, PLUGIN.so, FILE.py:FUNCTION, fault:NAME, or an adapter such as "
+      "flash-attn (see doctor --list). The default is cuda where usable, else cpu.");
   app.add_option("--transport", flags.transport,
                  "threads (the default); under mpirun, mpi or nccl");
   app.add_option(
@@ -107,6 +107,49 @@ void add_run(CLI::App& app, int& exit_code) {
   run->add_flag("--no-shrink", flags->no_shrink, "Do not shrink or diagnose failures");
   add_report_flags(*run, flags->reports);
   add_known_flags(*run, flags->known);
+}
+
+void add_model(CLI::App& app, int& exit_code) {
+  const auto [model, flags] = add_command(
+      app, "model", "Check that a model gives each token one answer, packed, padded or decoded",
+      model_command, exit_code);
+  model
+      ->add_option("NAME", flags->name,
+                   "A transformers model: its name on the hub, a folder, or a type such as llama")
+      ->required();
+  model->add_flag("--tiny", flags->tiny, "The same architecture, shrunk, with random weights");
+  model
+      ->add_option("--ways", flags->ways,
+                   "Of packed, padded, left_padded, decoded, chunked, accumulated (the default is "
+                   "these six) and batched")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  model->add_option("--lens", flags->lens, "The sequences' lengths, such as 37,1,70");
+  model->add_option("--dtype", flags->dtype,
+                    "fp32, bf16 or fp16 (default: fp32 on a CPU, the model's own on a GPU)");
+  model->add_option("--device", flags->device, "Such as cpu or cuda (default: cuda where usable)");
+  model->add_option("--attention", flags->attention,
+                    "The attention implementation, such as eager, sdpa or flash_attention_2");
+  model->add_option("--seed", flags->seed, "Other lengths and data")->check(at_least(0));
+  model
+      ->add_option("--timeout", flags->timeout_seconds,
+                   "Seconds without progress that count as a hang (default: 120; 600 on a GPU)")
+      ->check(at_least(0.01));
+  add_report_flags(*model, flags->reports);
+  add_known_flags(*model, flags->known);
+}
+
+void add_doctor(CLI::App& app, int& exit_code) {
+  const auto [doctor, flags] =
+      add_command(app, "doctor", "Judge the kernel libraries that are installed here",
+                  doctor_command, exit_code);
+  doctor->add_option("NAME", flags->names, "Libraries or adapters (default: all)");
+  doctor->add_option("--tier", flags->tier, "smoke (the default), standard or full");
+  doctor->add_option("--where", flags->where, "Only the cases that match, such as 'format=thd'");
+  doctor->add_option("-j,--jobs", flags->jobs, "Adapters judged at once")->check(at_least(1));
+  doctor->add_flag("--list", flags->list, "Only say which adapters could run here");
+  doctor->add_option("--json", flags->json, "Write a JSON report to this file");
+  doctor->add_flag("--force", flags->force, "Let it replace a file that is no such report");
 }
 
 void add_list(CLI::App& app, int& exit_code) {
@@ -184,8 +227,8 @@ int parse_and_run(int argc, char** argv, const std::vector<AddCommand>& more) {
   app.set_version_flag("--version", std::string("seamcheck ") + version());
   app.require_subcommand(1);
   int exit_code = 0;
-  for (const auto add : {add_run, add_list, add_check, add_shrink, add_convert, add_layout,
-                         add_faults_command, add_perf_command}) {
+  for (const auto add : {add_model, add_doctor, add_run, add_list, add_check, add_shrink,
+                         add_convert, add_layout, add_faults_command, add_perf_command}) {
     add(app, exit_code);
   }
   for (const AddCommand add : more) add(app, exit_code);

@@ -4,8 +4,10 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <nlohmann/json.hpp>
 #include <system_error>
 
+#include "cases/words.hpp"
 #include "core/error.hpp"
 #include "harness/cli/commands.hpp"
 
@@ -34,6 +36,40 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__")
 }
 
 }  // namespace
+
+int model_command(const ModelFlags& flags) {
+  claim_reports(flags.reports);
+  nlohmann::json options = {{"name", flags.name},
+                            {"tiny", flags.tiny},
+                            {"seed", flags.seed},
+                            {"force", flags.reports.force},
+                            {"update_known", flags.known.update}};
+  for (const auto& [key, text] : {std::pair{"dtype", flags.dtype},
+                                  {"device", flags.device},
+                                  {"attention", flags.attention},
+                                  {"json", flags.reports.json},
+                                  {"junit", flags.reports.junit},
+                                  {"html", flags.reports.html},
+                                  {"known", flags.known.path}}) {
+    if (!text.empty()) options[key] = text;
+  }
+  if (!flags.ways.empty()) options["ways"] = flags.ways;
+  if (!flags.lens.empty()) options["lens"] = cases::read_lengths("--lens", flags.lens);
+  if (flags.timeout_seconds > 0) options["timeout"] = flags.timeout_seconds;
+  hand_to_python("seamcheck.models", {options.dump()});
+}
+
+int doctor_command(const DoctorFlags& flags) {
+  claim_reports({.json = flags.json, .force = flags.force});
+  std::vector<std::string> arguments = {flags.tier,
+                                        flags.where,
+                                        std::to_string(flags.jobs),
+                                        flags.list ? "list" : "",
+                                        flags.json,
+                                        flags.force ? "force" : ""};
+  arguments.insert(arguments.end(), flags.names.begin(), flags.names.end());
+  hand_to_python("seamcheck.adapters", arguments);
+}
 
 int convert_command(const ConvertFlags& flags) {
   std::vector<std::string> arguments = {flags.source, flags.target, flags.force ? "force" : ""};

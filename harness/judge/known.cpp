@@ -8,6 +8,7 @@
 #include "cases/words.hpp"
 #include "core/error.hpp"
 #include "core/files.hpp"
+#include "core/text.hpp"
 
 namespace seamcheck {
 namespace {
@@ -36,6 +37,13 @@ std::string whole_descriptor(const std::string& pattern) {
   }
 }
 
+bool is_about_models(const cases::Words& words) {
+  if (!words.contains("way") && !(words.contains("op") && words.at("op") == kModelOp)) return false;
+  const std::vector<std::string> keys = {"op", "way", "name", "dtype"};
+  for (const auto& [key, values] : words) parse_choice("key of a model check", key, keys);
+  return true;
+}
+
 }  // namespace
 
 KnownFailures::KnownFailures(const std::filesystem::path& path) {
@@ -48,25 +56,43 @@ KnownFailures::KnownFailures(const std::filesystem::path& path) {
     try {
       if (line.find('\0') != std::string::npos) throw InvalidInput("this is not text in UTF-8");
       // An empty pattern would match every case.
-      if (cases::read_words(pattern).empty()) continue;
+      const cases::Words words = cases::read_words(pattern);
+      if (words.empty()) continue;
       const std::string reason = trimmed(line.substr(std::min(hash + 1, line.size())));
-      lines_.push_back({line, reason, whole_descriptor(pattern), Pattern(pattern)});
+      lines_.push_back(is_about_models(words)
+                           ? Line{.text = line, .reason = reason, .model = words}
+                           : Line{line, reason, whole_descriptor(pattern), Pattern(pattern)});
     } catch (const InvalidInput& error) {
       throw InvalidInput(fmt::format("{}, line {}: {}", path.string(), number, error.what()));
     }
   }
 }
 
+void KnownFailures::Line::meet(Verdict& verdict, bool failed) {
+  met_pass |= verdict.status == Status::pass;
+  met_failure |= failed;
+  if (!verdict.failed()) return;
+  verdict.status = Status::known;
+  verdict.reason = reason.empty() ? text : reason;
+}
+
 void KnownFailures::review(const Case& c, Verdict& verdict) {
   const bool failed = verdict.failed();
   for (Line& line : lines_) {
-    if (line.descriptor.empty() ? !line.pattern.matches(c) : line.descriptor != verdict.descriptor)
-      continue;
-    line.met_pass |= verdict.status == Status::pass;
-    line.met_failure |= failed;
-    if (!verdict.failed()) continue;
-    verdict.status = Status::known;
-    verdict.reason = line.reason.empty() ? line.text : line.reason;
+    if (!line.pattern) continue;
+    if (line.descriptor.empty() ? line.pattern->matches(c) : line.descriptor == verdict.descriptor)
+      line.meet(verdict, failed);
+  }
+}
+
+void KnownFailures::review_model(Verdict& verdict) {
+  const bool failed = verdict.failed();
+  const cases::Words words = cases::read_words(verdict.descriptor);
+  const auto holds = [&](const auto& wanted) {
+    return std::ranges::count(split(wanted.second, "|"), words.at(wanted.first)) > 0;
+  };
+  for (Line& line : lines_) {
+    if (!line.pattern && std::ranges::all_of(line.model, holds)) line.meet(verdict, failed);
   }
 }
 

@@ -7,12 +7,14 @@
 #include <vector>
 
 #include "cases/case.hpp"
+#include "cases/words.hpp"
 #include "harness/judge/verdict.hpp"
 
 namespace seamcheck {
 
 // A file with one pattern on each line, and perhaps a `# reason`. A line that is a whole
-// descriptor, as reports print it, stands for that case alone.
+// descriptor, as reports print it, stands for that case alone. One with the op `model` or the
+// key `way` is about the model check.
 class KnownFailures {
  public:
   // An empty path lists nothing. Throws InvalidInput, naming the line.
@@ -20,6 +22,7 @@ class KnownFailures {
 
   // Makes a listed failure `known`. Not for several threads at once.
   void review(const Case& c, Verdict& verdict);
+  void review_model(Verdict& verdict);
 
   // The lines that have matched a passing case, and no failing one.
   std::vector<std::string> stale_lines() const;
@@ -29,9 +32,12 @@ class KnownFailures {
     std::string text;
     std::string reason;
     std::string descriptor;
-    Pattern pattern;
+    std::optional<Pattern> pattern;
+    cases::Words model;  // In place of `pattern`.
     bool met_pass = false;
     bool met_failure = false;
+
+    void meet(Verdict& verdict, bool failed);
   };
   std::vector<Line> lines_;
 };

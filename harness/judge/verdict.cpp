@@ -57,9 +57,10 @@ std::vector<std::vector<const Verdict*>> Report::failure_groups() const {
   std::map<std::string, std::size_t> group_of;
   for (const Verdict& verdict : verdicts) {
     if (!verdict.failed()) continue;
-    // Files come from different implementations, so each stands alone.
+    // Files come from different implementations, so each stands alone, as a model's ways do.
+    const bool stands_alone = backend.empty() || verdict.op == kModelOp;
     const auto [entry, is_new] =
-        group_of.emplace(backend.empty() ? verdict.name : verdict.kind(), groups.size());
+        group_of.emplace(stands_alone ? verdict.name : verdict.kind(), groups.size());
     if (is_new) groups.emplace_back();
     groups[entry->second].push_back(&verdict);
   }

@@ -41,6 +41,9 @@ std::string to_string(Check check);
 // Ends the warning on an output whose right value is all but zero.
 inline constexpr const char* kProvesLittle = "proves little here: all zeros would pass";
 
+// Stands for the op in a verdict on a whole model, whose `format` is then the way.
+inline constexpr const char* kModelOp = "model";
+
 // The worst element of a tensor. What does not apply is -1.
 struct Site {
   int64_t sequence = -1;
@@ -78,6 +81,7 @@ struct HeatMap {
   int64_t columns = 0;
   int64_t lines = 0;
   std::vector<float> cells;  // [line][column]. NaN where nothing was judged; may be infinite.
+  std::vector<std::string> line_names;  // Of a model: its modules take the place of heads.
   // Each list is left empty if it would be too long to draw.
   std::vector<Span> sequences;
   std::vector<Span> padding;
@@ -120,6 +124,7 @@ struct Verdict {
   bool has_evidence = false;  // Values were compared, and zeros in their place would have failed.
   double seconds = 0;
 
+  std::optional<std::string> module;  // The first wrong one of a model; "" is the root.
   std::optional<HeatMap> heat_map;
   Diagnosis diagnosis;
   std::optional<Shrunk> shrunk;

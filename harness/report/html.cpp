@@ -153,6 +153,7 @@ Json heat_map_json(const HeatMap& map) {
           {"columns", map.columns},
           {"lines", map.lines},
           {"cells", cells},
+          {"lineNames", texts_json(map.line_names)},
           {"sequences", json_array(map.sequences, span_json)},
           {"padding", json_array(map.padding, span_json)},
           {"ranks", json_array(map.ranks, span_json)}};
@@ -178,6 +179,7 @@ Json failure_json(const Verdict& verdict, bool detailed) {
     return members;
   }
   members.update(findings_json(verdict));
+  if (verdict.module) members["module"] = text_json(*verdict.module);
   if (verdict.heat_map) members["heatMap"] = heat_map_json(*verdict.heat_map);
   if (verdict.shrunk) members["shrunk"] = findings_json(*verdict.shrunk);
   return members;

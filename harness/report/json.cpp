@@ -44,6 +44,15 @@ void add_failure(Json& json, const std::vector<Finding>& findings, const Diagnos
                        {"cause_id", diagnosis.cause_id}};
 }
 
+void add_way(Json& json, const Verdict& verdict) {
+  const Site site = verdict.findings.empty() ? Site{} : verdict.findings[0].site.value_or(Site{});
+  json["way"] = verdict.format;
+  json["module"] = verdict.module ? Json(*verdict.module) : Json();
+  json["sequence"] = site.sequence < 0 ? Json() : Json(site.sequence);
+  json["position"] = site.position < 0 ? Json() : Json(site.position);
+  json["cause"] = verdict.diagnosis.cause_id.empty() ? Json() : Json(verdict.diagnosis.cause_id);
+}
+
 Json to_json(const Verdict& verdict) {
   Json json = {{"name", verdict.name},
                {"op", verdict.op},
@@ -60,6 +69,7 @@ Json to_json(const Verdict& verdict) {
                {"sampled_rows", verdict.sampled_rows}};
   for (const auto& [tensor, ratio] : verdict.ratios) json["ratios"][tensor] = number(ratio);
   if (!verdict.fitted.empty()) json["fitted"] = verdict.fitted;
+  if (verdict.op == kModelOp) add_way(json, verdict);
   if (!verdict.failed()) return json;
   json["kind"] = verdict.kind();
   json["command"] = verdict.command;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/signature.hpp"
 #include "core/text.hpp"
@@ -144,6 +145,34 @@ std::string render_table(const Report& report) {
   return text + "\n";
 }
 
+std::string module_name(const std::string& module) {
+  return module.empty() ? "(the root)" : module;
+}
+
+// One line for each way of a model check.
+std::string render_ways(const Report& report) {
+  std::string text;
+  for (const Verdict& verdict : report.verdicts) {
+    std::string remark = verdict.reason;
+    if (verdict.status == Status::pass) {
+      remark = fmt::format("{:.2f} of the limit", verdict.worst_ratio());
+    } else if (verdict.status == Status::fail && verdict.module) {
+      remark = "in " + module_name(*verdict.module);
+    }
+    text += fmt::format("{:<12} {:<12} {}\n", verdict.format, to_string(verdict.status), remark);
+  }
+  std::set<std::string> warnings;
+  for (const Verdict& verdict : report.verdicts) {
+    warnings.insert(verdict.warnings.begin(), verdict.warnings.end());
+  }
+  for (const std::string& warning : warnings) text += "Warning: " + warning + "\n";
+  return text + "\n";
+}
+
+bool is_of_model(const Report& report) {
+  return !report.verdicts.empty() && report.verdicts[0].op == kModelOp;
+}
+
 std::string render_list(const std::string& title, const std::vector<std::string>& lines,
                         std::size_t most) {
   std::string text = lines.empty() ? "" : title + "\n";
@@ -170,8 +199,9 @@ std::string render_caveats(const Report& report) {
   } else if (all.exit_code() == 2 && all.refused == 0) {
     text += fmt::format(
         "There is no evidence, as nothing was judged: {}.\n",
-        all.pass == 0 ? "the backend supports no selected case"
-                      : "the cases that passed were invalid ones, or ones that zeros would pass");
+        is_of_model(report) ? "the model serves none of these ways"
+        : all.pass == 0     ? "the backend supports no selected case"
+                        : "the cases that passed were invalid ones, or ones that zeros would pass");
   }
   return printable(text);
 }
@@ -181,6 +211,7 @@ std::string render_failure(const Verdict& verdict) {
   if (verdict.findings.empty() || verdict.status == Status::error) {
     add_line(text, "reason:", verdict.reason);
   }
+  if (verdict.module) add_line(text, "module:", module_name(*verdict.module));
   add_findings(text, verdict.findings);
   add_diagnosis(text, verdict.diagnosis);
   add_remarks(text, verdict);
@@ -201,7 +232,8 @@ std::string render_text(const Report& report) {
   const bool lists_all = report.backend.empty() || report.verdicts.size() <= kFewCases;
   std::string text;
   for (const Verdict& verdict : report.verdicts) {
-    if (lists_all && !verdict.failed()) text += render_other(verdict) + "\n";
+    if (lists_all && !verdict.failed() && !is_of_model(report))
+      text += render_other(verdict) + "\n";
   }
   for (const std::vector<const Verdict*>& group : report.failure_groups()) {
     text += render_failure(*group[0]);
@@ -213,7 +245,11 @@ std::string render_text(const Report& report) {
   }
   if (!lists_all) text += render_tallies(report);
   const auto has_op = [](const Verdict& verdict) { return !verdict.op.empty(); };
-  if (std::ranges::count_if(report.verdicts, has_op) > 1) text += render_table(report);
+  if (is_of_model(report)) {
+    text += render_ways(report);
+  } else if (std::ranges::count_if(report.verdicts, has_op) > 1) {
+    text += render_table(report);
+  }
   text += render_caveats(report);
   const Summary all = report.summary();
   text += fmt::format("{} passed, {} failed, {} unsupported, {} errors", all.pass, all.fail,

@@ -14,6 +14,7 @@
 #include "core/version.hpp"
 #include "harness/files/amend.hpp"
 #include "harness/files/export.hpp"
+#include "python/bridge/models.hpp"
 #include "reference/placement.hpp"
 
 namespace seamcheck::python {
@@ -207,6 +208,9 @@ Json answer(const Json& request, Reply& reply) {
        [](const Json& json, Reply&) {
          return suggestion(text_at(json, "word"), json.at("known").get<std::vector<std::string>>());
        }},
+      {"seam_lengths", [](const Json&, Reply&) { return seam_lengths(); }},
+      {"claim_reports", [](const Json& json, Reply&) { return claim_report_files(json); }},
+      {"publish_model", [](const Json& json, Reply&) { return publish_model(json); }},
       {"signatures", list_signatures},
       {"vocabulary", list_vocabulary},
       {"is_causal", is_causal},

@@ -1,4 +1,5 @@
-// Error over limit by token and head, with sequences named above it and ranks below.
+// Error over limit by token and head, or by token and module, with sequences named above it and
+// ranks below.
 "use strict";
 
 // Blue passes and red fails, which readers who confuse red with green can tell apart.
@@ -7,7 +8,7 @@ const HEAT_SCALE = [
   [4, "#f7a55c", "≤ 4"], [64, "#e2502f", "≤ 64"], [Infinity, "#9c1127", "more"],
 ];
 const RANK_COLORS = ["#4c78a8", "#2f8a7c", "#8c63b8", "#8a7a24", "#b0568a", "#5f6b7c"];
-const PLOT = { width: 1200, left: 62, right: 1196, top: 20, strip: 17 };
+const PLOT = { width: 1200, right: 1196, top: 20, strip: 17 };
 
 // The inverse of encode_cell in html.cpp: an upper bound on the ratio, or null if not judged.
 function cellRatio(map, line, column) {
@@ -17,9 +18,13 @@ function cellRatio(map, line, column) {
   return code === 63 ? Infinity : 2 ** ((code - 18) / 2);
 }
 
-const plotHeight = (map) => Math.min(Math.max(16 * map.lines, 44), 160);
+const hasModules = (map) => map.lineNames.length > 0;
+const plotHeight = (map) =>
+  Math.max(44, hasModules(map) ? 13 * map.lines : Math.min(16 * map.lines, 160));
+const plotLeft = (map) => (hasModules(map) ? 290 : 62);
+const lineName = (map, line) => map.lineNames[line] ?? `head ${line * map.headsPerLine}`;
 const rowToX = (map, row) =>
-  PLOT.left + ((PLOT.right - PLOT.left) * Math.min(row, map.rows)) / map.rows;
+  plotLeft(map) + ((PLOT.right - plotLeft(map)) * Math.min(row, map.rows)) / map.rows;
 
 function drawCells(pen, map) {
   const lineY = (line) => PLOT.top + Math.round((plotHeight(map) * line) / map.lines);
@@ -55,7 +60,7 @@ function drawPadding(pen, map) {
   }
   pen.clip();
   pen.strokeStyle = "#7b8696";
-  for (let x = PLOT.left - height; x < PLOT.right; x += 6) {
+  for (let x = plotLeft(map) - height; x < PLOT.right; x += 6) {
     stroke(pen, x, PLOT.top + height, x + height, PLOT.top);
   }
   pen.restore();
@@ -93,18 +98,19 @@ function drawEdges(pen, map) {
     drawLabel(pen, [`sequence ${sequence}`, `${sequence}`], from, to, PLOT.top / 2);
   }
   pen.lineWidth = 1;
-  pen.strokeRect(PLOT.left, PLOT.top, PLOT.right - PLOT.left, plotHeight(map));
+  pen.strokeRect(plotLeft(map), PLOT.top, PLOT.right - plotLeft(map), plotHeight(map));
 }
 
 function drawAxes(pen, map, rowsY) {
   const lineHeight = plotHeight(map) / map.lines;
   pen.fillStyle = cssColor("faint");
   pen.textAlign = "right";
-  for (let line = 0; line < map.lines && map.heads > 1; line += Math.ceil(14 / lineHeight)) {
-    pen.fillText(`head ${line * map.headsPerLine}`, PLOT.left - 5,
-      PLOT.top + (line + 0.5) * lineHeight);
+  const named = hasModules(map) || map.heads > 1;
+  for (let line = 0; named && line < map.lines; line += Math.ceil(13 / lineHeight)) {
+    pen.fillText(lineName(map, line), plotLeft(map) - 5, PLOT.top + (line + 0.5) * lineHeight,
+      plotLeft(map) - 6);
   }
-  pen.fillText("token", PLOT.left - 12, rowsY);
+  pen.fillText("token", plotLeft(map) - 12, rowsY);
   pen.textAlign = "center";
   const step = 2 ** Math.max(0, Math.ceil(Math.log2(map.rows / 20)));
   for (let row = 0; rowToX(map, row + 0.5) < PLOT.right - 14; row += step) {
@@ -114,7 +120,7 @@ function drawAxes(pen, map, rowsY) {
 
 // What lies under the point (x, y) of the plot, in words.
 function describePoint(map, x, y) {
-  const row = Math.floor(((x - PLOT.left) / (PLOT.right - PLOT.left)) * map.rows);
+  const row = Math.floor(((x - plotLeft(map)) / (PLOT.right - plotLeft(map))) * map.rows);
   const line = Math.floor(((y - PLOT.top) / plotHeight(map)) * map.lines);
   if (row < 0 || row >= map.rows || line < 0 || line >= map.lines) return "";
   const spanOf = (spans) => spans.find(([begin, end]) => begin <= row && row < end);
@@ -126,7 +132,7 @@ function describePoint(map, x, y) {
     sequence && `position ${row - sequence[0]} of sequence ${sequence[2]}`,
     spanOf(map.padding) && "padding",
     rank && `rank ${rank[2]}`,
-    map.heads > 1 && `head ${line * map.headsPerLine}`,
+    (hasModules(map) || map.heads > 1) && lineName(map, line),
     ratio === null ? "not judged" : `error over limit ${size}`,
   ].filter(Boolean).join(" · ");
 }
@@ -149,7 +155,7 @@ function heatMapFigure(map) {
   const rowsY = PLOT.top + plotHeight(map) + (map.ranks.length ? PLOT.strip + 3 : 0) + 11;
   const canvas = element("canvas", {
     width: 2 * PLOT.width, height: 2 * (rowsY + 8), role: "img",
-    ariaLabel: `Error over limit in ${map.tensor}, by token and head`,
+    ariaLabel: `Error over limit in ${map.tensor}, by token and ${hasModules(map) ? "module" : "head"}`,
   });
   const pen = canvas.getContext("2d");
   pen.scale(2, 2);

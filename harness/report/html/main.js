@@ -26,6 +26,7 @@ function account(failure, { named }) {
   const lines = (texts = []) => texts.map((text) => element("div", {}, text));
   const entries = [
     ["Case", named ? [code(failure.name)] : []],
+    ["Module", "module" in failure ? [code(failure.module || "(the root)")] : []],
     ["Found", lines(failure.findings?.length ? failure.findings : [failure.reason ?? ""])],
     ["Cause", failure.cause ? [element("strong", {}, failure.cause)] : []],
     ["Where", lines(failure.where)],
@@ -50,7 +51,8 @@ function failureNodes(failure, named) {
 
 function groupNode({ group, cases }, open) {
   const [first, ...others] = cases;
-  const title = [first.op, group.check.replaceAll("_", " "), group.tensor].filter(Boolean);
+  const title = [first.op === "model" ? first.format : first.op, group.check.replaceAll("_", " "),
+    group.tensor].filter(Boolean);
   const summary = [
     badge("bad", group.status), " ", element("strong", {}, title.join(" · ")), " ",
     // Files are judged one by one, so there the name says more than the count.
@@ -160,9 +162,10 @@ function showHeadroom() {
 {
   const unjudged = data.counts.pass ? "not all judged" : "nothing judged";
   const [tone, verdict] = [["good", "passed"], ["bad", "failed"], ["warn", unjudged]][data.exitCode];
+  const subject = data.grid[0]?.op === "model" ? "Model" : "Backend";
   byId("verdict").append(badge(tone, verdict));
   byId("overview").textContent = [
-    data.backend ? `Backend ${data.backend}` : "Case files", data.device, `${data.seconds} s`,
+    data.backend ? `${subject} ${data.backend}` : "Case files", data.device, `${data.seconds} s`,
   ].filter(Boolean).join(" · ");
   byId("counts").append(
     ...tallies(data.counts).flatMap(([status, text]) => [badge(TONES[status], text), " "]));

@@ -5,7 +5,7 @@
 
 #include "harness/judge/verdict.hpp"
 
-namespace seamcheck::cli {
+namespace seamcheck {
 
 struct ReportFlags {
   std::string json;
@@ -20,7 +20,8 @@ struct ReportFlags {
 void claim_output(const std::string& path, std::string_view mark, bool force);
 void claim_reports(const ReportFlags& flags);
 
-// Prints the report, writes its files and returns the exit code.
+// Both write the report's files and return the exit code. `publish` prints it first.
+int write_reports(const Report& report, const ReportFlags& flags);
 int publish(const Report& report, const ReportFlags& flags);
 
-}  // namespace seamcheck::cli
+}  // namespace seamcheck

@@ -1,4 +1,4 @@
-#include "harness/cli/report_files.hpp"
+#include "harness/report/report_files.hpp"
 
 #include <fmt/core.h>
 
@@ -13,7 +13,7 @@
 #include "core/files.hpp"
 #include "harness/report/report.hpp"
 
-namespace seamcheck::cli {
+namespace seamcheck {
 
 namespace fs = std::filesystem;
 
@@ -76,9 +76,7 @@ void claim_reports(const ReportFlags& flags) {
   if (refusal) throw InvalidInput(*refusal);
 }
 
-int publish(const Report& report, const ReportFlags& flags) {
-  fmt::print("{}", render_text(report));
-  std::fflush(stdout);
+int write_reports(const Report& report, const ReportFlags& flags) {
   int exit_code = report.summary().exit_code();
   using Render = std::string (*)(const Report&);
   for (const auto& [path, render] : {std::pair<std::string, Render>{flags.json, render_json},
@@ -94,4 +92,10 @@ int publish(const Report& report, const ReportFlags& flags) {
   return exit_code;
 }
 
-}  // namespace seamcheck::cli
+int publish(const Report& report, const ReportFlags& flags) {
+  fmt::print("{}", render_text(report));
+  std::fflush(stdout);
+  return write_reports(report, flags);
+}
+
+}  // namespace seamcheck

@@ -11,8 +11,9 @@ from .declaring.implementation import Implementation, implements
 from .dumps.capture import capture
 from .dumps.files import CaseFile, convert, golden_files, load, save
 from .layout import Layout
-from .running.pytest_cases import as_tests
-from .running.result import Result, Verdict
+from .models.check import check_model
+from .running.pytest_cases import as_model_tests, as_tests
+from .running.result import ModelResult, Result, Verdict, WayVerdict
 from .running.run import check, list_cases, run
 
 __all__ = [
@@ -22,12 +23,16 @@ __all__ = [
     "Implementation",
     "InvalidInput",
     "Layout",
+    "ModelResult",
     "Result",
     "Unsupported",
     "Verdict",
+    "WayVerdict",
+    "as_model_tests",
     "as_tests",
     "capture",
     "check",
+    "check_model",
     "convert",
     "golden_files",
     "implements",

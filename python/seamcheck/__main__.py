@@ -1,9 +1,11 @@
 """The `seamcheck` command of the Python package, which starts the one C++ program."""
 
+import itertools
 import os
 import signal
 import sys
 
+from .adapters import is_adapter
 from .core.errors import InvalidInput
 from .core.library import program
 from .declaring.loading import load_target
@@ -14,7 +16,9 @@ from .running.run import environment
 def _start(arguments: list[str]) -> int:
     command = [program(), *arguments]
     # Under torchrun every rank is here, and they serve one program together.
-    targets = [word.removeprefix("--backend=") for word in arguments if ".py:" in word]
+    words = [part for word in arguments for part in word.split("=", word.startswith("--"))]
+    backends = [value for flag, value in itertools.pairwise(words) if flag == "--backend"]
+    targets = [backend for backend in backends if ".py:" in backend or is_adapter(backend)]
     if targets and torchrun.is_active():
         job = torchrun.Job(load_target(targets[0]))
         return job.share(lambda: job.run_judge(command, environment()))

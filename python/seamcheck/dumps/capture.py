@@ -4,13 +4,17 @@ Activation recompute calls the function again during the backward pass. Such cal
 If the chosen call built no graph, as under reentrant recompute, its repeat is known by its inputs.
 """
 
+import contextlib
+import fnmatch
 import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
+from ..core.errors import InvalidInput
+from ..core.library import require_known
 from ..core.signature import signature_of
 from ..declaring.conventions import Conventions
 from . import backward
@@ -19,12 +23,71 @@ from .contents import require_name, value_names
 from .recorder import Recorder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Folder = str | os.PathLike[str]
 
 
+class Captured(contextlib.ExitStack):
+    """The modules of a model that are being captured, until `close()` or the end of a `with`."""
+
+    modules: list[str]
+
+
+@overload
 def capture(
+    function: Any, op: str, folder: Folder = ..., *, module: str, **options: Any
+) -> Captured: ...
+@overload
+def capture(function: Function, op: str, folder: Folder = ..., **options: Any) -> Function: ...
+def capture(
+    function: Any, op: str, folder: Folder = "dumps", *, module: str | None = None, **options: Any
+) -> Any:
+    """Wraps `function` so that its call number `call`, from 0, is dumped into `folder`.
+
+    Given a model and `module`, a dotted name or a pattern such as "layers.*.core_attention", it
+    captures each module that matches, in place, and names the files after them.
+
+    Arguments with our names, or well-known ones, are recorded; `names` maps others, by name or by
+    number, to ours or to None. Any other makes `check` refuse the dump. `values` gets the call's
+    arguments and returns any more to record. Other settings are as for `save`, but `group` is the
+    process group that shares the sequences, or a function that gives it.
+    """
+    if module is None:
+        return _wrapped(function, op, folder, **options)
+    prefix = f"{name}-" if (name := options.pop("name", None)) else ""
+    wrappers = {
+        path: (own, _wrapped(own.forward, op, folder, name=prefix + (path or "model"), **options))
+        for path, own in _matching(function, module).items()
+    }
+    captured = Captured()
+    captured.modules = list(wrappers)
+    for own, wrapper in wrappers.values():
+        if "forward" in vars(own):  # Another library has wrapped it.
+            captured.callback(setattr, own, "forward", own.forward)
+        else:
+            captured.callback(delattr, own, "forward")
+        own.forward = wrapper
+    return captured
+
+
+def _matching(model: Any, pattern: str) -> dict[str, Any]:
+    """A pattern may leave out the start of a name. Of nested matches, the outermost counts."""
+    if not hasattr(model, "named_modules"):
+        raise InvalidInput(f"module= needs a torch.nn.Module, not {type(model).__name__}")
+    modules = dict(model.named_modules())
+    found: dict[str, Any] = {}
+    for path, own in modules.items():
+        is_match = fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"*.{pattern}")
+        if is_match and not any(path.startswith(f"{outer}.") for outer in found):
+            found[path] = own
+    if not found:
+        require_known("module", pattern, list(modules)[1:200])
+    return found
+
+
+def _wrapped(
     function: Function,
     op: str,
-    folder: str | os.PathLike[str] = "dumps",
+    folder: Folder,
     *,
     call: int = 0,
     name: str | None = None,
@@ -34,13 +97,6 @@ def capture(
     gradients: bool = True,
     **settings: Any,
 ) -> Function:
-    """Wraps `function` so that its call number `call`, from 0, is dumped into `folder`.
-
-    Arguments with our names, or well-known ones, are recorded; `names` maps others, by name or by
-    number, to ours or to None. Any other makes `check` refuse the dump. `values` gets the call's
-    arguments and returns any more to record. `settings` are as for `save`, but `group` is the
-    process group that shares the sequences, or a function that gives it.
-    """
     signature = signature_of(op)
     for key in settings:
         require_name(f"name for {op}:", key, value_names(signature))

@@ -1,4 +1,4 @@
-"""The matrix as pytest tests."""
+"""The matrix, or the ways of the model check, as pytest tests."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 from ..declaring.implementation import Implementation
 from ..declaring.loading import is_importing
 from ..dumps.files import PathLike
+from ..models.check import check_model, chosen_ways
 from .result import Result, Verdict
 from .run import list_cases, require_implementation, run
 
@@ -15,6 +16,8 @@ _BATCH = 400
 
 
 def _explanation(details: Mapping[str, Any]) -> Iterator[str]:
+    if details.get("module") is not None:
+        yield f"First wrong module: {details['module'] or '(the root)'}"
     yield from (finding["message"] for finding in details.get("findings", []))
     diagnosis = details.get("diagnosis") or {}
     yield from [
@@ -40,7 +43,8 @@ class _Batches:
         if descriptor not in self._judged:
             start = self._selected.index(descriptor) // self._size * self._size
             result = self._judge(self._selected[start : start + self._size])
-            self._judged.update((verdict.name, (verdict, result)) for verdict in result.verdicts)
+            for verdict in result.verdicts:
+                self._judged[verdict.details.get("way", verdict.name)] = verdict, result
         return self._judged[descriptor]
 
     def complaint(self, descriptor: str) -> str | None:
@@ -54,6 +58,21 @@ class _Batches:
         if all(self.judged(case)[1].exit_code == 2 for case in valid):
             return f"No selected case gave evidence, and a skip is no pass.\n{result}"
         return None
+
+    def settle(self, descriptor: str, is_required: bool) -> None:
+        """Passes, fails or skips the running test."""
+        import pytest
+
+        verdict = self.judged(descriptor)[0]
+        if verdict.failed or (verdict.status == "unsupported" and is_required):
+            lines = dict.fromkeys([verdict.reason, *_explanation(verdict.details)])
+            pytest.fail("\n".join(filter(None, lines)), pytrace=False)
+        if complaint := self.complaint(descriptor):
+            pytest.fail(complaint, pytrace=False)
+        if verdict.status == "known":
+            pytest.xfail(verdict.reason or "a known failure")
+        if verdict.status != "pass":
+            pytest.skip(verdict.reason)
 
 
 def as_tests(
@@ -92,18 +111,26 @@ def as_tests(
         return _Batches(lambda cases: judge(cases=cases), selected, _BATCH)
 
     def test(descriptor: str, request: Any) -> None:
-        batches = batches_of(request.session)
-        verdict = batches.judged(descriptor)[0]
-        if verdict.failed or (verdict.status == "unsupported" and descriptor in required):
-            lines = dict.fromkeys([verdict.reason, *_explanation(verdict.details)])
-            pytest.fail("\n".join(filter(None, lines)), pytrace=False)
-        if complaint := batches.complaint(descriptor):
-            pytest.fail(complaint, pytrace=False)
-        if verdict.status == "known":
-            pytest.xfail(verdict.reason or "a known failure")
-        if verdict.status != "pass":
-            pytest.skip(verdict.reason)
+        batches_of(request.session).settle(descriptor, descriptor in required)
 
     # Left to itself, pytest numbers the long ones.
     cases = [pytest.param(descriptor, id=descriptor) for descriptor in descriptors]
     return pytest.mark.parametrize("descriptor", cases)(test)
+
+
+def as_model_tests(
+    model: Any, forward: Callable[..., Any] | None = None, **options: Any
+) -> Callable[..., None]:
+    """A test for each way of `check_model`, which gets the same arguments.
+
+    A way that the model does not serve is skipped, unless `ways` names it or all would be.
+    """
+    import pytest
+
+    ways = list(chosen_ways(options.get("ways")))
+    batches = _Batches(lambda _: check_model(model, forward, **options), ways, len(ways))
+
+    def test(way: str) -> None:
+        batches.settle(way, is_required=options.get("ways") is not None)
+
+    return pytest.mark.parametrize("way", ways)(test)

@@ -63,3 +63,34 @@ class Result:
             self.exit_code, ("Not judged", "#9a6700")
         )
         return f'<b style="color:{colour}">{word}</b><pre>{html.escape(self.text)}</pre>'
+
+
+class WayVerdict(Verdict):
+    """One way of the model check. What a failure does not have, and a pass never has, is None."""
+
+    @property
+    def module(self) -> str | None:
+        """The first module, innermost, whose inputs agree and whose output does not."""
+        return self.details["module"]
+
+    @property
+    def sequence(self) -> int | None:
+        return self.details["sequence"]
+
+    @property
+    def position(self) -> int | None:
+        return self.details["position"]
+
+    @property
+    def cause(self) -> str | None:
+        """A stable name, such as `boundaries_ignored`."""
+        return self.details["cause"]
+
+
+class ModelResult(Result):
+    @property
+    def ways(self) -> dict[str, WayVerdict]:
+        return {
+            entry["way"]: WayVerdict(entry["name"], entry["status"], entry["reason"], entry)
+            for entry in self.report["cases"]
+        }

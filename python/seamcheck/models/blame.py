@@ -1,0 +1,97 @@
+"""Narrows a finding down: to the shortest sequences, and to the innermost module."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from .arrangements import Arrangement
+from .bench import Baseline
+from .running import LOSS
+from .sites import OUTPUT, RESULT, Place
+from .trial import Finding, Trial, is_wrong
+
+_MOST_TRIES = 24
+_SHRINKING_SECONDS = 20
+
+Arrange = Callable[[tuple[int, ...]], Arrangement | None]
+
+
+def _retry(trial: Trial, found: Finding, arrangement: Arrangement, detailed: bool = False) -> Trial:
+    bench, wants_loss = trial.baseline.bench, trial.baseline.recording.wants_loss
+    gradients = trial.job.gradients and found.kind not in ("influence", "output")
+    baseline = Baseline(bench, arrangement.lens, wants_loss, gradients, detailed)
+    return Trial(baseline, arrangement, trial.job.released)
+
+
+def _shorter(lens: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    """The boldest first."""
+    yield from [(1, 1), (2,), (2, 2), (1, 2), (2, 3), (5,), (5, 5)]
+    yield from ((length,) for length in sorted(lens, reverse=True)[:2])
+    yield from (lens[:i] + lens[i + 1 :] for i in reversed(range(len(lens))))
+    for step in (2, 4, 8, 16, 2**31):
+        for i, length in enumerate(lens):
+            yield (*lens[:i], length - max(length // step, 1), *lens[i + 1 :])
+
+
+def shrink(trial: Trial, found: Finding, arrange: Arrange) -> tuple[Trial, Finding]:
+    """The fewest tokens that were found to go wrong at the same site."""
+    best, tried = (trial, found), {trial.arrangement.lens}
+    deadline = time.monotonic() + _SHRINKING_SECONDS
+    while len(tried) < _MOST_TRIES and time.monotonic() < deadline:
+        lens = best[0].arrangement.lens
+        options = (arrange(each) for each in _shorter(lens) if each and min(each) > 0)
+        untried = (a for a in options if a and a.lens not in tried and sum(a.lens) < sum(lens))
+        if not (arrangement := next(untried, None)):
+            break
+        tried.add(arrangement.lens)
+        smaller = _retry(trial, found, arrangement)
+        again = smaller.first(found.kind)
+        if again and again.place == found.place:
+            best = smaller, again
+    return best
+
+
+def module_of(trial: Trial, found: Finding) -> str:
+    """As far as the anchors alone can tell."""
+    if found.kind == "total":
+        return "" if found.place.module == LOSS else found.place.module.rpartition(".")[0]
+    is_forward = found.kind in ("influence", "output")
+    return (found.place if is_forward else trial.anatomy.caller(found.place)).module
+
+
+def innermost_module(trial: Trial, found: Finding) -> str:
+    """The first whose inputs agree and whose output does not; for a gradient, the reverse."""
+    if found.kind == "total":
+        return module_of(trial, found)
+    detailed = _retry(trial, found, trial.arrangement, detailed=True)
+    for _ in range(2):
+        detailed.baseline.shake(detailed.baseline.sequences)
+    anatomy, measures = trial.anatomy, detailed.measures(found.kind)
+    wrong = [place for place in anatomy.sites if is_wrong(measures, place)]
+    wrong_inputs = {place.output for place in wrong if place.slot != OUTPUT}
+
+    def within(outer: Place) -> list[Place]:
+        return [place for place in wrong if outer in anatomy.ancestors(place)]
+
+    if found.kind in ("influence", "output"):
+        outer = next(
+            p for p in anatomy.ancestors(found.place) if p not in wrong_inputs or p == RESULT
+        )
+        culprits = [
+            place
+            for place in within(outer)
+            if place.slot == OUTPUT
+            and place not in wrong_inputs
+            and anatomy.order[place] <= anatomy.order[found.place]
+        ]
+        return culprits[0].module if culprits else outer.module
+    outer = anatomy.caller(found.place)
+    culprits = [
+        place
+        for place in within(outer)
+        if place.slot != OUTPUT
+        and anatomy.order[place] > anatomy.order[found.place]
+        and place.output not in wrong
+    ]
+    # Of several faults the first counts, and within it the innermost module.
+    inner = [place for place in culprits if culprits[0].output in anatomy.ancestors(place)]
+    return inner[-1].module if inner else outer.module

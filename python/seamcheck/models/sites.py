@@ -1,0 +1,197 @@
+"""The places in a model where a tensor has a row for each token, and the hooks that watch them."""
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from .arrangements import Call
+
+OUTPUT = -1
+
+
+class Place(NamedTuple):
+    module: str
+    call: int
+    """Which of the module's calls within one forward pass."""
+    slot: int = OUTPUT
+    """The number of an input tensor, or OUTPUT for the first output."""
+
+    @property
+    def output(self) -> "Place":
+        return Place(self.module, self.call)
+
+
+# What we give to the model's forward, and what it gives back.
+INPUT, RESULT = Place("", -1, 0), Place("", -1)
+
+
+@dataclass(frozen=True)
+class Site:
+    shape: tuple[int, ...]
+    """With one sequence."""
+    token_axis: int
+    is_anchor: bool
+    """Verdicts rest on anchors: the outputs of modules with weights. Others, such as rotated
+    queries, may differ between arrangements with no harm, and only serve to place the blame."""
+
+    def rows(self, tensor: torch.Tensor, call: Call) -> torch.Tensor | None:
+        """A view [rows, length, ...], unless this call's tensor is not laid out by token."""
+        (rows, length), axis = call.tokens.shape, self.token_axis
+
+        def has_shape(changes: Mapping[int, int]) -> bool:
+            return tensor.shape == tuple(changes.get(i, n) for i, n in enumerate(self.shape))
+
+        if has_shape({axis: rows * length}):
+            return tensor.movedim(axis, 0).unflatten(0, (rows, length))
+        for batch_axis, size in enumerate(self.shape):
+            if size == 1 and batch_axis != axis and has_shape({axis: length, batch_axis: rows}):
+                return tensor.movedim((batch_axis, axis), (0, 1))
+        return None
+
+
+class Hooks:
+    """Shows each module's inputs and first output to `see`, which may replace them."""
+
+    def __init__(self) -> None:
+        self.calls: collections.Counter[str] = collections.Counter()
+        self.forward_calls: Mapping[str, int] | None = None
+        self.open: list[Place] = []
+
+    def start(self, call: Call) -> None:
+        self.call, self.calls, self.forward_calls = call, collections.Counter(), None
+        self.open = [RESULT]
+
+    def turn(self) -> None:
+        """The forward pass is over. Any further call of a module recomputes an earlier one."""
+        self.forward_calls = dict(self.calls)
+
+    def see(self, place: Place, tensor: torch.Tensor, has_indices: bool = False) -> torch.Tensor:
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def on(self, model: Any, inputs: bool, beat: Callable[[], None]) -> Iterator[None]:
+        def before(name: str) -> Callable[..., Any]:
+            def hook(_: Any, args: Any, kwargs: Any) -> Any:
+                beat()
+                number = self.calls[name]
+                self.calls[name] += 1
+                if self.forward_calls:
+                    number %= self.forward_calls.get(name, 1)
+                self.open.append(Place(name, number))
+                return self._see_inputs(self.open[-1], args, kwargs) if inputs else None
+
+            return hook
+
+        def after(_module: Any, _args: Any, output: Any) -> Any:
+            output = self._see_output(self.open[-1], output)
+            self.open.pop()
+            return output
+
+        with contextlib.ExitStack() as stack:
+            for name, module in model.named_modules():
+                if not isinstance(module, torch.jit.ScriptModule):
+                    stack.enter_context(
+                        module.register_forward_pre_hook(before(name), with_kwargs=True)
+                    )
+                    stack.enter_context(module.register_forward_hook(after, always_call=True))
+            yield
+
+    def _see_inputs(self, place: Place, args: Any, kwargs: Any) -> Any:
+        slots = iter(range(2**31))
+
+        def seen(value: Any) -> Any:
+            if type(value) is tuple:
+                return tuple(map(seen, value))
+            slot = next(slots)
+            return self.see(place._replace(slot=slot), value) if torch.is_tensor(value) else value
+
+        # A keyword's slot must not depend on which others this way passes.
+        args, changed = seen(args), {}
+        for key, value in kwargs.items():
+            slots = iter(range(int.from_bytes(key.encode(), "little") << 8, 2**4096))
+            changed[key] = seen(value)
+        return args, changed
+
+    def _see_output(self, place: Place, output: Any) -> Any:
+        if torch.is_tensor(output):
+            return self.see(place, output)
+        if not isinstance(output, dict | tuple | list):
+            return output
+        items = output.items() if isinstance(output, dict) else enumerate(output)
+        tensors = {key: value for key, value in items if torch.is_tensor(value) and value.ndim}
+        if not tensors:
+            return output
+        key, first = next(iter(tensors.items()))
+        seen = self.see(place, first, any(not t.is_floating_point() for t in tensors.values()))
+        if isinstance(output, tuple):
+            parts = [*output[:key], seen, *output[key + 1 :]]
+            return output._make(parts) if hasattr(output, "_make") else type(output)(parts)
+        output[key] = seen
+        return output
+
+
+class Sighting(Hooks):
+    """Notes the shapes that one sequence gives."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.shapes: dict[Place, tuple[int, ...]] = {}
+        self.callers: dict[Place, Place] = {}
+        self.selections: set[Place] = set()
+        self.dtypes: set[torch.dtype] = set()
+
+    def see(self, place: Place, tensor: torch.Tensor, has_indices: bool = False) -> torch.Tensor:
+        if self.forward_calls is not None or type(tensor) is not torch.Tensor:
+            return tensor
+        self.callers.update(zip(self.open[1:], self.open, strict=False))
+        if tensor.is_floating_point():
+            self.dtypes.add(tensor.dtype)
+        elif place.slot == OUTPUT or tensor.flatten().tolist() != self.call.positions[0].tolist():
+            return tensor  # Other integers, such as sequence numbers, differ by design.
+        if not tensor.is_nested:
+            self.shapes[place] = tuple(tensor.shape)
+        if has_indices:
+            self.selections.add(place)
+        return tensor
+
+
+class Anatomy:
+    """A model's sites in the order of its forward pass, found from sequences of two lengths."""
+
+    def __init__(self, model: Any, sightings: Sequence[Sighting]) -> None:
+        first, second = sightings
+        lengths = first.call.tokens.size, second.call.tokens.size
+        self.callers, self.calls = first.callers, dict(first.forward_calls or {})
+        self.dtypes = first.dtypes
+        weighted = {
+            name for name, module in model.named_modules() if any(True for _ in module.parameters())
+        }
+        self.sites: dict[Place, Site] = {}
+        for place, shape in first.shapes.items():
+            other = second.shapes.get(place, ())
+            pairs = list(zip(shape, other, strict=False))
+            changed = [pair for pair in pairs if pair[0] != pair[1]]
+            if len(shape) == len(other) and changed == [lengths]:
+                # A router's scores belong with its indices, which cannot be replaced.
+                is_anchor = place in (INPUT, RESULT) or (
+                    place.slot == OUTPUT
+                    and place.module in weighted
+                    and place not in first.selections
+                )
+                self.sites[place] = Site(shape, pairs.index(lengths), is_anchor)
+        self.order = {place: number for number, place in enumerate(first.shapes)}
+
+    def ancestors(self, place: Place) -> Iterator[Place]:
+        """The call that `place` belongs to, the call that made it, and so on."""
+        place = place.output
+        while place != RESULT:
+            yield place
+            place = self.callers.get(place, RESULT)
+        yield RESULT
+
+    def caller(self, place: Place) -> Place:
+        return self.callers.get(place.output, RESULT)

@@ -1,0 +1,225 @@
+"""Judges one arrangement against the baseline."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ..core.arrays import Array
+from .arrangements import CACHED_WAYS, PADDING, Arrangement
+from .bench import FINEST_ROUNDING, MARGIN, MOST_SHAKES, Baseline
+from .running import LOSS, NOT_JUDGED, Job, Observation
+from .sites import RESULT, Place
+
+Kind = Literal["influence", "output", "stray gradient", "gradient", "total"]
+"""An influence is a change in a token's output when only other tokens change. A stray gradient
+is one that reaches those other tokens. A total is the loss, or a weight's gradient."""
+
+Measures = Mapping[Place, tuple[Array, Array]]
+"""For each site, each token's error and its limit."""
+
+# No power of 2, so that what is left of a cancellation is rounded anew.
+_OTHER_GAIN = 1.37
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    place: Place
+    ratios: Array
+    """Error over limit by token, or one for a total."""
+    token: int | None
+    """The first that is wrong."""
+    error: float
+    limit: float
+
+    @property
+    def is_leak(self) -> bool:
+        return self.kind in ("influence", "stray gradient")
+
+
+def ratios_of(errors: Array, limits: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.where(errors > 0, errors / limits, errors)
+
+
+def is_wrong(measures: Measures, place: Place) -> bool:
+    return place in measures and bool((measures[place][0] > measures[place][1]).any())
+
+
+class Trial:
+    def __init__(
+        self, baseline: Baseline, arrangement: Arrangement, released: frozenset[Place] = frozenset()
+    ) -> None:
+        self.baseline, self.arrangement = baseline, arrangement
+        self.anatomy = baseline.bench.anatomy
+        has_gradients = baseline.gradients and arrangement.way not in (*CACHED_WAYS, "batched")
+        self.job = Job(has_gradients, released=released)
+        self.seen = baseline.run(arrangement, self.job)
+        self._probes: list[tuple[Array, Observation]] | None = None
+
+    def judge(self) -> Finding | None:
+        """The first thing that is wrong, in the order of the forward pass."""
+        if self._settled(lambda: self.first("output")) and self._release_repaired():
+            return self.judge()
+        kinds: list[Kind] = ["influence", "output", "stray gradient", "gradient"]
+        found = self._settled(lambda: self._earliest(kinds))
+        if found and found.kind == "stray gradient" and not self._is_linear(found):
+            found = self._settled(lambda: self._earliest(["influence", "output", "gradient"]))
+        return found or self._settled(lambda: self.first("total"))
+
+    def first(self, kind: Kind) -> Finding | None:
+        measures = self.measures(kind)
+        for place in measures if kind == "total" else self.anatomy.sites:
+            if is_wrong(measures, place) and (
+                kind == "total" or self.anatomy.sites[place].is_anchor
+            ):
+                errors, limits = measures[place]
+                at = int(np.argmax(errors > limits))
+                token = None if kind == "total" else at if at < len(errors) - 1 else PADDING
+                ratios = ratios_of(errors, limits)
+                return Finding(kind, place, ratios, token, float(errors[at]), float(limits[at]))
+        return None
+
+    def measures(self, kind: Kind) -> Measures:
+        if kind == "total":
+            return self._totals()
+        if kind in ("output", "gradient"):
+            return self._values(self.seen, kind == "gradient")
+        merged: dict[Place, tuple[Array, Array]] = {}
+        for changed, seen in self._probed():
+            own = self.influence(seen) if kind == "influence" else self.strays(seen, changed)
+            for place, (errors, limits) in own.items():
+                merged[place] = np.maximum(errors, merged.get(place, own[place])[0]), limits
+        return merged
+
+    def probe(self, changed: Array, gradients: bool, gain: float = 1) -> Observation:
+        """The same shapes, with other inputs for some tokens."""
+        job = dataclasses.replace(self.job, gradients=gradients, changed=changed, gain=gain)
+        return self.baseline.run(self.arrangement, job)
+
+    def influence(self, probed: Observation) -> Measures:
+        """At equal shapes nothing is rounded anew, unless experts get other numbers of rows."""
+        measures = {}
+        for key, errors in probed.errors.items():
+            if not key[1] and key in self.seen.errors:
+                with np.errstate(all="ignore"):
+                    moved = np.linalg.norm(probed.sketches[key] - self.seen.sketches[key], axis=1)
+                is_judged = (errors >= 0) & np.isfinite(self.seen.errors[key])
+                moved = np.where(is_judged, np.nan_to_num(moved, nan=np.inf), NOT_JUDGED)
+                measures[key[0]] = moved, self.baseline.limit(key) / MARGIN
+        return measures
+
+    def strays(self, probed: Observation, changed: Array) -> Measures:
+        """These are exactly 0 in any precision, but for a reset by a steep decay."""
+        return {
+            key[0]: (
+                np.where(changed, errors, NOT_JUDGED),
+                np.full_like(errors, FINEST_ROUNDING * self.baseline.sizes[key].max()),
+            )
+            for key, errors in probed.errors.items()
+            if key[1] and self.baseline.sizes[key].any()
+        }
+
+    def has_evidence(self) -> bool:
+        """Whether zeros in place of the result would have failed."""
+        if self.baseline.recording.wants_loss:
+            total, limit = self.baseline.totals()[LOSS]
+            return bool(abs(total[0]) > limit)
+        key = RESULT, False
+        return bool((self.baseline.sizes[key] > self.baseline.limit(key)).any())
+
+    def _values(self, seen: Observation, of_gradients: bool) -> Measures:
+        is_exact = self.arrangement.way == "batched"
+        return {
+            key[0]: (errors, np.zeros_like(errors) if is_exact else self.baseline.limit(key))
+            for key, errors in seen.errors.items()
+            if key[1] == of_gradients
+        }
+
+    def _totals(self) -> Measures:
+        measures = {}
+        for name, (expected, limit) in self.baseline.totals().items():
+            if (self.job.gradients or name == LOSS) and np.isfinite(expected).all():
+                error = np.linalg.norm(self.seen.totals.get(name, 0) - expected)
+                measures[Place(name, 0)] = np.nan_to_num([error], nan=np.inf), np.array([limit])
+        return measures
+
+    def _probed(self) -> list[tuple[Array, Observation]]:
+        """Padding changes in each probe. In a pack, so does every other sequence."""
+        if self._probes is None:
+            arrangement, parity = self.arrangement, self.baseline.sequence_of_token % 2
+            masks = [parity < 0] if arrangement.has_padding else []
+            if any(call.kind == "pack" and len(call.lengths) > 1 for call in arrangement.calls):
+                masks = [parity == 0, parity == 1]
+            if arrangement.way in ("accumulated", "batched"):
+                masks = []
+            changes = [np.append(mask, True) for mask in masks]
+            self._probes = [(each, self.probe(each, self.job.gradients)) for each in changes]
+        return self._probes
+
+    def _earliest(self, kinds: list[Kind]) -> Finding | None:
+        def turn(found: Finding) -> int:
+            # A gradient is spoilt by the code that comes after its site, in the same caller.
+            is_forward = found.kind in ("influence", "output")
+            place = found.place if is_forward else self.anatomy.caller(found.place)
+            return self.anatomy.order.get(place, len(self.anatomy.order))
+
+        return min(filter(None, map(self.first, kinds)), key=turn, default=None)
+
+    def _settled(self, find: Callable[[], Finding | None]) -> Finding | None:
+        """A finding stands once its sequence has had all its shakes."""
+        baseline = self.baseline
+        while (found := find()) and found.limit > 0 and found.kind != "stray gradient":
+            own = baseline.sequences
+            if found.token is not None:
+                own = [int(baseline.sequence_of_token[found.token])]
+            due = [i for i in own if baseline.shakes[i] < MOST_SHAKES]
+            if not due:
+                break
+            baseline.shake(due)
+        return found
+
+    def _is_linear(self, found: Finding) -> bool:
+        """A leak grows with the gradient that causes it. What is left of `a - a` does not."""
+        key, wrong = (found.place, True), found.ratios > 1
+        for changed, seen in self._probed():
+            if is_wrong(self.strays(seen, changed), found.place):
+                usual = seen.sketches[key][wrong & changed]
+                other = self.probe(changed, True, _OTHER_GAIN).sketches[key][wrong & changed]
+                if not np.linalg.norm(other / _OTHER_GAIN - usual) > np.linalg.norm(usual) / 4:
+                    return True
+        return False
+
+    def _release_repaired(self) -> bool:
+        """Stops judging modules whose outputs differ by design. Returns whether there were any.
+
+        Such a module gets its tokens in another order, or its caller corrects it afterwards. Then
+        putting it right spoils a later site, or changes nothing at all. With a real fault, putting
+        it right is what heals the later sites.
+        """
+        if self.arrangement.way == "batched":
+            return False
+        strict = self.measures("output")
+        limits = {place: limit for place, (_, limit) in strict.items()}
+        job = dataclasses.replace(self.job, gradients=False, limits=limits)
+        seen = self.baseline.run(self.arrangement, job)
+        lenient, order = self._values(seen, False), self.anatomy.order
+        right = [p for p in lenient if p in strict and not is_wrong(lenient, p)]
+
+        def is_repaired(place: Place) -> bool:
+            healed = next((p for p in self.anatomy.ancestors(place) if p in right), None)
+            if healed is None:
+                return False
+            later = [p for p in right if order[place] < order[p] <= order[healed]]
+            return any(is_wrong(strict, p) for p in later) or all(
+                np.array_equal(seen.sketches[p, False], self.seen.sketches[p, False]) for p in later
+            )
+
+        repaired = {p for p in lenient if is_wrong(lenient, p) and is_repaired(p)}
+        if repaired:
+            self.job = dataclasses.replace(self.job, released=self.job.released | repaired)
+            self.seen, self._probes = self.baseline.run(self.arrangement, self.job), None
+        return bool(repaired)

@@ -1,0 +1,239 @@
+"""The processes that hold a copy of the model. Rank 0 examines it, and the others serve shards."""
+
+import contextlib
+import dataclasses
+import inspect
+import os
+import pickle
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ..core.errors import InvalidInput, Unsupported, WrongResult, describe_exception
+from ..core.library import dtype_named
+from ..ranks.groups import Groups, as_default_group, backend_for, choose_card
+from . import running
+from .arrangements import Arrangement
+from .bench import Bench
+from .examine import examine
+from .request import Facts, Outcome, Request
+from .running import Comparer, Data, Job, Observation, Recording
+from .sites import RESULT
+from .subject import ForwardSubject, Step, Subject
+
+# Longer than any way, since it is the supervisor that watches the time.
+_GROUP_TIMEOUT_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Assignment:
+    ways: Sequence[str]
+    rank: int
+    size: int
+    threads: int
+    store: str
+    supervisor: int
+    """A pipe's file descriptor, as are those of `peers`. Rank 0 has one to each other rank."""
+    peers: Sequence[int]
+
+
+def _is_builder(request: Request) -> bool:
+    return not isinstance(request.model, torch.nn.Module)
+
+
+def _takes_group(function: Any) -> bool:
+    return bool({"group", "cp_group"} & {*inspect.signature(function).parameters})
+
+
+def _subject(request: Request, group: Any) -> Subject:
+    model = request.model
+    if _is_builder(request):
+        torch.manual_seed(request.seed)  # Every rank must get the same weights.
+        model = model(group) if _takes_group(model) else model()
+    if not isinstance(model, torch.nn.Module):
+        raise InvalidInput(f"the function must build a torch.nn.Module, not {type(model).__name__}")
+    if request.forward or request.width or request.vocab:
+        return ForwardSubject(model, request)
+    if not hasattr(model, "can_generate"):
+        raise InvalidInput(
+            f"{type(model).__name__} is no transformers model, so it needs width= or vocab=, "
+            "and perhaps a forward"
+        )
+    from .transformers_subject import TransformersSubject
+
+    return TransformersSubject(model, request.device)
+
+
+class _Worker:
+    def __init__(self, request: Request, assignment: Assignment) -> None:
+        self.request, self.assignment = request, assignment
+        self.supervisor = Connection(assignment.supervisor)
+        self.peers = [Connection(number) for number in assignment.peers]
+        self.groups: dict[int, Any] = {}
+        self.subjects: dict[int, Subject] = {}
+        self.recording: Recording | None = None
+        self.last_beat = 0.0
+
+    def say(self, kind: str, content: Any = None) -> None:
+        self.supervisor.send((kind, content))
+
+    def beat(self) -> None:
+        if (now := time.monotonic()) > self.last_beat + 0.1:
+            self.last_beat = now
+            self.say("beat")
+
+    def serve(self) -> None:
+        try:
+            torch.set_num_threads(self.assignment.threads)
+            self._join()
+            if self.assignment.rank > 0:
+                self._help()
+            with self._within(1):
+                self._examine()
+        except InvalidInput as error:
+            self.say("invalid", str(error))
+        except BaseException as error:
+            who = f"rank {self.assignment.rank}" if self.assignment.size > 1 else "it"
+            is_ours = isinstance(error, WrongResult)
+            self.say(
+                "error", str(error) if is_ours else f"{who} raised {describe_exception(error)}"
+            )
+
+    def _join(self) -> None:
+        request, own = self.request, self.assignment
+        model = request.model
+        functions = [
+            request.forward or getattr(model, "forward", None),
+            _is_builder(request) and model,
+        ]
+        if own.size == 1 and not any(map(_takes_group, filter(None, functions))):
+            return
+        weight = None if _is_builder(request) else next(model.parameters(), None)
+        default = "cuda" if _is_builder(request) and torch.cuda.is_available() else "cpu"
+        device = request.device or (default if weight is None else str(weight.device))
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        choose_card(device, own.rank, own.size)
+        store = dist.FileStore(own.store, own.size)
+        dist.init_process_group(
+            backend_for(device), store=store, rank=own.rank, world_size=own.size
+        )
+        groups = Groups(device, _GROUP_TIMEOUT_SECONDS)
+        for cp in (1, *request.cps) if own.size > 1 else (1,):
+            self.groups[cp] = groups.of(cp, 1).get("group")
+
+    def _within(self, cp: int) -> contextlib.AbstractContextManager[None]:
+        return as_default_group(self.groups[cp]) if self.groups else contextlib.nullcontext()
+
+    def _subject_for(self, cp: int) -> Subject:
+        """A function that takes the group builds a model for each number of ranks."""
+        key = cp if _is_builder(self.request) and _takes_group(self.request.model) else 1
+        if key not in self.subjects:
+            self.subjects[key] = _subject(self.request, self.groups.get(cp))
+        return self.subjects[key]
+
+    def _examine(self) -> None:
+        subject = self._subject_for(1)
+        self.say("beat")
+        bench = Bench(subject, self.request, self.groups.get(1), self.beat)
+        bench.ranks, self.bench = self, bench
+        self.say("facts", _facts(bench))
+        for way in self.assignment.ways:
+            if objection := subject.objection(way):
+                self.say("outcome", Outcome(way, "unsupported", objection))
+            elif way == "sharded" and self.assignment.size == 1:
+                self.say("needs ranks")
+                return
+            else:
+                self.say("outcome", examine(bench, way, lambda so_far: self.say("so far", so_far)))
+
+    def run(self, arrangement: Arrangement, recording: Recording, job: Job) -> Observation:
+        """Runs an arrangement on all its ranks."""
+        cp, conventions = len(arrangement.ranks), self.request.conventions
+        # Bytes, because multiprocessing would share each tensor through a file of its own.
+        news = (
+            pickle.dumps(_on_device(recording, "cpu")) if recording is not self.recording else b""
+        )
+        self.recording = recording
+        for peer in self.peers:
+            peer.send((arrangement, job, news, self.bench.subject.state()))
+        shares = [self._run_shard(arrangement, job, self.bench.subject.state())]
+        shares += [peer.recv() for peer in self.peers[: cp - 1]]
+        whole = Observation()
+        for share in shares:
+            if isinstance(share, str):
+                raise Unsupported(share)
+            whole.add(share)
+        if conventions.reduces_gradients:
+            whole.totals = {name: total / cp for name, total in whole.totals.items()}
+        return whole
+
+    def _help(self) -> None:
+        while True:
+            arrangement, job, news, state = self.peers[0].recv()
+            self.recording = pickle.loads(news) if news else self.recording
+            if self.assignment.rank < len(arrangement.ranks):
+                self.peers[0].send(self._run_shard(arrangement, job, state))
+
+    def _run_shard(self, arrangement: Arrangement, job: Job, state: Any) -> Observation | str:
+        cp = len(arrangement.ranks)
+        assert self.recording
+        with self._within(cp):
+            subject = self._subject_for(cp)
+            subject.take_state(state)
+            recording = _on_device(self.recording, subject.device)
+            if job.gradients and self.request.conventions.gradients == "averaged":
+                _expect_averaging(recording)
+                job = dataclasses.replace(job, share=1 / cp)
+            tap = Comparer(recording, job, subject.device)
+            data = Data(subject, arrangement.lens, self.request.seed)
+            step = Step(arrangement.lens, "sharded", self.groups[cp], arrangement.partition, False)
+            try:
+                calls = arrangement.ranks[self.assignment.rank]
+                return running.run(subject, tap, calls, data, step, self.beat)
+            except Exception as error:
+                if not subject.is_refusal(error):
+                    raise
+                return str(error)
+
+
+def _on_device(recording: Recording, device: Any) -> Recording:
+    rows = {key: tensor.to(device) for key, tensor in recording.rows.items()}
+    return dataclasses.replace(recording, rows=rows)
+
+
+def _expect_averaging(recording: Recording) -> None:
+    """The trainer's division comes first here, so the result's own gradient is left alone."""
+    seed = recording.rows[RESULT, True]
+    for key in [key for key, rows in recording.rows.items() if key[1] and rows.equal(seed)]:
+        del recording.rows[key]
+
+
+def _facts(bench: Bench) -> Facts:
+    subject, device = bench.subject, bench.subject.device
+    config = getattr(subject.model, "config", None)
+    name = bench.request.name or getattr(config, "model_type", "") or type(subject.model).__name__
+    beyond = {size: key for key, size in subject.seams.items() if size >= max(bench.lens)}
+    left_out = [f"lengths past {key}={size}" for size, key in beyond.items()]
+    left_out += [f"the argument {argument}" for argument in subject.unfilled]
+    card = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+    return Facts(name, dtype_named(subject.dtype), card, left_out)
+
+
+def serve(request: Request, assignment: Assignment) -> None:
+    # After a fork, only a new thread can start OpenMP's threads again.
+    thread = threading.Thread(target=_Worker(request, assignment).serve)
+    thread.start()
+    thread.join()
+
+
+def serve_files(*paths: str) -> None:
+    """In a new interpreter, from a pickled request and a pickled assignment."""
+    serve(*(pickle.loads(Path(path).read_bytes()) for path in paths))

@@ -40,10 +40,12 @@ SPARSE = {
     "num_experts": 1,
     "num_experts_per_tok": 1,
 }
-LAYERS = {
-    "gdn": ("qwen3_5_text", {"layer_types": ["linear_attention"], "intermediate_size": 8}),
-    "dense": ("qwen3_5_text", {"layer_types": ["full_attention"], "intermediate_size": 8}),
-    "qsa": ("qwen4_exp_text", {"layer_types": ["full_attention"], **SPARSE}),
+KINDS = ["linear_attention", "full_attention"]
+# The first layer of each model is timed.
+LAYERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "gdn": ("qwen3_5_text", {"layer_types": KINDS[:1], "intermediate_size": 8}),
+    "dense": ("qwen3_5_text", {"layer_types": KINDS[::-1], "intermediate_size": 8}),
+    "qsa": ("qwen4_exp_text", {"layer_types": KINDS[1:], **SPARSE}),
 }
 # transformers selects for one query at a time, so its QSA is timed only when asked for.
 USUAL_ROWS = ["gdn/patched", "gdn/fla", "dense/patched", "dense/transformers", "qsa/patched"]
@@ -86,7 +88,7 @@ def step_of(kind: str, code: str, tokens: int, device: str) -> Callable[[], obje
         model_type,
         vocab_size=8,
         hidden_size=WIDTH,
-        num_hidden_layers=1,
+        num_hidden_layers=len(sizes["layer_types"]),
         rope_parameters=rope,
         **SIZES,
         **sizes,

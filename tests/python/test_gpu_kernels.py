@@ -5,7 +5,17 @@ import concurrent.futures
 import pytest
 import torch
 from kernel_adapters import OPS, implementation
-from kernel_samples import LENGTHS, NAMES, VIEWS, both_passes, call_of, check_ops_of, offsets_of
+from kernel_samples import (
+    LENGTHS,
+    MODELS,
+    NAMES,
+    VIEWS,
+    both_passes,
+    call_of,
+    check_ops_of,
+    model_of,
+    offsets_of,
+)
 
 import seamcheck
 from seamcheck import kernels
@@ -119,6 +129,26 @@ def test_inductor_compiles_it_whole_under_autocast(name):
     with torch.autocast("cuda", torch.bfloat16):
         results = both_passes(torch.compile(call, fullgraph=True), tensors, offsets)
         assert_close(results, both_passes(call, tensors, offsets))
+
+
+@pytest.mark.parametrize("model_type", MODELS)
+def test_a_patched_model_gives_a_pack_what_its_sequences_get_alone(model_type):
+    model = model_of(model_type)
+    ids = torch.randint(2, 64, (1, sum(LENGTHS)))
+
+    def logits_and_gradient(logits):
+        (gradient,) = torch.autograd.grad(logits.float().sin().sum(), embeddings)
+        return logits.detach().float().cpu(), gradient.cpu()
+
+    embeddings = model.cuda().get_input_embeddings().weight
+    alone = [model(each, use_cache=False).logits for each in ids.cuda().split(LENGTHS, 1)]
+    expected = logits_and_gradient(torch.cat(alone, 1))
+    kernels.patch(model)
+    positions = torch.cat([torch.arange(length) for length in LENGTHS])[None]
+    with torch.autocast("cuda", torch.bfloat16):
+        packed = model(ids.cuda(), position_ids=positions.cuda()).logits
+    for result, value in zip(logits_and_gradient(packed), expected, strict=True):
+        assert (result - value).norm() <= 0.08 * value.norm()  # A leak gives 0.3 or more.
 
 
 def test_supports_says_why_fp32_is_not_served():

@@ -3,6 +3,7 @@
 import torch
 import torch.nn.functional as F
 
+import seamcheck
 from seamcheck import kernels
 
 LENGTHS = [37, 1, 70, 20]
@@ -149,6 +150,7 @@ _SPARSE = {
     "heads_per_ngram": 2,
     "ngram_vocab_size_base": 50,
 }
+HYBRIDS = ["qwen3_5_text", "qwen4_exp_text"]
 MODELS = {
     "qwen3_next": _HYBRID | _EXPERTS,
     "qwen3_5_text": _HYBRID,
@@ -157,6 +159,17 @@ MODELS = {
     "gemma2": {"sliding_window": 9, "attn_logit_softcapping": 0.5, "query_pre_attn_scalar": 4},
     "gpt_oss": {"sliding_window": 9, "num_local_experts": 2, "num_experts_per_tok": 2},
 }
+
+
+def check_hybrid(model_type, device):
+    """The model check fails it when packed, and passes it packed and sharded once it is patched."""
+    model = model_of(model_type).to(device, torch.float32 if device == "cpu" else torch.bfloat16)
+    before = seamcheck.check_model(model, ways="packed", lens=LENGTHS)
+    assert before.ways["packed"].status == "fail", str(before)
+    kernels.patch(model)
+    after = seamcheck.check_model(model, ways="packed,padded,sharded", lens=LENGTHS, cp=2)
+    assert [way.status for way in after.ways.values()] == ["pass"] * 3, str(after)
+    return before, after
 
 
 def model_of(model_type, **changes):

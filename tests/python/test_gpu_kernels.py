@@ -6,12 +6,14 @@ import pytest
 import torch
 from kernel_adapters import OPS, implementation
 from kernel_samples import (
+    HYBRIDS,
     LENGTHS,
     MODELS,
     NAMES,
     VIEWS,
     both_passes,
     call_of,
+    check_hybrid,
     check_ops_of,
     model_of,
     offsets_of,
@@ -149,6 +151,11 @@ def test_a_patched_model_gives_a_pack_what_its_sequences_get_alone(model_type):
         packed = model(ids.cuda(), position_ids=positions.cuda()).logits
     for result, value in zip(logits_and_gradient(packed), expected, strict=True):
         assert (result - value).norm() <= 0.08 * value.norm()  # A leak gives 0.3 or more.
+
+
+@pytest.mark.parametrize("model_type", HYBRIDS)
+def test_the_model_check_passes_only_the_patched_hybrid(model_type):
+    check_hybrid(model_type, "cuda")
 
 
 def test_supports_says_why_fp32_is_not_served():

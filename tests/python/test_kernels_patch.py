@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from kernel_samples import MODELS, model_of, offsets_of
+from kernel_samples import HYBRIDS, MODELS, check_hybrid, model_of, offsets_of
 
 from seamcheck import InvalidInput, Unsupported, kernels
 
@@ -67,6 +67,11 @@ def test_padded(patched, side):
     assert_close(with_gradients(model, logits[mask]), expected)
 
 
+@pytest.mark.parametrize("model_type", HYBRIDS)
+def test_the_model_check_passes_only_the_patched_hybrid(model_type):
+    check_hybrid(model_type, "cpu")
+
+
 def test_a_copy_is_patched_and_takes_checkpoints(patched):
     model, expected = patched
     for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
@@ -121,6 +126,13 @@ def test_calls_that_are_refused(keywords, error, words):
         model(**PACKED, **keywords)
 
 
+def test_a_pack_under_a_built_mask_is_not_left_to_transformers():
+    model = model_of("qwen3_5_text").eval()
+    kernels.patch(model)
+    with pytest.raises(Unsupported, match="attention_mask"):
+        model(**PACKED, attention_mask={"full_attention": None, "linear_attention": None})
+
+
 def test_dropout_is_refused_in_training():
     model = model_of("llama", attention_dropout=0.1)
     kernels.patch(model)
@@ -128,7 +140,7 @@ def test_dropout_is_refused_in_training():
         model(**PACKED)
 
 
-@pytest.mark.parametrize("model_type", ["mamba", "lfm2", "llama4_text", "bloom"])
+@pytest.mark.parametrize("model_type", ["mamba", "lfm2", "llama4_text", "bloom", "minimax", "opt"])
 def test_a_model_that_would_still_leak_is_refused_and_unchanged(model_type):
     extra = {"lfm2": {"full_attn_idxs": [1]}, "llama4_text": {"intermediate_size_mlp": 8}}
     model = model_of(model_type, **extra.get(model_type, {}))

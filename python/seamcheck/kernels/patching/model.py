@@ -34,7 +34,12 @@ def _with_pack(
     if is_default:  # Decoding by hand relies on getting a cache.
         use_cache = getattr(decoder.config, "use_cache", False) and not decoder.training
     if cache is not None or use_cache:
-        if not is_packed(given, inputs):
+        # A mask that has been built already does not show that the sequences are kept apart.
+        mask = given.get("attention_mask")
+        is_built = not torch.is_tensor(mask) or mask.dim() != 2
+        if not is_packed(
+            {**given, "attention_mask": None} if is_default and is_built else given, inputs
+        ):
             return None
         if not is_default:
             raise Unsupported("packed sequences cannot share a cache; pass use_cache=False")
@@ -56,10 +61,14 @@ def _check_labels(model: Any, args: Any, keywords: dict[str, Any]) -> None:
         )
 
 
+def _is_delta_net(module: Any) -> bool:
+    return re.fullmatch(r"Qwen\w+GatedDeltaNet", type(module).__name__) is not None
+
+
 def _replacements(module: Any) -> list[tuple[Any, str, Any]]:
     """For a layer of a Qwen hybrid: each module, its method, and what stands in for that."""
     name = type(module).__name__
-    if re.fullmatch(r"Qwen\w+GatedDeltaNet", name):
+    if _is_delta_net(module):
         return [(module, "forward", functools.partial(qwen.gated_delta_net, module))]
     if re.fullmatch(r"Qwen\w+Attention", name) and hasattr(module, "indexer"):
         forward = functools.partial(qwen.sparse_attention, module, qwen.rotation_of(module))
@@ -78,8 +87,9 @@ def _check(decoder: Any, layers: dict[str, Any]) -> None:
     config, name = decoder.config, type(decoder).__name__
     if getattr(config, "is_encoder_decoder", False):
         raise Unsupported(f"{name} is part of an encoder-decoder, and patch serves decoders alone")
+    has_delta_rule = any(map(_is_delta_net, layers.values()))
     for kind in getattr(config, "layer_types", None) or ():
-        if kind not in _KINDS:
+        if kind not in _KINDS or (kind == "linear_attention" and not has_delta_rule):
             raise Unsupported(f"{name} has layers of the kind {kind}, which patch does not serve")
     served = {part for layer in layers.values() if _replacements(layer) for part in layer.modules()}
     for path, module in decoder.named_modules():
@@ -88,6 +98,9 @@ def _check(decoder: Any, layers: dict[str, Any]) -> None:
         )
         if has_state and module not in served:
             raise Unsupported(f"{name}'s {path} mixes tokens in a way that patch does not serve")
+        is_table = isinstance(module, torch.nn.Embedding)
+        if is_table and "attention_mask" in inspect.signature(module.forward).parameters:
+            raise Unsupported(f"{name}'s {path} reads the attention_mask, which patch replaces")
         if "forward" in vars(module) and module in layers.values() and _replacements(module):
             raise Unsupported(f"{name}'s {path} has had its forward replaced; call patch first")
     is_plain = decoder._supports_attention_backend and decoder._supports_flash_attn
@@ -99,6 +112,8 @@ def patch_model(model: Any) -> list[str]:
     if not hasattr(model, "get_decoder"):
         raise InvalidInput(f"patch takes a transformers model, not {type(model).__name__}")
     decoder = model.get_decoder()
+    if not hasattr(decoder, "config"):  # Some models give that name to their output projection.
+        decoder = model.base_model
     inside = set(decoder.modules())
     layers = {
         name: module

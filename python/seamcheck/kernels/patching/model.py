@@ -35,8 +35,7 @@ def _with_pack(
         use_cache = getattr(decoder.config, "use_cache", False) and not decoder.training
     if cache is not None or use_cache:
         # A mask that has been built already does not show that the sequences are kept apart.
-        mask = given.get("attention_mask")
-        is_built = not torch.is_tensor(mask) or mask.dim() != 2
+        is_built = getattr(given.get("attention_mask"), "ndim", None) != 2
         if not is_packed(
             {**given, "attention_mask": None} if is_default and is_built else given, inputs
         ):

@@ -81,8 +81,10 @@ def _define(pass_: Pass, adjoint: tuple[Pass, Callable[..., Any]] | None) -> Cal
     @_untraced
     def with_autograd(apply: Any, execute: Any, arguments: tuple[Any, ...]) -> Any:
         tensors = arguments[:count]
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
-            return apply(*tensors, (execute, arguments))
+        if torch.is_grad_enabled():
+            for tensor in tensors:
+                if tensor is not None and tensor.requires_grad:
+                    return apply(*tensors, (execute, arguments))
         return execute(arguments)
 
     def autograd(*arguments: Any) -> Any:

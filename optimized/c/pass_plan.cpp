@@ -67,7 +67,8 @@ void PassPlan::add(const Problem& problem, std::size_t slot, TensorRef tensor) {
     throw InvalidInput(fmt::format("{} has the shape {}, but must have {}", spec.name,
                                    to_string(tensor.shape), to_string(expected)));
   }
-  if (!takes(slot, tensor, view_for(spec, tensor, problem.layout.format))) {
+  const bool is_empty = element_count(tensor.shape) == 0;  // Its strides then mean nothing.
+  if (!is_empty && !takes(slot, tensor, view_for(spec, tensor, problem.layout.format))) {
     copied_.push_back(spec.name);
     tensor.data = nullptr;
     tensor.strides = dense_strides(tensor.shape);

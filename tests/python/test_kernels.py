@@ -147,6 +147,12 @@ def test_a_convolution_goes_on_from_its_state():
     assert_same([last, state], [X[:, -4:].mT] * 2)
 
 
+def test_a_batch_without_tokens_gives_empty_outputs_and_gradients():
+    q = Q[:, :0].clone().requires_grad_()
+    o = kernels.flash_attn_func(q, q, q)
+    assert o.shape == torch.autograd.grad(o.sum(), q)[0].shape == q.shape
+
+
 def test_roll_takes_labels_and_masks():
     assert kernels.roll(torch.arange(8), CU, fill=-100).tolist() == [1, 2, -100, 4, 5, 6, 7, -100]
     assert kernels.roll(torch.ones(1, 2, dtype=torch.bool)).tolist() == [[True, False]]

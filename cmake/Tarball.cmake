@@ -23,7 +23,8 @@ endforeach()
 
 install(PROGRAMS scripts/accept DESTINATION scripts ${only_for_tarball})
 install(DIRECTORY tests/python DESTINATION tests ${only_for_tarball}
-        FILES_MATCHING PATTERN test_gpu*.py PATTERN kernel_*.py PATTERN __pycache__ EXCLUDE)
+        FILES_MATCHING PATTERN test_gpu*.py PATTERN kernel_*.py PATTERN wired_model.py
+        PATTERN __pycache__ EXCLUDE)
 install(FILES bench/layers.py DESTINATION bench ${only_for_tarball})
 install(DIRECTORY python/seamcheck DESTINATION python ${only_for_tarball}
         PATTERN __pycache__ EXCLUDE)

@@ -3,6 +3,7 @@
 Its packed and context-parallel paths need Transformer Engine, which this example does without.
 """
 
+import contextlib
 import sys
 
 import torch
@@ -22,8 +23,9 @@ def build(group):
     parallel_state.initialize_model_parallel()
     if DEVICE == "cuda":
         tensor_parallel.model_parallel_cuda_manual_seed(0)
-    else:
-        torch.cuda.current_device = lambda: "cpu"  # Where attention puts its buffer of scores.
+    else:  # Its attention asks for a card twice: for a buffer, and for dropout's random numbers.
+        torch.cuda.current_device = lambda: "cpu"
+        tensor_parallel.get_cuda_rng_tracker().fork = contextlib.nullcontext
     config = TransformerConfig(
         num_layers=1,
         hidden_size=WIDTH,

@@ -36,6 +36,7 @@ class Call:
     """Each token's number, with the sequences laid end to end."""
     positions: Array
     sequences: Array
+    """Counted from the first of `lengths`."""
     lengths: tuple[int, ...]
     padded: tuple[int, ...]
     """With `lengths`, of the sequences on all ranks together."""
@@ -99,13 +100,14 @@ def _span(lens: Sequence[int], sequence: int, begin: int, end: int) -> Call:
         "alone",
         np.where(is_real, sum(lens[:sequence]) + places, PADDING),
         places.clip(0),
-        np.full_like(places, sequence),
+        np.zeros_like(places),
         (int(is_real.sum()),),
         (end - begin,),
     )
 
 
 def _joined(kind: Literal["pack", "batch"], spans: Sequence[Call]) -> Call:
+    spans = [dataclasses.replace(s, sequences=s.sequences + i) for i, s in enumerate(spans)]
     tokens, positions, sequences = (
         np.concatenate([getattr(span, name) for span in spans], axis=int(kind == "pack"))
         for name in ("tokens", "positions", "sequences")
@@ -150,7 +152,8 @@ def on_one_rank(
     elif way == "batched":
         calls = [_joined(joins or "pack", whole)]
     elif way == "accumulated":
-        calls = whole[:1] + (padded(range(1, len(lens))) if joins == "batch" else whole[1:])
+        rest = [_joined("pack", whole[1:])] if joins == "pack" else padded(range(1, len(lens)))
+        calls = whole[:1] + rest
     else:
         calls = padded(range(len(lens)))
     return Arrangement(way, lens, [calls])
@@ -169,8 +172,8 @@ def sharded(lens: tuple[int, ...], cp: int, partition: str, packs: bool) -> Arra
         placed = layout.pad(part, cp=cp, partition=partition)
         starts = np.cumsum([0, *lens])
         for rank, calls in enumerate(ranks):
-            sequences, positions = first + placed.sequences(rank), placed.positions(rank)
-            tokens = np.where(placed.is_real(rank), starts[sequences] + positions, PADDING)
+            sequences, positions = placed.sequences(rank), placed.positions(rank)
+            tokens = np.where(placed.is_real(rank), starts[first + sequences] + positions, PADDING)
             arrays = tokens[None], positions[None], sequences[None]
             calls.append(Call("pack", *arrays, tuple(part), tuple(placed.padded)))
     return Arrangement("sharded", lens, ranks, partition)

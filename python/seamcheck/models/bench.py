@@ -1,5 +1,6 @@
 """A model that is ready to be examined, and its baseline: each sequence alone, with its noise."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
@@ -7,12 +8,12 @@ import numpy as np
 import torch
 
 from ..core.arrays import Array
-from ..core.errors import InvalidInput, WrongResult, describe_exception
+from ..core.errors import InvalidInput, Unsupported, WrongResult, describe_exception
 from . import running
 from .arrangements import Arrangement, alone, default_lens, sequence_of_token
 from .request import Request
 from .running import Comparer, Data, Job, Key, Observation, Recorder, Recording
-from .sites import RESULT, Anatomy, Sighting
+from .sites import RESULT, Anatomy, Place, Sighting
 from .subject import Step, Subject
 
 MARGIN = 3
@@ -21,7 +22,7 @@ MARGIN = 3
 FINEST_ROUNDING = 2.0**-15
 """Stands for one rounding in fp32, where sums in another order differ by many."""
 
-MOST_SHAKES = 13
+_WIDE_SHAKE = 3
 _TF32_ROUNDING = 2.0**-11
 
 
@@ -106,7 +107,8 @@ class Baseline:
     """Noise is how far a site moves when each anchor before it is shaken by one rounding.
 
     A route or a selection that is nearly a tie jumps when it is shaken often enough. So a token
-    that looks wrong gets more and harder shakes, and counts only if none moves it as far.
+    that looks wrong gets more and harder shakes, and counts only if none moves it as far. In 16
+    bits it also gets a run in fp32, which shows the roundings between one anchor and the next.
     """
 
     def __init__(
@@ -124,8 +126,9 @@ class Baseline:
         # With its loss, a sequence of one token has nothing to predict.
         self.sequences = [i for i, length in enumerate(lens) if length > wants_loss]
         recorder = Recorder(self.recording, Job(gradients), bench.subject.device)
-        self._totals = {i: self._run(recorder, alone(lens, [i])).totals for i in self.sequences}
-        self.sizes = {key: _lengths(rows) for key, rows in self.recording.rows.items()}
+        self._totals = {i: self._record(recorder, i) for i in self.sequences}
+        sizes = running.read([_lengths(rows) for rows in self.recording.rows.values()])
+        self.sizes = dict(zip(self.recording.rows, sizes, strict=True))
         if (
             result := self.recording.rows.get((RESULT, False))
         ) is not None and result.isnan().any():
@@ -146,6 +149,15 @@ class Baseline:
             return self.bench.ranks.run(arrangement, self.recording, job)
         return self._run(Comparer(self.recording, job, self.bench.subject.device), arrangement)
 
+    def _record(self, recorder: Recorder, sequence: int) -> dict[str, Array]:
+        try:
+            return self._run(recorder, alone(self.lens, [sequence])).totals
+        except (Unsupported, WrongResult):
+            raise
+        except Exception as error:
+            what = f"a sequence alone, of length {self.lens[sequence]},"
+            raise WrongResult(f"{what} raises {describe_exception(error)}") from error
+
     def _run(self, tap: Recorder | Comparer, arrangement: Arrangement) -> Observation:
         bench, wants_loss = self.bench, self.recording.wants_loss
         step = Step(
@@ -161,13 +173,26 @@ class Baseline:
             strength = min(1 + (count + 1) // 4, MARGIN - 0.5)
             share = self.bench.rounding * strength * (-1) ** count
             job = Job(self.gradients, shake=share, shake_seed=(count + 1) // 2)
-            seen = self.run(alone(self.lens, [i]), job)
-            for key, errors in seen.errors.items():
-                moved = np.nan_to_num(errors, posinf=0) / strength
-                self._noise[key] = np.maximum(self._noise[key], moved)
-            for name, total in seen.totals.items():
-                moved = np.linalg.norm(total - self._totals[i].get(name, 0)) / strength
-                self._total_noise[i][name] = max(self._total_noise[i].get(name, 0), float(moved))
+            self._add_noise(i, job, strength)
+            if count == _WIDE_SHAKE and self.bench.subject.dtype.itemsize == 2:
+                # Some kernels take no fp32, and some models do not fit in it. The limit then stays.
+                with contextlib.suppress(Exception), self.bench.subject.in_fp32():
+                    self._add_noise(i, Job(self.gradients), 1)
+
+    def _add_noise(self, sequence: int, job: Job, strength: float) -> None:
+        seen = self.run(alone(self.lens, [sequence]), job)
+        for key, errors in seen.errors.items():
+            moved = np.nan_to_num(errors, posinf=0) / strength
+            self._noise[key] = np.maximum(self._noise[key], moved)
+        noise = self._total_noise[sequence]
+        for name, total in seen.totals.items():
+            moved = np.linalg.norm(total - self._totals[sequence].get(name, 0)) / strength
+            noise[name] = max(noise.get(name, 0), float(moved))
+
+    def is_random(self, place: Place) -> bool:
+        key = place, False
+        errors = self.run(alone(self.lens, self.sequences), Job(False)).errors[key]
+        return bool((errors > MARGIN * self.bench.rounding * self.sizes[key]).any())
 
     def limit(self, key: Key) -> Array:
         """For each token, how long its difference from the baseline may be."""
@@ -184,7 +209,7 @@ class Baseline:
         return sums
 
 
-def _lengths(rows: torch.Tensor) -> Array:
+def _lengths(rows: torch.Tensor) -> torch.Tensor:
     """Logits that are masked out, by -inf or by the lowest number, do not count."""
     values = rows.float()
-    return values.where(values.abs() < 1e18, 0).norm(dim=1).cpu().numpy()
+    return values.where(values.abs() < 1e18, 0).norm(dim=1)

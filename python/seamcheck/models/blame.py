@@ -10,7 +10,8 @@ from .sites import OUTPUT, RESULT, Place
 from .trial import Finding, Trial, is_wrong
 
 _MOST_TRIES = 24
-_SHRINKING_SECONDS = 20
+_SHRINKING_SECONDS = 8
+_CLEARLY_WRONG = 8
 
 Arrange = Callable[[tuple[int, ...]], Arrangement | None]
 
@@ -45,6 +46,8 @@ def shrink(trial: Trial, found: Finding, arrange: Arrange) -> tuple[Trial, Findi
         tried.add(arrangement.lens)
         smaller = _retry(trial, found, arrangement)
         again = smaller.first(found.kind)
+        if again and again.ratios.max() < _CLEARLY_WRONG:  # The command must fail too.
+            again = smaller.settled([found.kind])
         if again and again.place == found.place:
             best = smaller, again
     return best

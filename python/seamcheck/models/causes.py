@@ -1,6 +1,6 @@
 """Why a way fails. Each cause is an experiment on the model, and is given only if it fits."""
 
-import copy
+import contextlib
 import dataclasses
 import re
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from .trial import Finding, Trial, is_wrong, ratios_of
 Cause = tuple[str, str]
 """A stable name, and a sentence."""
 
-_USES_POSITIONS = re.compile("att|rope|rotary|pos|embed", re.IGNORECASE)
+_ENCODES_POSITIONS = re.compile("rope|rotary|pos|embed", re.IGNORECASE)
 _SHORT_REACH = 4
 
 
@@ -29,6 +29,9 @@ class _Experiments:
         self.wrong = found.ratios[:-1] > 1
         self.is_in_pieces = self.arrangement.way in ("sharded", *CACHED_WAYS)
         self.piece = self.arrangement.by_token(range(len(self.arrangement.calls)))
+        # For each token, the position at which its run of neighbours in one call begins.
+        is_start = (np.diff(self.piece, prepend=-1) != 0) | (self.positions == 0)
+        self.piece_start = self.positions[is_start][np.cumsum(is_start) - 1]
 
     def leak(self) -> Cause | None:
         trial, found = self.trial, self.found
@@ -69,7 +72,8 @@ class _Experiments:
                 return "gradients_scaled_by_cp", f"gradients are {words} by cp, which is {cp}"
         if self.arrangement.way not in ("accumulated", "sharded"):
             return None
-        pieces = self.piece[self.wrong] if found.kind != "total" else np.zeros(1)
+        parts = self.piece * len(self.arrangement.lens) + self.sequences
+        pieces = parts[self.wrong] if found.kind != "total" else np.zeros(1)
         is_by_piece = all(np.ptp(factors[pieces == p]) < 0.1 * factors.max() for p in set(pieces))
         if is_by_piece and (found.kind != "total" or found.place.module == LOSS):
             return "mean_of_means", "a mean of means: each part is divided by a count of its own"
@@ -79,36 +83,34 @@ class _Experiments:
         """Which of its own sequence's tokens a wrong token depends on, here and when alone."""
         if self.found.kind != "output":
             return None
-        token = int(np.argmax(self.found.ratios[:-1]))
-        own = self.sequences == self.sequences[token]
-        if self._is_cut_off(token, 0) or self._has_lost_recurrent_state():
-            return "state_lost", "the state is lost between pieces: earlier tokens do not arrive"
-        here, when_alone = self._depends(token, own & (self.positions > self.positions[token]))
+        is_late = 2 * self.positions >= np.array(self.arrangement.lens)[self.sequences]
+        here, when_alone = self._depends(~is_late, is_late)
         if here and not when_alone:
             return "sees_later_tokens", "a token sees later tokens, which it does not when alone"
         if when_alone and not here and self.arrangement.way in CACHED_WAYS:
             return "not_causal", "in a full pass a token sees later tokens, which no cache holds"
+        if self.is_in_pieces and (self._is_cut_off(0) or self._is_cut_off(_SHORT_REACH)):
+            return "state_lost", "the state is lost between pieces: earlier tokens do not arrive"
         return None
 
-    def _is_cut_off(self, token: int, distance: int) -> bool:
-        earlier = self.positions < self.positions[token] - distance
+    def _is_cut_off(self, reach: int) -> bool:
+        """From its earlier pieces, but for `reach` tokens, which a convolution may still bring."""
+        ratios = np.where(self.piece_start > 1.5 * reach, self.found.ratios[:-1], 0)
+        token = int(np.argmax(ratios))
+        earlier = self.positions < self.piece_start[token] - reach
         own = self.sequences == self.sequences[token]
         elsewhere = own & earlier & (self.piece != self.piece[token])
-        return self._depends(token, elsewhere) == (False, True)
+        return ratios[token] > 1 and self._depends([token], elsewhere) == (False, True)
 
-    def _has_lost_recurrent_state(self) -> bool:
-        """A short convolution in the same module may still bring the last few tokens."""
-        ratios = np.where(self.positions > 2 * _SHORT_REACH, self.found.ratios[:-1], 0)
-        return ratios.max() > 1 and self._is_cut_off(int(np.argmax(ratios)), _SHORT_REACH)
-
-    def _depends(self, token: int, others: Array) -> tuple[bool, bool]:
+    def _depends(self, tokens: Array | list[int], others: Array) -> tuple[bool, bool]:
         if not others.any():
             return False, False
         changed, place = np.append(others, False), self.found.place
         moved, limits = self.trial.influence(self.trial.probe(changed, False))[place]
-        one = alone(self.arrangement.lens, [int(self.sequences[token])])
-        errors = self.baseline.run(one, Job(False, changed)).errors[place, False]
-        return bool(moved[token] > limits[token] / 4), bool(errors[token] > limits[token])
+        apart = alone(self.arrangement.lens, np.unique(self.sequences[tokens]).tolist())
+        errors = self.baseline.run(apart, Job(False, changed)).errors[place, False]
+        here, when_alone = (moved > limits)[:-1][tokens], (errors > limits)[:-1][tokens]
+        return bool(here.any()), bool(when_alone.any())
 
     def positions_shifted(self) -> Cause | None:
         """Tokens whose place in their call is their position are right, and the others are not."""
@@ -119,34 +121,29 @@ class _Experiments:
         if not self.is_in_pieces:
             if not self.wrong[place == self.positions].any() and self.wrong.any():
                 if way == "left_padded":
-                    return (
-                        "padding_counted",
-                        "the amount of padding matters, as if it took positions",
-                    )
+                    return "padding_counted", "the amount of padding shifts the positions"
                 if way == "packed" and self.wrong[place != self.positions].mean() > 0.5:
                     return "positions_not_restarted", "positions do not restart with each sequence"
             return None
-        starts = np.flatnonzero(np.diff(self.piece, prepend=-1) | (self.positions == 0))
-        start = starts[np.searchsorted(starts, np.arange(len(place)), "right") - 1]
-        is_displaced = self.positions[start] > 0
-        if not is_displaced.any() or self.wrong[is_displaced].mean() < 0.6:
+        is_displaced = self.piece_start > 0
+        module = self.baseline.bench.subject.model.get_submodule(self.module)
+        name = self.module.rpartition(".")[2] + type(module).__name__
+        unit = "rank" if way == "sharded" else "piece"
+        cause = "positions_local", f"positions are local to the {unit}, not to the sequence"
+        if not self.wrong[is_displaced].any():
             return None
+        if _ENCODES_POSITIONS.search(name):
+            return cause
         first_place = place[np.cumsum([0, *self.arrangement.lens])[self.sequences]]
         is_blind = True
         for local in (place, np.abs(place - first_place)):
             is_same, is_unmoved = self._alone_at(local)
             if is_same:
-                break
+                return cause
             is_blind &= is_unmoved
-        else:
-            module = self.baseline.bench.subject.model.get_submodule(self.module)
-            if not (is_blind and _USES_POSITIONS.search(self.module + type(module).__name__)):
-                return None
-        unit = "rank" if way == "sharded" else "piece"
-        return (
-            "positions_local",
-            f"positions are local to the {unit}, and not those in the sequence",
-        )
+        # An attention module that ignores the positions that it is given may count its own rows.
+        is_everywhere = self.wrong[is_displaced].mean() > 0.6
+        return cause if is_blind and is_everywhere and "att" in name.lower() else None
 
     def _alone_at(self, positions: Array) -> tuple[bool, bool]:
         """Whether a sequence alone, at these positions, is as wrong; and whether it is right."""
@@ -158,24 +155,21 @@ class _Experiments:
         seen = self.baseline.run(Arrangement("alone", lens, [calls]), Job(False))
         limits = self.baseline.limit(key)
         apart = np.linalg.norm(seen.sketches[key] - self.trial.seen.sketches[key], axis=1)
-        return bool((apart <= 2 * limits)[:PADDING].all()), ratios_of(
-            seen.errors[key], limits
-        ).max() <= 1
+        is_unmoved = ratios_of(seen.errors[key], limits).max() <= 1
+        return bool((apart <= 2 * limits)[:PADDING].all()), is_unmoved
 
     def precision(self) -> Cause | None:
-        bench = self.baseline.bench
-        is_close = self.found.ratios.max() < 8 or self.found.limit == 0
+        bench, gradients = self.baseline.bench, self.trial.job.gradients
+        is_close = self.found.ratios.max() < 8
         if bench.subject.dtype.itemsize > 2 or len(self.arrangement.ranks) > 1 or not is_close:
             return None
-        subject = copy.deepcopy(bench.subject)
-        subject.dtype = next(subject.model.float().parameters()).dtype
-        wide = Bench(subject, bench.request, bench.group, bench.beat)
         lens, wants_loss = self.arrangement.lens, self.baseline.recording.wants_loss
-        if Trial(
-            Baseline(wide, lens, wants_loss, self.trial.job.gradients), self.arrangement
-        ).judge():
-            return None
-        return "precision", "a value is held in 16 bits on the way: in fp32 this way passes"
+        # Some kernels take no fp32, and then the experiment says nothing.
+        with contextlib.suppress(Exception), bench.subject.in_fp32():
+            wide = Bench(bench.subject, bench.request, bench.group, bench.beat)
+            if not Trial(Baseline(wide, lens, wants_loss, gradients), self.arrangement).judge():
+                return "precision", "a value is held in 16 bits on the way: in fp32 this way passes"
+        return None
 
 
 def cause_of(trial: Trial, found: Finding, module: str) -> Cause | None:
@@ -184,9 +178,9 @@ def cause_of(trial: Trial, found: Finding, module: str) -> Cause | None:
         return None
     experiments: list[Callable[[], Cause | None]] = [
         tests.leak,
+        tests.precision,
         tests.scale,
         tests.reach,
         tests.positions_shifted,
-        tests.precision,
     ]
     return next(filter(None, (experiment() for experiment in experiments)), None)

@@ -32,6 +32,7 @@ class Named:
     build: Callable[[], Any]
     name: str
     command: Sequence[str]
+    is_tiny: bool = False
 
 
 def _listed(values: Any) -> tuple[Any, ...]:
@@ -99,6 +100,10 @@ def check_model(
         raise InvalidInput(
             f"the model must be a module, or a function that builds one: {model!r:.80}"
         )
+    if forward is not None and not callable(forward):
+        raise InvalidInput(f"forward must be a function, not {forward!r:.80}")
+    if not isinstance(conventions, Conventions | None):
+        raise InvalidInput(f"conventions must be a seamcheck.Conventions, not {conventions!r:.80}")
     if (width is not None and vocab is not None) or (forward and width is None and vocab is None):
         raise InvalidInput("give either width=, for an input `x`, or vocab=, for `tokens`")
     if timeout is not None and not timeout > 0:
@@ -135,6 +140,8 @@ def check_model(
 
     def result(is_interrupted: bool) -> ModelResult:
         outcomes, seconds = list(supervisor.outcomes.values()), time.monotonic() - started
+        if named.is_tiny:
+            supervisor.facts.left_out.append("its real sizes and weights")
         return _published(supervisor.facts, outcomes, files, seconds, is_interrupted)
 
     try:

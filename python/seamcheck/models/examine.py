@@ -33,7 +33,8 @@ def _arrangers(bench: Bench, way: str) -> Iterator[tuple[str, blame.Arrange]]:
             lens = (sorted(lens)[len(lens) // 2],) * len(lens)
         if way == "accumulated" and subject.has_loss:
             lens = tuple(length for length in lens if length > 1)
-        if len(lens) < 2 and way in ("packed", "batched", "accumulated"):
+        # A micro-batch of one sequence is the baseline itself, unless the loss gets a count.
+        if len(lens) < {"packed": 2, "batched": 2, "accumulated": 3 - subject.has_loss}.get(way, 1):
             return None
         if max(lens) < {"decoded": 2, "chunked": 4}.get(way, 1):
             return None
@@ -61,9 +62,11 @@ def examine(bench: Bench, way: str, say: Callable[[Outcome], None]) -> Outcome:
         if not (arrangement := arrange(lens)):
             outcome.reason = "these lengths are too few or too short to be arranged in this way"
             continue
-        baseline = bench.baseline(arrangement.lens, way == "accumulated" and subject.has_loss)
+        wants_loss = way == "accumulated" and subject.has_loss
+        trial = None  # Its baseline must go before the next one is recorded.
         try:
-            trial = Trial(baseline, arrangement)
+            trial = Trial(bench.baseline(arrangement.lens, wants_loss), arrangement)
+            found = trial.judge()
         except Exception as error:
             if not subject.is_refusal(error):
                 raise
@@ -72,7 +75,6 @@ def examine(bench: Bench, way: str, say: Callable[[Outcome], None]) -> Outcome:
             )
             outcome.left_out += [name] if way == "sharded" and name not in outcome.left_out else []
             continue
-        found = trial.judge()
         _measure(outcome, trial)
         if found:
             return _explain(outcome, trial, found, arrange, say)

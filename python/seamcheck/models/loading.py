@@ -18,6 +18,10 @@ MODEL_TYPES = list(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+def _is_type(name: str) -> bool:
+    return name in MODEL_TYPES and not os.path.isdir(name)
+
+
 def _config(name: str) -> Any:
     try:
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -34,7 +38,7 @@ def build(name: str, tiny: bool, dtype: str | None, attention: str | None, devic
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     warnings.simplefilter("ignore")
-    is_type = name in MODEL_TYPES and not os.path.isdir(name)
+    is_type = _is_type(name)
     config = default_config(name) if is_type else _config(name)
     if tiny or is_type:
         model = tiny_model(
@@ -64,4 +68,5 @@ def named_model(
     command = ["seamcheck", "model", name, *(["--tiny"] if tiny else [])]
     command += [str(word) for flag in flags.items() if flag[1] for word in flag]
     device = device or ("cuda" if torch.cuda.device_count() else "cpu")
-    return Named(functools.partial(build, name, tiny, dtype, attention, device), name, command)
+    builder = functools.partial(build, name, tiny, dtype, attention, device)
+    return Named(builder, name, command, tiny or _is_type(name))

@@ -33,6 +33,15 @@ def sketch(rows: torch.Tensor, columns: int = _SKETCH_COLUMNS) -> torch.Tensor:
     return rows.float() @ _projection(rows.shape[1], columns, rows.device)
 
 
+def read(tensors: Sequence[torch.Tensor]) -> list[Array]:
+    """Brings tensors of fp32 to the host in one copy."""
+    if not tensors or all(tensor.is_cpu for tensor in tensors):
+        return [tensor.numpy() for tensor in tensors]
+    joined = torch.cat([tensor.flatten().to(tensors[0].device) for tensor in tensors]).cpu()
+    parts = joined.split([tensor.numel() for tensor in tensors])
+    return [part.view(tensor.shape).numpy() for part, tensor in zip(parts, tensors, strict=True)]
+
+
 @functools.cache
 def _projection(features: int, columns: int, device: torch.device) -> torch.Tensor:
     values = np.random.default_rng(0).standard_normal((features, columns), np.float32)
@@ -180,59 +189,60 @@ class Recorder(_Tap):
 
 
 class Comparer(_Tap):
+    """Nothing is read back before the run ends, as each wait for a GPU costs more than a module."""
+
     def __init__(self, recording: Recording, job: Job, device: torch.device) -> None:
         super().__init__(recording, job, device)
-        self._seen = Observation()
-        self._is_zero: dict[Place, Array] = {}
+        self._visits: list[tuple[Key, Array, Array]] = []
+        self._measured: list[torch.Tensor] = []
+        self._is_zero: dict[Place, torch.Tensor] = {}
         self._random = torch.Generator(device).manual_seed(job.shake_seed)
 
     def visit(self, key: Key, rows: torch.Tensor) -> torch.Tensor | None:
         if key not in self.recording.rows:
             return None
         (place, is_gradient), tokens, job = key, self.tokens, self.job
-        expected = self.recording.rows[key].index_select(0, self.indices)
-        judged = self.recording.known[key][tokens]
-        if job.changed is not None and is_gradient:
-            changed = job.changed[tokens]
-            expected = expected * self._column(job.gain * ~changed).to(expected.dtype)
+        expected = self.recording.rows[key].index_select(0, self.indices).to(rows.dtype)
+        changed = tokens == self.size - 1 if job.changed is None else job.changed[tokens]
+        judged = replaced = self.recording.known[key][tokens] & ~changed
+        if is_gradient and changed.any():
             # A value that a mask has set to 0 may have a gradient, which that mask then stops.
-            judged = np.where(changed, ~self._is_zero[place], judged)
-        elif job.changed is not None:
-            judged &= ~job.changed[tokens]
-            if job.gradients:
-                self._is_zero[place] = ~rows.any(dim=1).cpu().numpy()
-        errors = self._note(key, rows, expected, judged)
-        if job.limits is not None and not is_gradient and place in job.limits:
-            judged &= errors <= job.limits[place][tokens]
+            stray = rows.where(self._is_zero[place], 0)
+            expected = torch.where(self._column(changed), stray, expected * job.gain)
+            replaced = judged | changed
+            judged = judged if job.changed is None else replaced
+        elif job.gradients and changed.any():
+            self._is_zero[place] = ~rows.any(dim=1, keepdim=True)
+
+        # Equal infinities are no error.
+        difference = (rows.float() - expected.float()).masked_fill_(rows == expected, 0)
+        errors = torch.linalg.vector_norm(difference, dim=1, keepdim=True)
+        self._visits.append((key, tokens, judged))
+        self._measured.append(torch.cat([errors, sketch(difference)], dim=1))
+
         if job.shake and rows.is_floating_point():
             signs = torch.randint(2, rows.shape, generator=self._random, device=self.device)
-            expected = expected * (signs * (2 * job.shake) + (1 - job.shake))
-        expected = expected.to(rows.dtype)
-        return expected if judged.all() else torch.where(self._column(judged), expected, rows)
+            expected = (expected * (signs * (2 * job.shake) + (1 - job.shake))).to(rows.dtype)
+        if job.limits is not None and not is_gradient and place in job.limits:
+            expected = expected.where(errors <= self._column(job.limits[place][tokens]), rows)
+        return expected if replaced.all() else expected.where(self._column(replaced), rows)
 
     def _column(self, values: Array) -> torch.Tensor:
-        return torch.from_numpy(values[:, None]).to(self.device)
-
-    def _note(self, key: Key, rows: torch.Tensor, expected: torch.Tensor, judged: Array) -> Array:
-        difference = rows.float() - expected.float()
-        errors = torch.linalg.vector_norm(difference, dim=1).cpu().numpy()
-        if not np.isfinite(errors).all():  # Equal infinities are no error.
-            difference = difference.masked_fill_(rows == expected, 0)
-            errors = difference.norm(dim=1).nan_to_num(torch.inf, torch.inf).cpu().numpy()
-        seen, tokens = self._seen, self.tokens[judged]
-        if key not in seen.errors:
-            seen.errors[key] = np.full(self.size, NOT_JUDGED)
-            seen.sketches[key] = np.zeros((self.size, min(rows.shape[1], _SKETCH_COLUMNS)))
-        if errors.any():
-            with np.errstate(invalid="ignore"):
-                seen.sketches[key][tokens] += sketch(difference).cpu().numpy()[judged]
-        np.maximum.at(seen.errors[key], tokens, errors[judged])
-        return errors
+        return torch.from_numpy(values[:, None]).to(self.device, non_blocking=True)
 
     def observation(self) -> Observation:
-        seen = self._seen
-        for key in [k for k in seen.errors if k[0].module in self.miscounted and k[0].call >= 0]:
-            del seen.errors[key], seen.sketches[key]
+        seen = Observation()
+        for (key, tokens, judged), measured in zip(self._visits, read(self._measured), strict=True):
+            if key[0].module in self.miscounted and key[0].call >= 0:
+                continue
+            if key not in seen.errors:
+                seen.errors[key] = np.full(self.size, NOT_JUDGED)
+                seen.sketches[key] = np.zeros((self.size, measured.shape[1] - 1), np.float32)
+            tokens, measured = tokens[judged], measured[judged]
+            errors = np.where(np.isnan(measured[:, 0]), np.inf, measured[:, 0])
+            np.maximum.at(seen.errors[key], tokens, errors)
+            with np.errstate(all="ignore"):
+                seen.sketches[key][tokens] += measured[:, 1:]
         return seen
 
 
@@ -289,9 +299,11 @@ def run(
     observation = tap.observation()
     if losses:
         observation.totals[LOSS] = np.array([sum(losses)])
+    sketches = {}
     for name, weight in model.named_parameters() if job.changed is None else ():
         if weight.grad is not None:
             rows = weight.grad.to_dense().reshape(-1, weight.shape[-1] if weight.ndim > 1 else 1)
-            observation.totals[name] = sketch(rows, 4).flatten().cpu().numpy()
+            sketches[name] = sketch(rows, 4).flatten()
+    observation.totals.update(zip(sketches, read([*sketches.values()]), strict=True))
     model.zero_grad()
     return observation

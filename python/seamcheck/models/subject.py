@@ -1,8 +1,9 @@
 """A model under test, and how to call it through a user's `forward`."""
 
 import abc
+import contextlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -99,6 +100,22 @@ class Subject(abc.ABC):
         while self.adaptations < adaptations:
             self.adapt()
 
+    @contextlib.contextmanager
+    def in_fp32(self) -> Iterator[None]:
+        """In place, as a copy of a large model would not fit beside it. Nothing is rounded."""
+        usual, tensors = self.dtype, (*self.model.parameters(), *self.model.buffers())
+        narrow = [tensor for tensor in tensors if tensor.dtype == usual]
+        try:
+            for tensor in narrow:
+                tensor.data = tensor.data.float()
+            self.dtype = torch.float32
+            yield
+        finally:
+            self.model.zero_grad()
+            self.dtype = usual
+            for tensor in narrow:
+                tensor.data = tensor.data.to(usual)
+
     def tensor(self, values: Any, dtype: Any = None) -> torch.Tensor:
         return torch.tensor(np.asarray(values), dtype=dtype, device=self.device)
 
@@ -170,7 +187,7 @@ class ForwardSubject(Subject):
     def objection(self, way: str) -> str | None:
         if way == "left_padded" and self._tells_real_lengths:
             return "cu_seqlens_padded puts the padding on the right"
-        if way == "batched":
+        if way == "batched" or (way == "accumulated" and "num_tokens" in self._takes):
             return None if self.joins else "forward takes one sequence at a time"
         if self._insists or not self._takes.isdisjoint(_NEEDED[way]):
             return None
@@ -216,7 +233,7 @@ class ForwardSubject(Subject):
             return self.tensor(offsets, torch.int32)
         per_token = {
             "positions": call.positions,
-            "sequences": call.sequences - call.sequences.min(),
+            "sequences": call.sequences,
             "is_real": call.tokens != PADDING,
         }
         if name in (*per_token, "x", "tokens"):

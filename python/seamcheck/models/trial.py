@@ -1,15 +1,16 @@
 """Judges one arrangement against the baseline."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.errors import Unsupported
 from .arrangements import CACHED_WAYS, PADDING, Arrangement
-from .bench import FINEST_ROUNDING, MARGIN, MOST_SHAKES, Baseline
+from .bench import FINEST_ROUNDING, MARGIN, Baseline
 from .running import LOSS, NOT_JUDGED, Job, Observation
 from .sites import RESULT, Place
 
@@ -22,6 +23,9 @@ Measures = Mapping[Place, tuple[Array, Array]]
 
 # No power of 2, so that what is left of a cancellation is rounded anew.
 _OTHER_GAIN = 1.37
+
+# At equal shapes no near tie is tipped, so an influence needs few.
+_SHAKES = {"influence": 3, "output": 13, "gradient": 13, "total": 13}
 
 
 @dataclass(frozen=True)
@@ -62,13 +66,15 @@ class Trial:
 
     def judge(self) -> Finding | None:
         """The first thing that is wrong, in the order of the forward pass."""
-        if self._settled(lambda: self.first("output")) and self._release_repaired():
+        if self.first("output") and self._release_repaired():
             return self.judge()
-        kinds: list[Kind] = ["influence", "output", "stray gradient", "gradient"]
-        found = self._settled(lambda: self._earliest(kinds))
+        found = self.settled(["influence", "output", "stray gradient"])
         if found and found.kind == "stray gradient" and not self._is_linear(found):
-            found = self._settled(lambda: self._earliest(["influence", "output", "gradient"]))
-        return found or self._settled(lambda: self.first("total"))
+            found = self.settled(["influence", "output"])
+        if found and found.kind == "influence" and self.baseline.is_random(found.place):
+            what = found.place.module or "the result"
+            raise Unsupported(f"it is random: {what} differs between two runs of a sequence alone")
+        return found or self.settled(["gradient"]) or self.settled(["total"])
 
     def first(self, kind: Kind) -> Finding | None:
         measures = self.measures(kind)
@@ -169,14 +175,14 @@ class Trial:
 
         return min(filter(None, map(self.first, kinds)), key=turn, default=None)
 
-    def _settled(self, find: Callable[[], Finding | None]) -> Finding | None:
+    def settled(self, kinds: list[Kind]) -> Finding | None:
         """A finding stands once its sequence has had all its shakes."""
         baseline = self.baseline
-        while (found := find()) and found.limit > 0 and found.kind != "stray gradient":
+        while (found := self._earliest(kinds)) and found.limit > 0 and found.kind in _SHAKES:
             own = baseline.sequences
             if found.token is not None:
                 own = [int(baseline.sequence_of_token[found.token])]
-            due = [i for i in own if baseline.shakes[i] < MOST_SHAKES]
+            due = [i for i in own if baseline.shakes[i] < _SHAKES[found.kind]]
             if not due:
                 break
             baseline.shake(due)

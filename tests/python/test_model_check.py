@@ -1,0 +1,282 @@
+"""check_model on small modules: what a forward may be, the reports, crashes and bad input."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import seamcheck
+
+EXAMPLES = Path(__file__).parents[2] / "examples/models"
+
+
+class RunningSum(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.into = nn.Linear(8, 8)
+
+    def forward(self, x, lengths):
+        return torch.cat([part.cumsum(0) for part in self.into(x).split(lengths)])
+
+
+class Stack(nn.Module):
+    def __init__(self, leaky=None):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layers, self.leaky = nn.ModuleList(RunningSum() for _ in range(2)), leaky
+
+    def forward(self, x, cu_seqlens):
+        for i, layer in enumerate(self.layers):
+            x = x + layer(x, [len(x)] if i == self.leaky else cu_seqlens.diff().tolist()).tanh()
+        return x
+
+
+def check(model, forward=None, **options):
+    return seamcheck.check_model(model, forward, width=8, **options)
+
+
+def statuses(result):
+    return {way: v.status for way, v in result.ways.items() if v.status != "unsupported"}
+
+
+def test_the_ways_follow_from_the_arguments():
+    result = check(Stack())
+    assert result and statuses(result) == {"packed": "pass"}, result
+    assert "takes no `cache`" in result.ways["decoded"].reason
+    assert "sharded" in result.report["left_out"]["model"]
+
+
+def test_a_failure_says_where_and_why_and_its_shrunk_case_fails_too():
+    way = check(Stack(leaky=1)).ways["packed"]
+    assert (way.module, way.cause) == ("layers.1", "boundaries_ignored")
+    assert (way.sequence, way.position) == (1, 0)
+    assert "lens=[1, 1]" in way.details["shrunk"]["command"]
+    assert check(Stack(leaky=1), lens=[1, 1]).exit_code == 1
+
+
+def test_a_fault_in_the_forward_itself_belongs_to_the_root():
+    def forward(model, x, cu_seqlens):
+        return model(x, cu_seqlens) + x.mean(0)
+
+    assert check(Stack(), forward).ways["packed"].module == ""
+
+
+def test_the_model_comes_back_unchanged():
+    model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Dropout())
+    before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    result = check(model, lambda model, x, positions: model(x), lens=[5, 9, 3])
+    assert result and "checked in eval mode" in result.text, result
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert model.training and model[0].weight.grad is None and not model[0]._forward_hooks
+
+
+def test_tokens_a_builder_and_other_names():
+    def forward(model, ids, offsets):
+        return model[1](model[0](ids), offsets)
+
+    def build():
+        return nn.ModuleList([nn.Embedding(11, 8), Stack(leaky=0)])
+
+    names = {"ids": "tokens", "offsets": "cu_seqlens"}
+    result = seamcheck.check_model(build, forward, vocab=11, names=names)
+    assert result.ways["packed"].module == "1.layers.0", result
+
+
+def test_a_forward_with_a_mask_gets_a_batch_if_it_needs_one():
+    def forward(model, x, is_real):
+        return (model(x) * is_real[:, :, None]).cumsum(1)
+
+    assert statuses(check(nn.Linear(8, 8), forward)) == {"padded": "pass", "left_padded": "pass"}
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_padding_that_is_masked_before_a_projection_leaks_only_through_its_bias(has_bias):
+    def forward(model, x, is_real):
+        return model(x * is_real[:, None]).cumsum(0)
+
+    result = check(nn.Linear(8, 8, has_bias), forward, ways="left_padded")
+    assert result.exit_code == has_bias, result
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("leaky", [None, 1])
+def test_recompute_changes_no_verdict(reentrant, leaky):
+    def forward(model, x, cu_seqlens):
+        return checkpoint(model, x, cu_seqlens, use_reentrant=reentrant)
+
+    way = check(Stack(leaky), forward).ways["packed"]
+    assert (way.status, way.module) == (("fail", "layers.1") if leaky else ("pass", None))
+    assert "gradient" in way.details["ratios"]
+
+
+def test_a_position_that_is_rounded_to_16_bits_is_imprecise():
+    def forward(model, x, positions):
+        rows = torch.arange(len(x))
+        starts = (rows - positions).to(x.dtype)
+        return model(x) * (2 + (rows.to(x.dtype) - starts)[:, None].div(8).sin())
+
+    way = check(nn.Linear(8, 8).bfloat16(), forward, lens=[301, 5]).ways["packed"]
+    assert (way.status, way.cause) == ("fail", "precision")
+
+
+def test_batched_is_bit_for_bit():
+    def forward(model, x, positions):
+        return x.double().add(1e-6 * len(x)).float()
+
+    assert check(nn.Identity(), lambda model, x, positions: 2 * x, ways="batched")
+    assert check(nn.Identity(), forward, ways="batched", lens=[3, 2]).exit_code == 1
+    assert check(nn.Identity(), forward, ways="packed", lens=[3, 2])
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda model, x: model(x),
+        lambda model, x, positions: 0 * model(x),
+        lambda model, x, positions: torch.randn_like(x),
+        lambda model, x, num_tokens: model(x) / len(x),
+    ],
+    ids=["no way", "zeros", "noise", "no micro-batches"],
+)
+def test_without_evidence_there_is_no_pass(forward):
+    result = check(nn.Linear(8, 8), forward)
+    assert result.exit_code == 2 and statuses(result) == {}, result
+
+
+@pytest.mark.parametrize(
+    ("mishap", "reason"),
+    [
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), "crashed (Killed)"),
+        (lambda: time.sleep(600), "no progress for 3 s"),
+        (lambda: 1 / 0, "ZeroDivisionError"),
+    ],
+    ids=["crash", "hang", "exception"],
+)
+def test_a_mishap_costs_one_way(mishap, reason):
+    def forward(model, x, positions, cache):
+        if (positions[1:] == 0).any():
+            mishap()
+        return model(x)
+
+    timeout = 3 if "progress" in reason else None
+    result = check(nn.Linear(8, 8), forward, ways=["packed", "decoded"], timeout=timeout)
+    assert statuses(result) == {"packed": "error", "decoded": "pass"}
+    assert reason in result.ways["packed"].reason and result.exit_code == 1
+
+
+def test_the_reports(tmp_path):
+    model = nn.ModuleDict({"</script><b>": Stack(leaky=0)})
+    files = {kind: tmp_path / kind for kind in ("json", "junit", "html")}
+    result = check(model, lambda m, x, cu_seqlens: m["</script><b>"](x, cu_seqlens), **files)
+    report = json.loads(files["json"].read_text())
+    assert report == result.report and len(report["cases"]) == 7
+    entry = {key: report["cases"][0][key] for key in ("way", "status", "module", "cause")}
+    assert list(entry.values()) == ["packed", "fail", "</script><b>.layers.0", "boundaries_ignored"]
+    [failure] = ElementTree.parse(files["junit"]).iter("failure")
+    assert "</script><b>.layers.0" in failure.text
+    page = files["html"].read_text()
+    assert "layers.1.into" in page and "</script><b>" not in page
+
+
+def test_a_report_replaces_no_other_file_and_outlives_no_run(tmp_path):
+    notes, report = tmp_path / "notes", tmp_path / "report"
+    notes.write_text("mine")
+    with pytest.raises(seamcheck.InvalidInput, match="force"):
+        check(Stack(), json=notes)
+    assert notes.read_text() == "mine"
+    check(Stack(), json=report, lens=[2, 3])
+    with pytest.raises(seamcheck.InvalidInput):
+        check(Stack(), json=report, lens=[0])
+    assert not report.exists()
+
+
+def test_known_failures(tmp_path):
+    known = tmp_path / "known.txt"
+    options = {"known": known, "lens": [2, 3]}
+    check(Stack(leaky=0), update_known=True, **options)
+    assert "model way=packed name=stack dtype=fp32" in known.read_text()
+    result = check(Stack(leaky=0), **options)
+    assert result and result.ways["packed"].status == "known", result
+    assert check(Stack(), **options).exit_code == 1
+    known.write_text("roll cp=2\nmodel way=packed name=other\nmodel way=decoded|chunked\n")
+    assert check(Stack(leaky=0), **options).ways["packed"].status == "fail"
+    known.write_text("model way=packed module=x\n")
+    with pytest.raises(seamcheck.InvalidInput, match="line 1"):
+        check(Stack(), **options)
+
+
+def test_the_ways_as_pytest_tests():
+    test = seamcheck.as_model_tests(Stack(leaky=1), width=8)
+    with pytest.raises(pytest.fail.Exception, match="First wrong module: layers.1"):
+        test("packed")
+    test = seamcheck.as_model_tests(Stack(), width=8)
+    test("packed")
+    with pytest.raises(pytest.skip.Exception, match="takes no `cache`"):
+        test("decoded")
+    test = seamcheck.as_model_tests(nn.Linear(8, 8), lambda model, x: model(x), width=8)
+    with pytest.raises(pytest.fail.Exception, match="a skip is no pass"):
+        test("packed")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"ways": ["pakced"]}, "Did you mean"),
+        ({"ways": []}, "empty"),
+        ({"lens": [3, 0]}, "lens takes whole numbers"),
+        ({"lens": [1.5]}, "lens takes whole numbers"),
+        ({"cp": 1}, "cp takes whole numbers from 2"),
+        ({"vocab": 9}, "either width="),
+        ({"width": None}, "no transformers model"),
+        ({"width": 9}, "fails on one sequence alone"),
+        ({"model": "llama"}, "must be a module"),
+        ({"model": lambda: 3}, "must build a torch.nn.Module"),
+        ({"forward": lambda model, x, cu_seqlen: x}, "cu_seqlens"),
+        ({"forward": lambda model, tokens: tokens}, "and then `x`"),
+        ({"forward": lambda model, x: x.sum(0)}, "no row for each"),
+        ({"forward": lambda model, x: (x, x)}, "returned tuple"),
+        ({"forward": "forward"}, "forward must be a function"),
+        ({"conventions": {"batch_axis": True}}, "seamcheck.Conventions"),
+        ({"device": "tpu9"}, "tpu9"),
+    ],
+)
+def test_bad_input_is_named(options, message):
+    with pytest.raises(seamcheck.InvalidInput, match=message):
+        seamcheck.check_model(**{"model": Stack(), "width": 8, **options})
+
+
+def test_gradients_that_the_trainer_averages():
+    def forward(model, x, group):
+        return model(x).square()
+
+    def scaled(model, x, group):
+        y = forward(model, x, group)
+        return y.detach() + (y - y.detach()) * group.size()
+
+    options = {"ways": "sharded", "cp": 2, "lens": [5, 8]}
+    averaged = seamcheck.Conventions(gradients="averaged")
+    assert check(nn.Linear(8, 8), scaled, conventions=averaged, **options)
+    for result in (
+        check(nn.Linear(8, 8), scaled, **options),
+        check(nn.Linear(8, 8), forward, conventions=averaged, **options),
+    ):
+        assert result.ways["sharded"].cause == "gradients_scaled_by_cp", result
+
+
+def test_the_ring_example(python):
+    code, text = python(EXAMPLES / "ring_layer.py")
+    assert code == 0 and "sharded      pass" in text, text
+    code, text = python(EXAMPLES / "ring_layer.py", "--broken")
+    assert code == 1 and "in attention.rotary" in text and "local to the rank" in text, text
+
+
+def test_the_megatron_example(python):
+    code, text = python(EXAMPLES / "megatron_layer.py")
+    assert code == 0 and "2 passed" in text, text

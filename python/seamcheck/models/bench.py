@@ -182,7 +182,11 @@ class Baseline:
     def _add_noise(self, sequence: int, job: Job, strength: float) -> None:
         seen = self.run(alone(self.lens, [sequence]), job)
         for key, errors in seen.errors.items():
-            moved = np.nan_to_num(errors, posinf=0) / strength
+            moved = np.nan_to_num(errors, posinf=0)
+            # What is left of a cancellation, as in a saturated softmax's gradient, is rounded anew
+            # by any shake, and does not grow with its strength.
+            is_residue = key[1] & (moved > 16 * strength * self.bench.rounding * self.sizes[key])
+            moved = np.where(is_residue, moved, moved / strength)
             self._noise[key] = np.maximum(self._noise[key], moved)
         noise = self._total_noise[sequence]
         for name, total in seen.totals.items():
@@ -196,7 +200,11 @@ class Baseline:
 
     def limit(self, key: Key) -> Array:
         """For each token, how long its difference from the baseline may be."""
-        return MARGIN * np.maximum(self._noise[key], self._floor[key])
+        limits, sizes = MARGIN * np.maximum(self._noise[key], self._floor[key]), self.sizes[key]
+        if key[1]:  # A gradient with no right digit is all rounding, with rare large values.
+            loose = np.maximum(MARGIN * limits, self.bench.rounding * sizes.max())
+            return np.where(limits > sizes, loose, limits)
+        return limits
 
     def totals(self) -> dict[str, tuple[Array, float]]:
         """The loss and each weight's gradient over all the sequences, and their limits."""

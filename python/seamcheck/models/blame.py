@@ -36,8 +36,8 @@ def _shorter(lens: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
 def shrink(trial: Trial, found: Finding, arrange: Arrange) -> tuple[Trial, Finding]:
     """The fewest tokens that were found to go wrong at the same site."""
     best, tried = (trial, found), {trial.arrangement.lens}
-    deadline = time.monotonic() + _SHRINKING_SECONDS
-    while len(tried) < _MOST_TRIES and time.monotonic() < deadline:
+    deadline = time.thread_time() + _SHRINKING_SECONDS
+    while len(tried) < _MOST_TRIES and time.thread_time() < deadline:
         lens = best[0].arrangement.lens
         options = (arrange(each) for each in _shorter(lens) if each and min(each) > 0)
         untried = (a for a in options if a and a.lens not in tried and sum(a.lens) < sum(lens))

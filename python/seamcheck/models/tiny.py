@@ -64,6 +64,7 @@ _QSA = {
 # The defaults of these types cannot be built, or lack a kind of layer that their models have.
 _COMPLETIONS: dict[str, dict[str, Any]] = {
     "bamba": {"attn_layer_indices": [1]},
+    "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0}},
     "deepseek_v2": {"num_experts_per_tok": 2},
     "dots1": {"n_shared_experts": 1, "n_routed_experts": 4, "num_experts_per_tok": 2},
     "granitemoehybrid": {"num_hidden_layers": 4, "layer_types": _HYBRID},
@@ -82,7 +83,7 @@ _COMPLETIONS: dict[str, dict[str, Any]] = {
 # Sizes that these types tie to each other in ways of their own.
 _TIED: dict[str, dict[str, Any]] = {
     "dory": {"n_input_layers": 1, "n_recurrent_layers": 2, "n_output_layers": 2},
-    "dots3_note_text": {"num_key_value_heads": 4},
+    "dots3_note_text": {"num_key_value_heads": 4, "head_dim": 24, "per_layer_config": None},
     "falcon_h1": {"mamba_d_head": 16},
     "kolibri1_1": {"index_num_heads": 2},
     "mamba2": {"num_heads": 8},
@@ -172,9 +173,10 @@ def _initialise(name: str, weight: torch.Tensor) -> None:
         weight.normal_(0, 0.5)
     elif len(sizes) > 1:
         weight.normal_(0, sizes[-1] ** -0.5)
+    elif weight.min() == weight.max() and weight.abs().max() > 0.01:
+        weight.mul_(1 + torch.randn_like(weight) / 10)
     elif weight.min() == weight.max():
-        is_small_gain = weight.abs().max() < 0.1 and not re.search("bias|norm", name)
-        weight.add_(torch.randn_like(weight) / 10 + (0.5 if is_small_gain else 0))
+        weight.add_(torch.randn_like(weight) / 10 + (0 if re.search("bias|norm", name) else 0.5))
 
 
 def tiny_model(config: Any, dtype: torch.dtype, attention: str | None = None) -> Any:

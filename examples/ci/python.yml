@@ -5,6 +5,11 @@
 #
 #   test_roll = seamcheck.as_tests(my_roll, known="tests/seamcheck-known.txt")
 #
+# A line like this checks your whole model, packed, padded and decoded. It takes the arguments of
+# seamcheck.check_model. Build the model small: a few layers are enough to show a wiring fault.
+#
+#   test_model = seamcheck.as_model_tests(build_my_model, known="tests/seamcheck-known.txt")
+#
 # That file lists your open bugs, so that CI stays green until a new one appears. A line whose cases
 # all pass fails the run, so the list can only shrink. To write it:
 #
@@ -51,10 +56,18 @@ jobs:
         run: pip wheel --no-deps --wheel-dir "$RUNNER_TEMP/wheel" "$RUNNER_TEMP/seamcheck"
 
       - name: Install
-        run: pip install "$RUNNER_TEMP"/wheel/*.whl torch pytest .
+        run: pip install "$RUNNER_TEMP"/wheel/*.whl torch transformers pytest .
 
       - name: Conformance
         run: pytest tests/test_seams.py --junitxml=out/junit.xml
+
+      # The same check without a test file. Set the variable to a model's name on the hub, or to a
+      # folder with its config.json. With --tiny, no weights are needed.
+      - name: Model check
+        if: vars.SEAMCHECK_MODEL != ''
+        env:
+          MODEL: ${{ vars.SEAMCHECK_MODEL }}
+        run: seamcheck model "$MODEL" --tiny --html out/model.html
 
       - uses: actions/upload-artifact@v4
         if: always()

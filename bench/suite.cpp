@@ -105,16 +105,25 @@ class Builder {
   Family rows(const char* op, int channels) {
     return family(fmt::format("c{}", channels), fmt::format("{} c={} data=normal", op, channels));
   }
-  Family conv1d(int channels) {
-    return family(fmt::format("c{}_w4_silu", channels),
-                  fmt::format("conv1d c={} activation=silu with=bias", channels));
+  Family conv1d(int channels, bool cached = false) {
+    return family(fmt::format("c{}_w4_silu{}", channels, cached ? "_cached" : ""),
+                  fmt::format("conv1d c={} activation=silu with=bias{}", channels,
+                              cached ? ",x0,xt,dxt grad=1" : ""));
   }
+  Family rope(int heads, int d, const char* suffix = "", const char* options = "") {
+    return family(fmt::format("h{}_d{}{}", heads, d, suffix),
+                  fmt::format("rope h={} d={} {}", heads, d, options));
+  }
+  Family loss() { return family("masked", "loss with=mask reduction=sequence_mean"); }
   Family attention(int hq, int hkv, int d, const char* suffix = "", const char* options = "") {
     return family(fmt::format("h{}x{}_d{}_causal{}", hq, hkv, d, suffix),
                   fmt::format("attention hq={} hkv={} d={} causal=1 {}", hq, hkv, d, options));
   }
   Family qsa_compress() { return family("d128", "qsa_compress"); }
   Family qsa_select() { return family("h4_d128", "qsa_select"); }
+  Family weighted_select() {
+    return family("h64_d128_weighted", "qsa_select hi=64 block_size=1 topk=2048 with=weights");
+  }
   Family sparse(const char* op, int hq, int hkv, const std::string& selection) {
     return family(fmt::format("h{}x{}_d256_{}", hq, hkv, selection),
                   fmt::format("{} hq={} hkv={} d=256 data={}", op, hq, hkv,
@@ -144,7 +153,13 @@ std::vector<Configuration> cuda_suite() {
   for (const char* op : {"partition", "roll"})
     add.rows(op, 2048).ragged_and_sharded(16384).swept(8192);
   add.conv1d(8192).beside_copy({"lens=32768"});
+  add.conv1d(8192, true).with({"lens=4096x8"});
   add.conv1d(2048).ragged_and_sharded(16384).swept(8192);
+  add.rope(32, 128).beside_copy({"lens=65536", "lens=16x4096"});
+  add.rope(128, 192, "_last64_adjacent", "r=64 channels=last pairs=adjacent")
+      .beside_copy({"lens=16384"});
+  add.rope(8, 128).ragged_and_sharded(32768).swept(32768);
+  add.loss().ragged_and_sharded(32768).swept(32768);
 
   add.attention(32, 8, 128)
       .beside_peers({"lens=16384", "lens=4093x8", "lens=512x64"})
@@ -158,10 +173,15 @@ std::vector<Configuration> cuda_suite() {
   add.attention(64, 8, 64, "_window128", "window_left=127").beside_peers({"lens=16384"});
   add.attention(32, 32, 192, "_dv128", "dv=128").beside_peers({"lens=8192"});
   add.attention(32, 32, 96).beside_peers({"lens=8192"});
+  add.attention(32, 8, 128, "_softcap", "softcap=50").with({"lens=16384"});
+  add.attention(32, 8, 128, "_sinks", "with=sinks").with({"lens=16384"});
+  // These ranges hide nothing that the causal mask shows, so the work is that of the plain row.
+  add.attention(32, 8, 128, "_key_range", "with=key_range data=prefix").with({"lens=16384"});
   add.attention(4, 1, 128).swept(16384);
 
   add.qsa_compress().ragged_and_sharded(32768).swept(32768);
   add.qsa_select().beside_peers({"lens=8192", "lens=32768"}).ragged_and_sharded(32768).swept(8192);
+  add.weighted_select().with({"lens=16384"});
   for (const char* selection : {"random", "correlated"}) {
     add.sparse("qsa_attention", 24, 2, selection).beside_peers({"lens=8192", "lens=32768"});
   }
@@ -187,6 +207,8 @@ std::vector<Configuration> cpu_suite() {
   add.rows("partition", 1024).beside_peers({"lens=8192 cp=2"}).ragged_and_sharded(8192).swept(2048);
   add.rows("roll", 1024).beside_peers({"lens=8192"}).ragged_and_sharded(8192).swept(2048);
   add.conv1d(1024).beside_peers({"lens=8192"}).ragged_and_sharded(8192).swept(2048);
+  add.rope(8, 128).ragged_and_sharded(8192).swept(2048);
+  add.loss().ragged_and_sharded(32768).swept(32768);
   add.attention(8, 2, 128).beside_peers({"lens=2048"}).ragged_and_sharded(2048);
   add.attention(1, 1, 128).swept(1024);
   add.qsa_compress().ragged_and_sharded(8192).swept(8192);

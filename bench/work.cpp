@@ -74,11 +74,14 @@ double bytes_of(const Problem& problem, bool backward) {
     total += static_cast<double>(element_count(problem.whole_shape(spec)) *
                                  size_of(problem.dtype_of(spec)) * copies);
   };
-  const bool rereads_inputs = backward && !problem.signature().moves_rows;
+  // The gradient of a linear op does not depend on `x`.
+  const bool is_linear =
+      problem.signature().moves_rows || problem.op == "rope" || problem.op == "loss";
   // The adjoint of `partition` gives every rank the whole, so each must read every shard.
   const int readers = backward && problem.op == "partition" ? problem.sharding.ranks() : 1;
   for (const TensorSpec* spec : problem.inputs()) {
-    if (spec->is_gradient() == backward || rereads_inputs) count(*spec, readers);
+    const bool reread = backward && !(is_linear && spec->name == "x");
+    if (spec->is_gradient() == backward || reread) count(*spec, readers);
   }
   const bool rereads_outputs = backward && problem.signature().output("lse") != nullptr;
   for (const TensorSpec* spec : problem.outputs()) {

@@ -7,15 +7,18 @@
 #include <string_view>
 
 #include "core/error.hpp"
+#include "core/features.hpp"
 #include "core/problem.hpp"
 #include "optimized/cuda/attention/attention.hpp"
 #include "optimized/cuda/attention/hopper/hopper.hpp"
 #include "optimized/cuda/common/runtime.hpp"
 #include "optimized/cuda/conv1d/conv1d.hpp"
 #include "optimized/cuda/gdn/gdn.hpp"
+#include "optimized/cuda/loss/loss.hpp"
 #include "optimized/cuda/qsa/hopper/select.hpp"
 #include "optimized/cuda/qsa/hopper/sparse.hpp"
 #include "optimized/cuda/qsa/qsa.hpp"
+#include "optimized/cuda/rope/rope.hpp"
 #include "optimized/cuda/rows/rows.hpp"
 
 namespace seamcheck::optimized {
@@ -29,6 +32,7 @@ constexpr int64_t kRowAlignment = 16;
 
 void check_support(const Problem& problem) {
   if (problem.signature().moves_rows) return;
+  if (problem.op == "loss" && problem.dtype == DType::fp32) return;
   if (problem.dtype != DType::bf16 && problem.dtype != DType::fp16) {
     throw Unsupported(fmt::format("the CUDA kernels compute {} for bf16 and fp16 data, not {}",
                                   problem.op, to_string(problem.dtype)));
@@ -41,6 +45,15 @@ void check_support(const Problem& problem) {
         "the CUDA kernels need a head size that is a multiple of {} up to {}, not {}={}",
         kHeadSizeUnit, kLargestHeadSize, parameter.name, size));
   }
+}
+
+Features added_features() {
+  Features features = {
+      "attention.softcap",   "attention.sinks",    "attention.key_range", "qsa_attention.softcap",
+      "qsa_attention.sinks", "qsa_select.weights", "conv1d.x0",           "conv1d.xt",
+      "conv1d.dxt"};
+  for (const char* op : {"rope", "loss"}) features.merge(features_of(signature_of(op)));
+  return features;
 }
 
 // Hopper's attention serves only some arguments, and takes more workspace than the portable one.
@@ -85,7 +98,15 @@ Kernels cuda_kernels(const CudaOptions& options) {
           .conv_backward = cuda::conv_backward,
           .read_offsets = cuda::read_offsets,
           .on_host = false,
-          .row_alignment = kRowAlignment};
+          .row_alignment = kRowAlignment,
+          .features = added_features(),
+          .sink_gradient = cuda::sink_gradient,
+          .rope = cuda::rope,
+          .loss_sums = cuda::loss_sums,
+          .loss_forward = cuda::loss_forward,
+          .loss_backward = cuda::loss_backward,
+          .conv_cache = cuda::conv_cache,
+          .conv_cache_gradient = cuda::conv_cache_gradient};
 }
 
 }  // namespace seamcheck::optimized

@@ -40,8 +40,10 @@ TEST(CudaSupport, HeadSizesAreMultiplesOfEightUpTo256) {
   EXPECT_EQ(refusal("conv1d", "c", 1001), "");
 }
 
-TEST(CudaSupport, OnlyMovingRowsTakesEveryType) {
+TEST(CudaSupport, OnlyMovingRowsAndTheLossTakeWiderTypes) {
   EXPECT_THAT(refusal({.op = "attention", .dtype = DType::fp32}), HasSubstr("not fp32"));
+  EXPECT_THAT(refusal({.op = "rope", .dtype = DType::fp32}), HasSubstr("not fp32"));
+  EXPECT_EQ(refusal({.op = "loss", .dtype = DType::fp32}), "");
   EXPECT_EQ(refusal({.op = "roll", .dtype = DType::int64}), "");
   EXPECT_EQ(refusal({.op = "partition", .dtype = DType::fp64}), "");
 }

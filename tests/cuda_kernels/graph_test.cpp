@@ -52,8 +52,17 @@ TEST_P(Graphs, ReplayOnVeryManySequences) {
   expect_replays(packs);
 }
 
+std::vector<TypedOp> served_features() {
+  std::vector<TypedOp> ops = typed_ops_with_features(128);
+  std::erase_if(ops, [](const TypedOp& op) { return op.descriptor.starts_with("gdn"); });  // KDA.
+  return ops;
+}
+
 INSTANTIATE_TEST_SUITE_P(Ops, Graphs,
                          testing::Combine(testing::ValuesIn(typed_ops(128)), testing::Bool()));
+
+INSTANTIATE_TEST_SUITE_P(Features, Graphs,
+                         testing::Combine(testing::ValuesIn(served_features()), testing::Bool()));
 
 using BadOffsets = OnCard;
 

@@ -1,7 +1,9 @@
 // The iterators of dense attention. Each row sees one range of the other side, and the ranges
 // ascend, so a tile's first and last rows say which steps to take and which of them need a mask.
+// Key ranges need not ascend, and only the iterators with kRanges know of them.
 #pragma once
 
+#include "optimized/cuda/attention/key_ranges.cuh"
 #include "optimized/cuda/attention/rows.cuh"
 
 namespace seamcheck::optimized::cuda {
@@ -12,11 +14,14 @@ struct DensePlan {
   int32_t query_heads = 0;
   int32_t key_heads = 0;
   int32_t group_size = 0;
+  View key_range;
+  KeyRanges inverse;  // For blocks that keep keys.
 
   template <class Arguments>
   static DensePlan of(const Arguments& arguments) {
-    return {arguments.queries, arguments.keys,    arguments.mask,
-            arguments.q.heads, arguments.k.heads, arguments.q.heads / arguments.k.heads};
+    return {arguments.queries,  arguments.keys,    arguments.mask,
+            arguments.q.heads,  arguments.k.heads, arguments.q.heads / arguments.k.heads,
+            arguments.key_range};
   }
 };
 
@@ -27,7 +32,7 @@ class Band {
   static constexpr int kSharedBytes = kRows * sizeof(RowRange);
 
   // The whole block calls, with at least kRows threads. Rows from `rows` on copy the last one.
-  template <class RangeOf>
+  template <bool kAscending, class RangeOf>
   __device__ __forceinline__ void measure(SharedArena& arena, int32_t rows, RangeOf range_of) {
     ranges_ = arena.take<RowRange>(kRows);
     const int32_t row = threadIdx.x;
@@ -35,10 +40,19 @@ class Band {
     __syncthreads();
     const RowRange first = ranges_[0];
     const RowRange last = ranges_[kRows - 1];
-    begin_ = first.begin;
-    count_ = last.end - begin_;
-    first_open_tile_ = ceil_div(last.begin - begin_, kColumns);
-    end_open_tile_ = (first.end - begin_) / kColumns;
+    const Extent extent = kAscending ? Extent{{first.begin, last.end}, {last.begin, first.end}}
+                                     : Extent::of(ranges_, kRows);
+    begin_ = extent.some.begin;
+    count_ = extent.some.end - begin_;
+    set_open(extent.all);
+  }
+  // Every row sees these columns, which do not start before begin().
+  __device__ __forceinline__ void set_open(RowRange columns) {
+    first_open_tile_ = ceil_div(columns.begin - begin_, kColumns);
+    end_open_tile_ = (columns.end - begin_) / kColumns;
+  }
+  __device__ __forceinline__ bool is_open(int32_t tile) const {
+    return tile >= first_open_tile_ && tile < end_open_tile_;
   }
 
   // The columns that any row sees.
@@ -49,7 +63,7 @@ class Band {
   template <int kM, int kN>
   __device__ __forceinline__ void hide(Accumulator (&scores)[kM][kN], int32_t tile, int first_row,
                                        float value) const {
-    if (tile >= first_open_tile_ && tile < end_open_tile_) return;
+    if (is_open(tile)) return;
     const int32_t lane_column = begin_ + tile * kColumns + Accumulator::column(0);
     for_each_element(scores, [&](int m, int n, int i) {
       const RowRange seen = ranges_[first_row + m * 16 + Accumulator::row(i)];
@@ -68,7 +82,7 @@ class Band {
 };
 
 // A block owns neighbouring queries of one head. Late queries see most, so they start first.
-template <int kTileQueries, int kTileKeys>
+template <int kTileQueries, int kTileKeys, bool kRanges>
 class DenseKeyIterator {
  public:
   using Plan = DensePlan;
@@ -85,8 +99,9 @@ class DenseKeyIterator {
     if (idle()) return;
     const Piece own = queries();
     const Piece keys = plan.keys.device[place_.entry];
-    band_.measure(arena, own.rows - place_.row,
-                  [&](int32_t row) { return plan.mask.keys_of(own, place_.row + row, keys); });
+    band_.template measure<!kRanges>(arena, own.rows - place_.row, [&](int32_t row) {
+      return keys_seen(plan.mask, kRanges ? plan.key_range : View{}, own, place_.row + row, keys);
+    });
     keys_ = {keys.batch, keys.first_row + band_.begin(), band_.count(), head() / plan.group_size};
   }
 
@@ -121,14 +136,14 @@ class DenseKeyIterator {
 
 // The tiles are the largest whose sums fit in registers.
 struct DenseKeyIterators {
-  template <int kDim>
-  using Forward = DenseKeyIterator<kDim == 256 ? 64 : 128, 64>;
-  template <int kDim>
-  using Backward = DenseKeyIterator<kDim == 256 ? 64 : 128, kDim == 64 ? 64 : 32>;
+  template <int kDim, bool kRanges>
+  using Forward = DenseKeyIterator<kDim == 256 ? 64 : 128, 64, kRanges>;
+  template <int kDim, bool kRanges>
+  using Backward = DenseKeyIterator<kDim == 256 ? 64 : 128, kDim == 64 ? 64 : 32, kRanges>;
 };
 
 // A block owns neighbouring keys of one head, and takes each head of the group in turn.
-template <int kDim>
+template <int kDim, bool kRanges>
 class DenseQueryIterator {
  public:
   using Plan = DensePlan;
@@ -145,9 +160,16 @@ class DenseQueryIterator {
     if (idle()) return;
     const Piece own = plan.keys.device[place_.entry];
     const Piece queries = plan.queries.device[place_.entry];
-    band_.measure(arena, own.rows - place_.row, [&](int32_t row) {
-      return plan.mask.queries_of(own, place_.row + row, queries);
+    const bool ranged = kRanges && plan.key_range.present();
+    const Watchers* watchers = plan.inverse.watchers + own.offset + place_.row;
+    band_.template measure<true>(arena, own.rows - place_.row, [&](int32_t row) {
+      return ranged ? watchers[row].possible : plan.mask.queries_of(own, place_.row + row, queries);
     });
+    if (ranged) {
+      const int32_t rows = min(own.rows - place_.row, kOwnKeys);
+      band_.set_open({watchers[rows - 1].certain.begin, watchers[0].certain.end});
+      has_gaps_ = Watchers::any_inexact(watchers, rows);
+    }
     queries_ = {queries.batch, queries.first_row + band_.begin(), band_.count(),
                 keys().head * plan.group_size};
     query_offset_ = queries.offset + band_.begin();
@@ -186,6 +208,13 @@ class DenseQueryIterator {
   template <class Scores>
   __device__ __forceinline__ void hide(Scores& scores, int32_t, int first_row, float value) const {
     band_.hide(scores, earlier_tile_, first_row, value);
+    if (!has_gaps_ || band_.is_open(earlier_tile_)) return;
+    for_each_element(scores, [&](int m, int n, int i) {
+      const int32_t column = earlier_tile_ * kQueries + n * 16 + Accumulator::column(i);
+      const RowRange seen = plan_.inverse.seen[query_offset_ + min(column, queries_.count - 1)];
+      const int32_t key = place_.row + first_row + m * 16 + Accumulator::row(i);
+      scores[m][n][i] = (key < seen.begin) | (key >= seen.end) ? value : scores[m][n][i];
+    });
   }
 
  private:
@@ -198,6 +227,7 @@ class DenseQueryIterator {
   int32_t tile_ = 0;  // Of the step that was prepared last, as is the next.
   int32_t heads_left_ = 0;
   int32_t earlier_tile_ = 0;
+  bool has_gaps_ = false;  // Whether the band holds queries that do not see its keys.
 };
 
 }  // namespace seamcheck::optimized::cuda

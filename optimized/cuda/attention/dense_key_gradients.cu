@@ -6,8 +6,10 @@ namespace seamcheck::optimized::cuda {
 
 void dense_key_gradients(const AttentionBackward& arguments, const Statistics* statistics,
                          Context& context) {
-  launch_key_gradients<DenseQueryIterator>(arguments, DensePlan::of(arguments), statistics,
-                                           context);
+  const Context::Scope scope(context);
+  DensePlan plan = DensePlan::of(arguments);
+  plan.inverse = invert_key_ranges(arguments, context);
+  launch_key_gradients<DenseQueryIterator>(arguments, plan, statistics, context);
 }
 
 }  // namespace seamcheck::optimized::cuda

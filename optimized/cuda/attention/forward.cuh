@@ -14,6 +14,7 @@
 
 #include "optimized/arguments.hpp"
 #include "optimized/cuda/attention/rows.cuh"
+#include "optimized/cuda/attention/softcap.cuh"
 #include "optimized/cuda/common/launch.cuh"
 
 namespace seamcheck::optimized::cuda {
@@ -56,8 +57,9 @@ struct OnlineSoftmax {
   }
 };
 
-// Normalises the warp's rows, and joins them to the earlier result if there is one.
-template <class T, int kM, int kV, class Iterator>
+// Normalises the warp's rows, and joins them to the earlier result if there is one. A sink is an
+// earlier result whose values are 0.
+template <class T, bool kOptions, int kM, int kV, class Iterator>
 __device__ __forceinline__ void finish_rows(const AttentionForward& arguments,
                                             const Iterator& iterator,
                                             const OnlineSoftmax<kM>& softmax,
@@ -66,20 +68,22 @@ __device__ __forceinline__ void finish_rows(const AttentionForward& arguments,
   for_each_row<kM>(warp_index() * kM * 16, [&](int m, int slot, int row) {
     const QueryRow query = iterator.query(row);
     float* lse = row_of<float>(arguments.lse, piece, query.row, query.head);
-    const float earlier = arguments.merge && query.present() ? *lse * kLog2E : -kInfinity;
+    float earlier = arguments.merge && query.present() ? *lse * kLog2E : -kInfinity;
+    const bool has_sink = kOptions && arguments.sinks != nullptr && query.present();
+    if (has_sink) earlier = arguments.sinks[query.head] * kLog2E;
     const float own_total = sum_over_lanes<4>(softmax.total[m][slot]);
     __syncwarp();  // All four lanes of the row have read `lse`.
     if (!query.present() || (arguments.merge && own_total == 0)) return;
 
     Blend blend{0, 0};
-    float lse_log2 = -kInfinity;
+    float lse_log2 = has_sink ? earlier : -kInfinity;
     if (own_total != 0) {
       const float top = fmaxf(softmax.top[m][slot], earlier);
       const float own_weight = fast_exp2(softmax.top[m][slot] - top);
       const float earlier_weight = fast_exp2(earlier - top);
       const float total = own_total * own_weight + earlier_weight;
       const float inverse = __fdividef(1, total);
-      blend = {own_weight * inverse, earlier_weight * inverse};
+      blend = {own_weight * inverse, has_sink ? 0 : earlier_weight * inverse};
       lse_log2 = top + log2f(total);
     }
     store_row<T>(arguments.o, query.offset(arguments.o, piece), sums[m], slot, blend);
@@ -87,7 +91,7 @@ __device__ __forceinline__ void finish_rows(const AttentionForward& arguments,
   });
 }
 
-template <class T, int kDim, class Iterator>
+template <class T, int kDim, bool kOptions, class Iterator>
 __global__ void __launch_bounds__(kQueryThreads, 2)
     attend(const __grid_constant__ AttentionForward arguments,
            const __grid_constant__ typename Iterator::Plan plan) {
@@ -101,6 +105,7 @@ __global__ void __launch_bounds__(kQueryThreads, 2)
 
   const int warp_row = warp_index() * kM * 16;
   const float scale_log2 = arguments.scale * kLog2E;
+  const Softcap softcap = Softcap::of(arguments.scale, kOptions ? arguments.softcap : 0);
   OnlineSoftmax<kM> softmax;
   Accumulator sums[kM][kDim / 16];
   auto k_loader = iterator.template loader<T, kDim>(arguments.k);
@@ -126,27 +131,33 @@ __global__ void __launch_bounds__(kQueryThreads, 2)
     __syncthreads();
     if (step + 1 < iterator.steps()) k_loader.load_next_async(k);
     commit_copies();
-    for_each_element(scores, [&](int m, int n, int i) { scores[m][n][i] *= scale_log2; });
+    if (softcap.present()) {
+      for_each_element(
+          scores, [&](int m, int n, int i) { scores[m][n][i] = softcap.squash(scores[m][n][i]); });
+    }
+    const float to_log2 = softcap.present() ? softcap.cap_log2 : scale_log2;
+    for_each_element(scores, [&](int m, int n, int i) { scores[m][n][i] *= to_log2; });
     iterator.hide(scores, step, warp_row, -kInfinity);
     softmax.absorb(scores, sums);
     multiply_result(sums, scores, v);
   }
-  finish_rows<T>(arguments, iterator, softmax, sums);
+  finish_rows<T, kOptions>(arguments, iterator, softmax, sums);
 }
 
-// Iterators::Forward<kDim> is the iterator. The kernel reads neither the tables nor the mask of
-// `arguments`.
+// Iterators::Forward<kDim, kOptions> is the iterator. The kernel reads neither the tables nor the
+// masks of `arguments`.
 template <class Iterators, class Plan>
 void launch_forward(const AttentionForward& arguments, const Plan& plan, Context& context) {
-  dispatch_attention(arguments, [&](auto zero, auto size) {
+  dispatch_options(arguments, arguments.sinks != nullptr, [&](auto zero, auto size, auto options) {
     using T = decltype(zero);
     constexpr int kDim = decltype(size)::value;
-    using Iterator = typename Iterators::template Forward<kDim>;
+    constexpr bool kOptions = decltype(options)::value;
+    using Iterator = typename Iterators::template Forward<kDim, kOptions>;
     constexpr std::size_t kBytes =
         Tile<T, kDim>::bytes(Iterator::kQueries + 2 * Iterator::kKeys) + Iterator::kSharedBytes;
     static_assert(kBytes <= kMaxSharedBytes);
-    launch(attend<T, kDim, Iterator>, {Iterator::blocks(plan), kQueryThreads, kBytes}, context,
-           arguments, plan);
+    launch(attend<T, kDim, kOptions, Iterator>, {Iterator::blocks(plan), kQueryThreads, kBytes},
+           context, arguments, plan);
   });
 }
 

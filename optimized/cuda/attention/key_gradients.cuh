@@ -6,6 +6,8 @@
 //   value warp:  S^T  = K Q^T    ->  P^T, which it hands over     ->  dv += P^T do
 //   key warp:    dP^T = V do^T   ->  dS^T = P^T * (dP^T - delta)  ->  dk += dS^T Q
 //
+// Under a softcap, what is handed over includes the cap's slope.
+//
 // Each keeps its left operand, K or V, in registers. The key warps start the loads, which makes up
 // for the value warps' exponentials. The iterator over queries has:
 //
@@ -20,11 +22,12 @@
 #include "optimized/arguments.hpp"
 #include "optimized/cuda/attention/backward.cuh"
 #include "optimized/cuda/attention/rows.cuh"
+#include "optimized/cuda/attention/softcap.cuh"
 #include "optimized/cuda/common/launch.cuh"
 
 namespace seamcheck::optimized::cuda {
 
-template <class T, int kDim, class Iterator>
+template <class T, int kDim, bool kOptions, class Iterator>
 __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
     key_gradients(const __grid_constant__ AttentionBackward arguments,
                   const __grid_constant__ typename Iterator::Plan plan,
@@ -82,6 +85,7 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
   iterator.prepare(1);
 
   const float scale_log2 = arguments.scale * kLog2E;
+  const Softcap softcap = Softcap::of(arguments.scale, kOptions ? arguments.softcap : 0);
   Accumulator sums[kM][kDim / 16];
 #pragma unroll 1
   for (int step = 0; step < iterator.steps(); ++step) {
@@ -103,7 +107,23 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
       }
     }
 
-    if (!key_warp) {
+    if (!key_warp && softcap.present()) {
+      for_each_element(
+          scores, [&](int m, int n, int i) { scores[m][n][i] = softcap.squash(scores[m][n][i]); });
+      iterator.hide(scores, step, warp_row, -kInfinity);
+      for_each_half(scores, [&](int index, int column, float(&half)[4]) {
+        float sloped[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const float weight =
+              fast_exp2(half[i] * softcap.cap_log2 - column_values[column + i % 2]);
+          const bool hidden = half[i] == -kInfinity;
+          sloped[i] = hidden ? 0 : weight * Softcap::slope(half[i]);
+          half[i] = hidden ? 0 : weight;
+        }
+        own_weights[index * kWarpSize] = float4{sloped[0], sloped[1], sloped[2], sloped[3]};
+      });
+    } else if (!key_warp) {
       for_each_element(scores, [&](int m, int n, int i) {
         const float lse_log2 = column_values[n * 16 + Accumulator::column(i)];
         scores[m][n][i] = fast_exp2(scores[m][n][i] * scale_log2 - lse_log2);
@@ -138,25 +158,27 @@ __global__ void __launch_bounds__(KeyShape<kDim>::kThreads, kDim == 256 ? 1 : 2)
   });
 }
 
-template <template <int> class Iterator, class Plan>
+template <template <int, bool> class Iterators, class Plan>
 void launch_key_gradients(const AttentionBackward& arguments, Plan plan,
                           const Statistics* statistics, Context& context) {
-  dispatch_attention(arguments, [&](auto zero, auto size) {
+  dispatch_options(arguments, false, [&](auto zero, auto size, auto options) {
     using T = decltype(zero);
     constexpr int kDim = decltype(size)::value;
+    constexpr bool kOptions = decltype(options)::value;
+    using Iterator = Iterators<kDim, kOptions>;
     constexpr int kQueries = KeyShape<kDim>::kQueries;
     constexpr std::size_t kBytes = Tile<T, kDim>::bytes(4 * kQueries) +
                                    (kOwnKeys + 4) * kQueries * sizeof(float) +
-                                   Iterator<kDim>::kSharedBytes;
+                                   Iterator::kSharedBytes;
     static_assert(kBytes <= kMaxSharedBytes);
-    const int32_t parts = count_group_parts(arguments, Iterator<kDim>::blocks(plan));
+    const int32_t parts = count_group_parts(arguments, Iterator::blocks(plan));
     plan.key_heads *= parts;
     plan.group_size /= parts;
     const Context::Scope scope(context);
     const AttentionBackward partial =
         parts > 1 ? with_partial_gradients(arguments, parts, context) : arguments;
-    launch(key_gradients<T, kDim, Iterator<kDim>>,
-           {Iterator<kDim>::blocks(plan), KeyShape<kDim>::kThreads, kBytes}, context, partial, plan,
+    launch(key_gradients<T, kDim, kOptions, Iterator>,
+           {Iterator::blocks(plan), KeyShape<kDim>::kThreads, kBytes}, context, partial, plan,
            statistics);
     if (parts > 1) sum_partial_gradients(partial, arguments, context);
   });

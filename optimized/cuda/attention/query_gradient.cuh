@@ -4,11 +4,12 @@
 
 #include "optimized/arguments.hpp"
 #include "optimized/cuda/attention/rows.cuh"
+#include "optimized/cuda/attention/softcap.cuh"
 #include "optimized/cuda/common/launch.cuh"
 
 namespace seamcheck::optimized::cuda {
 
-template <class T, int kDim, class Iterator>
+template <class T, int kDim, bool kOptions, class Iterator>
 __global__ void __launch_bounds__(kQueryThreads, 2)
     query_gradient(const __grid_constant__ AttentionBackward arguments,
                    const __grid_constant__ typename Iterator::Plan plan,
@@ -34,6 +35,7 @@ __global__ void __launch_bounds__(kQueryThreads, 2)
   }
   const int warp_row = warp_index() * kM * 16;
   const float scale_log2 = arguments.scale * kLog2E;
+  const Softcap softcap = Softcap::of(arguments.scale, kOptions ? arguments.softcap : 0);
   Statistics own[kM][2];
   for_each_row<kM>(warp_row, [&](int m, int slot, int row) {
     const QueryRow query = iterator.query(row);
@@ -58,11 +60,20 @@ __global__ void __launch_bounds__(kQueryThreads, 2)
     commit_copies();
     Accumulator scores[kM][Iterator::kKeys / 16];
     multiply_transposed(scores, q.from_row(warp_row), k);
-    for_each_element(scores, [&](int m, int n, int i) {
+    const auto d_score = [&](int m, int n, int i, float score, float to_log2) {
       const Statistics row = own[m][Accumulator::row_slot(i)];
-      const float weight = fast_exp2(scores[m][n][i] * scale_log2 - row.lse_log2);
-      scores[m][n][i] = weight * (d_weights[m][n][i] - row.delta);
-    });
+      return fast_exp2(score * to_log2 - row.lse_log2) * (d_weights[m][n][i] - row.delta);
+    };
+    if (softcap.present()) {
+      for_each_element(scores, [&](int m, int n, int i) {
+        const float squashed = softcap.squash(scores[m][n][i]);
+        scores[m][n][i] = d_score(m, n, i, squashed, softcap.cap_log2) * Softcap::slope(squashed);
+      });
+    } else {
+      for_each_element(scores, [&](int m, int n, int i) {
+        scores[m][n][i] = d_score(m, n, i, scores[m][n][i], scale_log2);
+      });
+    }
     iterator.hide(scores, step, warp_row, 0);
     multiply_result(sums, scores, k);
   }
@@ -76,19 +87,20 @@ __global__ void __launch_bounds__(kQueryThreads, 2)
   });
 }
 
-// Iterators::Backward<kDim> is the iterator.
+// Iterators::Backward<kDim, kOptions> is the iterator.
 template <class Iterators, class Plan>
 void launch_query_gradient(const AttentionBackward& arguments, const Plan& plan,
                            const Statistics* statistics, Context& context) {
-  dispatch_attention(arguments, [&](auto zero, auto size) {
+  dispatch_options(arguments, false, [&](auto zero, auto size, auto options) {
     using T = decltype(zero);
     constexpr int kDim = decltype(size)::value;
-    using Iterator = typename Iterators::template Backward<kDim>;
+    constexpr bool kOptions = decltype(options)::value;
+    using Iterator = typename Iterators::template Backward<kDim, kOptions>;
     constexpr std::size_t kBytes =
         Tile<T, kDim>::bytes(2 * Iterator::kQueries + 2 * Iterator::kKeys) + Iterator::kSharedBytes;
     static_assert(kBytes <= kMaxSharedBytes);
-    launch(query_gradient<T, kDim, Iterator>, {Iterator::blocks(plan), kQueryThreads, kBytes},
-           context, arguments, plan, statistics);
+    launch(query_gradient<T, kDim, kOptions, Iterator>,
+           {Iterator::blocks(plan), kQueryThreads, kBytes}, context, arguments, plan, statistics);
   });
 }
 

@@ -34,6 +34,16 @@ void dispatch_attention(const Arguments& arguments, Body&& body) {
   });
 }
 
+// The same with std::bool_constant<kOptions>{} after those. Only kernels with kOptions know of
+// softcaps, key ranges and sinks, so the others pay nothing for them.
+template <class Arguments, class Body>
+void dispatch_options(const Arguments& arguments, bool has_sinks, Body&& body) {
+  const bool options = has_sinks || arguments.softcap != 0 || arguments.key_range.present();
+  dispatch_attention(arguments, [&](auto zero, auto size) {
+    options ? body(zero, size, std::true_type{}) : body(zero, size, std::false_type{});
+  });
+}
+
 // One head of neighbouring tokens.
 struct TokenSpan {
   int32_t batch = 0;

@@ -27,4 +27,17 @@ __device__ __forceinline__ BlockSum sum_over_block(int32_t value, int32_t* scrat
   return sum;
 }
 
+// The whole block calls, and gets the same sum, in a fixed order. It uses the start of shared
+// memory, with a double for each warp.
+template <int kThreads>
+__device__ __forceinline__ double total_over_block(double value) {
+  auto* scratch = reinterpret_cast<double*>(shared_memory());
+  value = sum_over_lanes(value);
+  if (lane_index() == 0) scratch[warp_index()] = value;
+  __syncthreads();
+  value = lane_index() < kThreads / kWarpSize ? scratch[lane_index()] : 0;
+  __syncthreads();
+  return sum_over_lanes(value);
+}
+
 }  // namespace seamcheck::optimized::cuda

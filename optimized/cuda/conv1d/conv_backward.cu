@@ -186,7 +186,10 @@ void differentiate(const ConvBackward& arguments, Context& context) {
 }  // namespace
 }  // namespace conv
 
-void conv_backward(const ConvBackward& arguments, Context& context) {
+void conv_backward(const ConvBackward& given, Context& context) {
+  const Context::Scope scope(context);
+  ConvBackward arguments = given;
+  arguments.forward = conv::with_cache_as_halo(given.forward, context);
   const ConvForward& forward = arguments.forward;
   const auto views = {forward.x,    forward.x_before,   arguments.x_after,
                       arguments.dy, arguments.dy_after, arguments.dx};
@@ -195,6 +198,7 @@ void conv_backward(const ConvBackward& arguments, Context& context) {
       conv::differentiate<decltype(type), decltype(width)::value>(arguments, context);
     });
   });
+  if (arguments.dxt.present()) conv::redo_last_gradients(arguments, context);
 }
 
 }  // namespace seamcheck::optimized::cuda

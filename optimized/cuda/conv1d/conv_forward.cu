@@ -74,7 +74,9 @@ void convolve(const ConvForward& arguments, Context& context) {
 }  // namespace
 }  // namespace conv
 
-void conv_forward(const ConvForward& arguments, Context& context) {
+void conv_forward(const ConvForward& given, Context& context) {
+  const Context::Scope scope(context);
+  const ConvForward arguments = conv::with_cache_as_halo(given, context);
   dispatch_dtype(arguments.x.dtype, [&](auto type) {
     conv::dispatch_width(
         arguments.width, {arguments.x, arguments.x_before, arguments.y}, [&](auto width) {

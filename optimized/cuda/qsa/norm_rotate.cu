@@ -1,9 +1,9 @@
-// A warp makes one output row, with eight channels in each lane. Angles are reduced in fp64: at a
-// million positions, fp32 would be off by a twentieth of a radian.
+// A warp makes one output row, with eight channels in each lane.
 #include <cmath>
 
 #include "optimized/cuda/common/dispatch.cuh"
 #include "optimized/cuda/common/launch.cuh"
+#include "optimized/cuda/common/rotation.cuh"
 #include "optimized/cuda/common/tables.cuh"
 #include "optimized/cuda/qsa/qsa.hpp"
 
@@ -12,7 +12,6 @@ namespace {
 
 constexpr int kWarps = 4;
 constexpr int kMaxChannels = 8 * kWarpSize;
-constexpr double kPi = 3.14159265358979323846;
 
 struct alignas(16) WarpMemory {
   float channels[kMaxChannels];
@@ -57,9 +56,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   WarpMemory& memory = reinterpret_cast<WarpMemory*>(shared_memory())[warp_index()];
 
   for (int pair = lane_index(); pair < pairs; pair += kWarpSize) {
-    const double turns = x_piece.position(first_row) * exp2(pair * log2_ratio) * (0.5 / kPi);
-    float2& rotation = memory.rotations[pair];
-    sincospif(static_cast<float>(2 * (turns - rint(turns))), &rotation.y, &rotation.x);
+    memory.rotations[pair] = rotation_by(x_piece.position(first_row) * exp2(pair * log2_ratio));
   }
 
   const int column = lane_index() * 8;

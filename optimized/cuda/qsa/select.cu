@@ -1,8 +1,8 @@
 // Selection, for a slab of queries at a time: tensor cores write the slab's scores, and then a
 // block for each query finds its K-th best score by a radix search and keeps what reaches it.
 //
-// Scores are never negative, so their bits order as integers do. Their scale changes no choice,
-// and is left out.
+// Scores are stored as integers that have their order. Their scale changes no choice, and is left
+// out.
 #include <algorithm>
 
 #include "optimized/cuda/attention/rows.cuh"
@@ -32,11 +32,17 @@ struct Slab {
   int32_t first_row = 0;
   int32_t rows = 0;
   int64_t stride = 0;
-  float* scores = nullptr;
+  uint32_t* scores = nullptr;
 };
 
 __device__ int32_t candidates_of(const Piece& queries, int32_t row, int32_t block_size) {
   return (queries.position(row) + 1) / block_size;
+}
+
+// No score is -0, since sums start from +0.
+__device__ __forceinline__ uint32_t ordered_bits(float score) {
+  const auto bits = bits_as<int32_t>(score);
+  return bits ^ (bits >> 31 | INT32_MIN);
 }
 
 // Scores `rows` queries of one piece, from `place` on.
@@ -67,22 +73,31 @@ __device__ __forceinline__ void score_tile(const SelectBlocks& arguments, const 
     const TokenSpan query_span{queries.batch, queries.first_row + place.row, rows, head};
     load_tile_async<kTileQueries, kScoreThreads>(q, query_span.rows<T>(arguments.q));
     commit_copies();
+    float weights[kM][2];
+    for_each_row<kM>(warp_row, [&](int m, int slot, int row) {
+      weights[m][slot] = arguments.weights.present() && row < rows
+                             ? *row_of<float>(arguments.weights, queries, place.row + row, head)
+                             : 1;
+    });
     wait_copies<0>();
     __syncthreads();
     Accumulator products[kM][kN];
     multiply_transposed(products, q.from_row(warp_row), k.from_row(warp_column));
     __syncthreads();
-    for_each_element(totals,
-                     [&](int m, int n, int i) { totals[m][n][i] += fmaxf(products[m][n][i], 0); });
+    for_each_element(totals, [&](int m, int n, int i) {
+      totals[m][n][i] += weights[m][Accumulator::row_slot(i)] * fmaxf(products[m][n][i], 0);
+    });
   }
 
   for_each_row<kM>(warp_row, [&](int m, int slot, int row) {
     if (row >= rows) return;
-    float* to = slab.scores + (first_slab_row + row) * slab.stride + first_candidate + warp_column;
+    uint32_t* to =
+        slab.scores + (first_slab_row + row) * slab.stride + first_candidate + warp_column;
 #pragma unroll
     for (int eighth = 0; eighth < 2 * kN; ++eighth) {
       const float* pair = totals[m][eighth / 2].halves[eighth % 2] + slot * 2;
-      *reinterpret_cast<float2*>(to + eighth * 8 + Accumulator::column(0)) = {pair[0], pair[1]};
+      *reinterpret_cast<uint2*>(to + eighth * 8 + Accumulator::column(0)) = {ordered_bits(pair[0]),
+                                                                             ordered_bits(pair[1])};
     }
   });
 }
@@ -209,7 +224,7 @@ __global__ void __launch_bounds__(kChooseThreads)
     return;
   }
   auto& memory = *reinterpret_cast<ChooseMemory*>(shared_memory());
-  const auto* scores = reinterpret_cast<const uint32_t*>(slab.scores + slab_row * slab.stride);
+  const uint32_t* scores = slab.scores + slab_row * slab.stride;
   write_winners(scores, count, find_threshold(scores, count, kept, memory), ids, memory);
 }
 
@@ -238,7 +253,7 @@ void select_blocks(const SelectBlocks& arguments, Context& context) {
     slab_rows = std::min(slab_rows, std::max(fitting, kLeastSlabRows));
   }
   const Context::Scope scope(context);
-  slab.scores = context.take<float>(slab_rows * slab.stride);
+  slab.scores = context.take<uint32_t>(slab_rows * slab.stride);
   for (; slab.first_row < rows; slab.first_row += slab.rows) {
     slab.rows = std::min<int64_t>(slab_rows, rows - slab.first_row);
     if (slab.stride > 0) score_slab(arguments, slab, context);

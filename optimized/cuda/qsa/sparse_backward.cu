@@ -13,6 +13,7 @@ void sparse_attention_backward(const SparseAttentionBackward& arguments, Context
                             forward.lse,  arguments.d_o,   arguments.dq, arguments.dk,
                             arguments.dv, forward.queries, forward.keys};
   tensors.scale = forward.scale;
+  tensors.softcap = forward.softcap;
 
   const Context::Scope scope(context);
   const Statistics* statistics = compute_statistics(tensors, context);

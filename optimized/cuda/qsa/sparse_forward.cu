@@ -9,6 +9,8 @@ void sparse_attention_forward(const SparseAttentionForward& arguments, Context& 
   const Context::Scope scope(context);
   AttentionForward tensors{arguments.q, arguments.k, arguments.v, arguments.o, arguments.lse};
   tensors.scale = arguments.scale;
+  tensors.softcap = arguments.softcap;
+  tensors.sinks = arguments.sinks;
   launch_forward<SparseKeyIterators>(
       tensors, link_queries_to_blocks(arguments, kSparseQueryRows, context), context);
 }

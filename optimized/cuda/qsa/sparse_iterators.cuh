@@ -160,14 +160,14 @@ class SparseKeyIterator {
 };
 
 struct SparseKeyIterators {
-  template <int kDim>
+  template <int kDim, bool>
   using Forward = SparseKeyIterator<64>;
-  template <int kDim>
+  template <int kDim, bool>
   using Backward = SparseKeyIterator<kDim == 256 ? 32 : 64>;
 };
 
 // A block owns the keys of a few neighbouring blocks, and gathers the queries that see any.
-template <int kDim>
+template <int kDim, bool>
 class SparseQueryIterator {
   // What a query sees of the block's keys.
   struct alignas(8) Sight {

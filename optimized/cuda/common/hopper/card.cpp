@@ -67,17 +67,18 @@ CUtensorMap map_panels(const View& view, int rows) {
   const std::array strides{wide(token), wide(token), wide(head), wide(batch)};
   const std::array<cuuint32_t, 5> box{kPanelColumns, static_cast<cuuint32_t>(rows), 1, 1, 1};
   const std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
-  CUtensorMap map;
+  // The driver asks for an aligned map, and GCC does not always align the place for a result.
+  std::array<CUtensorMap, 1> aligned;
   const CUresult status =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, extents.size(), view.data, extents.data(),
-             strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      encode(aligned.data(), CU_TENSOR_MAP_DATA_TYPE_UINT16, extents.size(), view.data,
+             extents.data(), strides.data(), box.data(), steps.data(),
+             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     throw std::runtime_error("CUDA failed while describing a tensor: driver error " +
                              std::to_string(status));
   }
-  return map;
+  return aligned[0];
 }
 
 }  // namespace seamcheck::optimized::cuda::hopper

@@ -183,8 +183,9 @@ __global__ void __launch_bounds__(kSelectThreads, 1)
 }  // namespace
 
 bool serves(const SelectBlocks& arguments) {
-  return arguments.q.heads <= kIndexHeads && arguments.q.dim == kIndexDim &&
-         arguments.blocks.dim <= kMostKept && arguments.k_blocks.token_stride >= 0 &&
+  return !arguments.weights.present() && arguments.q.heads <= kIndexHeads &&
+         arguments.q.dim == kIndexDim && arguments.blocks.dim <= kMostKept &&
+         arguments.k_blocks.token_stride >= 0 &&
          arguments.k_blocks.token_stride <= std::numeric_limits<int32_t>::max() && card_is_hopper();
 }
 

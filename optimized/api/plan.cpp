@@ -221,6 +221,10 @@ UntypedPlan::UntypedPlan(std::shared_ptr<State> state) : state_(std::move(state)
     queue(pass, tensors, {}, sizing);
     state_->workspace_bytes[static_cast<int>(pass)] = sizing.peak();
   }
+  // Its callers upload none, which only a device would notice.
+  if (!state_->setup.bounds.empty() && !state_->setup.tables.empty()) {
+    throw std::logic_error("a plan for a capacity has tables");
+  }
 }
 
 std::span<const View> UntypedPlan::tensors() const { return state_->dense; }

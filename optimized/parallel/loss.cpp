@@ -11,7 +11,11 @@ View rolled_mask(Rank& rank, const LossOp& op, View mask, const View& tokens) {
   if (op.shift == 0) return mask;
   if (!mask.present()) {
     mask = rank.scratch(tokens, DType::uint8);
-    rank.fill(mask, 1);
+    if (rank.reads_offsets()) {  // Such a plan has no tables. This shift leaves only the fill.
+      rank.roll({.from = mask, .to = mask, .fill_bits = 1}, kMaxRows, Extent::padded);
+    } else {
+      rank.fill(mask, 1);
+    }
   }
   const View rolled = rank.scratch(mask);
   forward(rank, RollOp{.dtype = mask.dtype, .shift = op.shift}, {.x = mask, .y = rolled});

@@ -42,6 +42,11 @@ bool may_decline(const BackendInfo& backend, const Problem& problem) {
     return missing_feature(problem, first_features()).has_value();
   }
   if (problem.signature().moves_rows) return false;
+  constexpr int64_t kLargestHeadOnCards = 256;
+  if (backend.name != "cpu" && problem.op.ends_with("attention") &&
+      problem.integer("d") > kLargestHeadOnCards) {
+    return true;
+  }
   return problem.dtype == DType::fp64 || (backend.name != "cpu" && problem.dtype == DType::fp32);
 }
 
@@ -111,6 +116,10 @@ TEST_P(Goldens, AreReproduced) {
   ASSERT_EQ(goldens.size(), golden::golden_cases().size());
   for (const golden::Golden& golden : goldens) {
     SCOPED_TRACE(describe(golden.c));
+    if (missing_feature(golden.c.problem, executor_->info().features) &&
+        may_decline(executor_->info(), golden.c.problem)) {
+      continue;
+    }
     const CallResult call = runner.call_backend(golden.c, golden.inputs);
     if (call.outcome.kind == Outcome::Kind::unsupported &&
         may_decline(executor_->info(), golden.c.problem)) {

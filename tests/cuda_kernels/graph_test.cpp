@@ -78,9 +78,13 @@ TEST_F(BadOffsets, FailAnAssertionThatNamesTheCause) {
     RollOp::Tensors tensors = plan.tensors();
     tensors.x.data = memory[0].get();
     tensors.y.data = memory[1].get();
-    plan.forward(tensors, {.offsets = {static_cast<int32_t*>(memory[2].get())},
-                           .workspace = memory[3].get(),
-                           .workspace_bytes = bytes});
+    try {
+      plan.forward(tensors, {.offsets = {static_cast<int32_t*>(memory[2].get())},
+                             .workspace = memory[3].get(),
+                             .workspace_bytes = bytes});
+    } catch (const std::runtime_error& error) {
+      std::fputs(error.what(), stderr);  // The next launch may already see the failure.
+    }
     std::_Exit(cudaDeviceSynchronize() == cudaErrorAssert ? 3 : 0);
   };
   EXPECT_EXIT(roll(), testing::ExitedWithCode(3), "does not fit in its rows");

@@ -22,9 +22,24 @@ struct Softcap {
 
   SEAMCHECK_HOST_DEVICE bool present() const { return cap_log2 != 0; }
   __device__ __forceinline__ float squash(float product) const { return fast_tanh(product * gain); }
-  // Of the capped score, by the scaled one.
+  template <int kCount>
+  __device__ __forceinline__ void squash_all(float (&products)[kCount]) const {
+#pragma unroll
+    for (float& product : products) product = squash(product);
+  }
+  // Of the capped score, by the scaled one. It is 0 for a score that has been hidden as -inf.
   __device__ __forceinline__ static float slope(float squashed) {
-    return fmaf(-squashed, squashed, 1);
+    return fmaxf(fmaf(-squashed, squashed, 1), 0);
+  }
+};
+
+// How a kernel gets from products to scores in base 2. It squashes them only under a softcap.
+struct Scoring {
+  Softcap softcap;
+  float scale_log2;
+
+  static Scoring of(float scale, float softcap) {
+    return {Softcap::of(scale, softcap), (softcap == 0 ? scale : softcap) * kLog2E};
   }
 };
 

@@ -10,7 +10,7 @@ constexpr int kGroups = 2;
 
 // The barriers of a pipeline of buffers that one or both warpgroups store, and both then read.
 template <int kStages>
-struct Relay : Pipeline<kStages, Arrival::every_thread> {
+struct ScorePipeline : Pipeline<kStages, Arrival::every_thread> {
   __device__ __forceinline__ void initialize(int storing_groups) {
     for (int stage = 0; stage < kStages; ++stage) {
       this->full[stage].initialize(storing_groups * kGroupThreads);
@@ -26,27 +26,57 @@ struct Relay : Pipeline<kStages, Arrival::every_thread> {
   }
 };
 
-template <int kDim>
+// What a writer tells its warpgroup about one step's half of dq. See query_writer.cuh.
+struct QueryTarget {
+  Corner corner;  // In dq.
+  float4* sums;
+  SumPosition position;
+  Barrier ready, done;
+};
+
+template <int kKeyDim, int kValueDim>
 struct BackwardMemory {
+  static constexpr int kDim = kKeyDim;
+  static constexpr int kDimV = kValueDim;
   static constexpr bool kSharesKeys = kDim == 256;
   static constexpr int kKeys = kSharesKeys ? kGroupRows : kGroups * kGroupRows;
   static constexpr int kQueries = kDim == 64 ? 128 : 64;
-  static constexpr int kStages = kDim == 128 ? 3 : 2;
+  static constexpr int kStages = kDim == 96 || kDim == 128 ? 3 : 2;
+  // At 192 there are no registers for dq beside the step's other products.
+  static constexpr bool kDelaysQueries = kDim != 192;
+  static constexpr bool kStagesQueries = !kSharesKeys;  // At 256 there is no room.
+  static constexpr int kScoreStages = kDelaysQueries ? 2 : 1;
 
-  Panels<kKeys, kDim> k, v;
-  Panels<kQueries, kDim> q[kStages], d_o[kStages];
-  Panels<kKeys, kQueries> d_scores[kStages];
+  // A warpgroup's half of a step's dq has 64 rows, and this many columns.
+  static constexpr int kHalfColumns = kQueries * kDim / kGroupRows / kGroups;
+  static constexpr int kHalfQuads = kHalfColumns / 8 * kGroupThreads;
+  __device__ __forceinline__ static int half_row(int group) {
+    return kHalfColumns == kDim ? group * kGroupRows : 0;
+  }
+  __device__ __forceinline__ static int half_column(int group) {
+    return kHalfColumns == kDim ? 0 : group * kHalfColumns;
+  }
+
+  Panels<kKeys, kDim, std::min(kHalfColumns, kPanelColumns)> k;
+  Panels<kKeys, kDimV> v;
+  Panels<kQueries, kDim> q[kStages];
+  Panels<kQueries, kDimV> d_o[kStages];
+  Panels<kKeys, kQueries> d_scores[kScoreStages];
+  float4 staged[kGroups][kStagesQueries ? kHalfQuads : 1];
   // With shared keys, P^T on its way to the other warpgroup.
-  float4 passing[kSharesKeys ? Sums::kBlockQuads : 1];
+  float4 weights[kSharesKeys ? kQueries / 8 * kGroupThreads : 1];
   TileStatistics<kQueries> statistics[kStages];
-  WorkTileQueue queue;
+  RowRange ranges[kKeys];
+  WorkTileQueue<1> queue;
   Pipeline<kStages, Arrival::every_thread> pipeline;
-  Relay<kStages> score_pipeline;
+  ScorePipeline<kScoreStages> score_pipeline;
+  QueryTarget targets[kGroups];
+  int32_t first_query[kStages];
 };
 
-struct KeyGradient {
+struct Gradient {
   View view;
-  Sums sums;  // Without any, a job's result is final.
+  Sums sums;
   Blend blend;
 };
 
@@ -54,9 +84,14 @@ struct BackwardWork {
   CUtensorMap q, k, v, d_o;
   Schedule schedule;
   const float* statistics;
-  Sums dq;
-  KeyGradient dk, dv;
-  float scale_log2;
+  Gradient dq, dk, dv;
+  Semaphore*
+      query_semaphores;       // For each half of each tile of dq. If null, its sums have no order.
+  Semaphore* key_semaphores;  // For each warp's part of each tile of dk and dv.
+  Scoring scoring;
 };
+
+// What a kernel knows of. Each knows all that those before it do.
+enum class Options { none, key_ranges, softcap };
 
 }  // namespace seamcheck::optimized::cuda::hopper

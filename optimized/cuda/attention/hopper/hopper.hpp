@@ -11,7 +11,7 @@ bool serves(const AttentionForward& arguments);
 bool serves(const AttentionBackward& arguments);
 
 void attention(const AttentionForward& arguments, Context& context);
-// Sums in whatever order the blocks arrive.
+// Unless `deterministic`, it may sum dq in whatever order the blocks arrive.
 void attention(const AttentionBackward& arguments, Context& context);
 
 }  // namespace seamcheck::optimized::cuda::hopper

@@ -9,7 +9,7 @@ namespace seamcheck::optimized::cuda::hopper {
 // For the thread's two rows, in base 2. What a row gets does not depend on the warp's other rows.
 class LazySoftmax {
  public:
-  // A score that the row has seen, within 8 of the highest. It is -inf until there is one.
+  // A score that the row has seen, near enough to the highest. It is -inf until there is one.
   __device__ __forceinline__ float base(int slot) const { return base_[slot]; }
   // The whole warp calls.
   __device__ __forceinline__ float total(int slot) const { return sum_over_lanes<4>(total_[slot]); }
@@ -26,7 +26,7 @@ class LazySoftmax {
     for (bool again = false;; again = true) {
       if (any_moving) move_bases(moving, scores, scale_log2, sums);
       exponentiate<T>(weights, added, scores, scale_log2);
-      for (int slot = 0; slot < 2; ++slot) moving[slot] = added[slot] > kLargestSum;
+      for (int slot = 0; slot < 2; ++slot) moving[slot] = added[slot] > kLargestSum<T>;
       any_moving = __any_sync(kAllLanes, moving[0] | moving[1]);
       if (!any_moving || again) break;
     }
@@ -34,8 +34,10 @@ class LazySoftmax {
   }
 
  private:
-  // Of one thread's weights in a step. It also bounds each of them, far below fp16's largest.
-  static constexpr float kLargestSum = 256;
+  // Of one thread's weights in a step. It also bounds each of them, which fp16 must hold. bf16 has
+  // the range of fp32, and leaves most of that to the values.
+  template <class T>
+  static constexpr float kLargestSum = std::is_same_v<T, fp16> ? 0x1p15F : 0x1p24F;
 
   template <class T, int kCount>
   __device__ __forceinline__ void exponentiate(uint32_t (&weights)[kCount / 8][4],

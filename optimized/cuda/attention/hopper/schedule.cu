@@ -7,51 +7,128 @@ namespace {
 constexpr int32_t kEnoughKeyJobs = 256;
 constexpr int32_t kEnoughQueryJobs = 512;
 
+// A job that keeps keys serves several heads if it stays this short, and leaves enough jobs.
+constexpr int32_t kMostJobSteps = 64;
+constexpr int32_t kLeastJobs = 512;
+
+// The whole warp calls. Nothing here follows the card, so all cards sum in the same order.
+__device__ JobOrder choose_order(const Tiling& tiling, int32_t tiles) {
+  // Means over the pieces, weighed by their work.
+  float work = 0, queries = 0, keys = 0;
+  for (int32_t i = lane_index(); i < tiling.queries.count; i += kWarpSize) {
+    const float query_rows = tiling.queries.device[i].rows;
+    const float key_rows = tiling.keys.device[i].rows;
+    work += query_rows * key_rows;
+    queries += query_rows * key_rows * query_rows;
+    keys += query_rows * key_rows * key_rows;
+  }
+  work = fmaxf(sum_over_lanes(work), 1);
+  queries = sum_over_lanes(queries) / work;
+  keys = sum_over_lanes(keys) / work;
+
+  JobOrder order{tiling.packed_heads, 1};
+  if (tiling.keeps_keys) {
+    const float window = tiling.mask.left + tiling.mask.right + tiling.own_rows;
+    const float steps = fminf(queries, window) / tiling.step_rows;
+    const int32_t group_size = tiling.query_heads / tiling.key_heads;
+    for (int32_t heads = 2; heads <= group_size && heads * steps <= kMostJobSteps &&
+                            tiles * (tiling.query_heads / heads) >= kLeastJobs;
+         ++heads) {
+      if (group_size % heads == 0) order.job_heads = heads;
+    }
+  }
+  const float own_tiles = (tiling.keeps_keys ? keys : queries) / tiling.own_rows;
+  const int32_t enough = tiling.keeps_keys ? kEnoughKeyJobs : kEnoughQueryJobs;
+  const int32_t jobs = tiling.query_heads / order.job_heads;
+  while (order.section_jobs < jobs &&
+         (order.section_jobs * ceilf(own_tiles) < enough || jobs % order.section_jobs != 0)) {
+    ++order.section_jobs;
+  }
+  return order;
+}
+
+// One piece of each side.
+struct PiecePair {
+  const Tiling& tiling;
+  Piece own, other;
+
+  __device__ const Watchers* watchers() const {
+    return tiling.inverse.watchers == nullptr ? nullptr : tiling.inverse.watchers + own.offset;
+  }
+  __device__ RowRange seen_by(int32_t row) const {
+    if (!tiling.keeps_keys) return keys_seen(tiling.mask, tiling.key_range, own, row, other);
+    return watchers() ? watchers()[row].possible : tiling.mask.queries_of(own, row, other);
+  }
+
+  // The tiles of queries that a tile of keys reaches, counted from the end. Neither bound rises
+  // with `end_row`. Keys that fall between two queries of a tile still reach it, so that the jobs
+  // of one tile of queries are neighbours.
+  __device__ RowRange query_tiles(int32_t end_row) const {
+    const int32_t all = ceil_div(other.rows, tiling.step_rows);
+    if (end_row > own.rows) return {0, 0};
+    const int32_t end = end_row > 0 ? seen_by(end_row - 1).end : 0;
+    if (end == 0) return {all, all};
+    const int32_t begin = seen_by(max(end_row - tiling.own_rows, 0)).begin;
+    return {(other.rows - end) / tiling.step_rows, ceil_div(other.rows - begin, tiling.step_rows)};
+  }
+};
+
 // A block for each tile, and a thread for each of its rows.
-__global__ void describe_tiles(const Tiling tiling, const Schedule schedule) {
-  if (blockIdx.x == 0 && threadIdx.x == 0) *schedule.taken = 0;
+__global__ void describe_tiles(const __grid_constant__ Tiling tiling, const Schedule schedule) {
+  if (blockIdx.x == 0 && warp_index() == 0) {
+    const JobOrder order = choose_order(tiling, schedule.tiles);
+    if (threadIdx.x == 0) {
+      *schedule.order = order;
+      *schedule.taken = 0;
+    }
+  }
   const Table<Piece> own_table = tiling.keeps_keys ? tiling.keys : tiling.queries;
   const TablePlace place = find_tile(own_table, tiling.own_rows, blockIdx.x);
-  const Piece own = own_table.device[place.entry];
-  const Piece other = (tiling.keeps_keys ? tiling.queries : tiling.keys).device[place.entry];
-  const auto seen_by = [&](int32_t row) {
-    return tiling.keeps_keys ? tiling.mask.queries_of(own, row, other)
-                             : tiling.mask.keys_of(own, row, other);
-  };
-  const int32_t end_row = own.rows - place.row;
+  const PiecePair pair{tiling, own_table.device[place.entry],
+                       (tiling.keeps_keys ? tiling.queries : tiling.keys).device[place.entry]};
+  const int32_t end_row = pair.own.rows - place.row;
   const int32_t first_row = end_row - tiling.own_rows;
   const int32_t row = first_row + static_cast<int32_t>(threadIdx.x);
-  schedule.ranges[int64_t{blockIdx.x} * tiling.own_rows + threadIdx.x] =
-      row >= 0 ? seen_by(row) : RowRange{};
+  auto* ranges = reinterpret_cast<RowRange*>(shared_memory());
+  if (row < end_row) {
+    ranges[threadIdx.x] = row >= 0 ? pair.seen_by(row) : RowRange{};
+    schedule.ranges[int64_t{blockIdx.x} * tiling.own_rows + threadIdx.x] = ranges[threadIdx.x];
+  }
+  __syncthreads();
+  if (warp_index() != 0) return;
+  const int32_t first_real = max(first_row, 0);
+  Extent extent = Extent::of(ranges + (first_real - first_row), end_row - first_real);
+  if (const Watchers* watchers = pair.watchers(); watchers != nullptr && end_row > 0) {
+    extent.all = {watchers[end_row - 1].certain.begin, watchers[first_real].certain.end};
+    const bool inexact = Watchers::any_inexact(watchers + first_real, end_row - first_real);
+    if (threadIdx.x == 0) {
+      schedule.exact_ranges[blockIdx.x] =
+          inexact ? tiling.inverse.seen + pair.other.offset : nullptr;
+    }
+  }
   if (threadIdx.x != 0) return;
 
   Job job{};
   job.steps = Job::kNone;
   if (end_row > 0) {
-    const RowRange first = seen_by(max(first_row, 0));
-    const RowRange last = seen_by(end_row - 1);
-    const int32_t skipped = (other.rows - last.end) / tiling.step_rows;
-    const int32_t end = tiling.keeps_keys ? other.rows - skipped * tiling.step_rows : last.end;
-    job.own = {first_row, own.first_row, 0, own.batch};
-    job.other = {end - tiling.step_rows, other.first_row, 0, other.batch};
-    job.steps = last.end > first.begin ? ceil_div(end - first.begin, tiling.step_rows) : 0;
+    int32_t end = extent.some.end;
+    if (tiling.keeps_keys) {
+      const RowRange reached = pair.query_tiles(end_row);
+      end = pair.other.rows - reached.begin * tiling.step_rows;
+      job.steps = reached.end - reached.begin;
+      job.other_tile = first_tile(pair.other, place.entry, tiling.step_rows) + reached.begin;
+      job.first_until = pair.query_tiles(first_row).begin - reached.begin;
+      job.last_from = pair.query_tiles(end_row + tiling.own_rows).end - reached.begin;
+    } else {
+      job.steps = ceil_div(end - extent.some.begin, tiling.step_rows);
+    }
+    job.own = {first_row, pair.own.first_row, 0, pair.own.batch};
+    job.other = {end - tiling.step_rows, pair.other.first_row, 0, pair.other.batch};
     job.tile = blockIdx.x;
-    job.other_tile = first_tile(other, place.entry, tiling.step_rows) + skipped;
     // Absent queries are just not stored, but absent keys would add to dq.
-    if (!tiling.keeps_keys || first_row >= 0) job.open = {last.begin, first.end};
+    if (!tiling.keeps_keys || first_row >= 0) job.open = extent.all;
   }
   schedule.jobs[blockIdx.x] = job;
-}
-
-int32_t count_section_heads(const Tiling& tiling, int32_t tiles) {
-  const int32_t mean_tiles = tiles / tiling.queries.count;
-  int32_t heads = 1;
-  const int32_t enough = tiling.keeps_keys ? kEnoughKeyJobs : kEnoughQueryJobs;
-  while (heads < tiling.query_heads &&
-         (heads * mean_tiles < enough || tiling.query_heads % heads != 0)) {
-    ++heads;
-  }
-  return heads;
 }
 
 }  // namespace
@@ -64,13 +141,15 @@ Schedule make_schedule(const Tiling& tiling, Context& context) {
   }
   const Schedule schedule{context.take<Job>(tiles),
                           context.take<RowRange>(int64_t{tiles} * tiling.own_rows),
+                          context.take<JobOrder>(1),
                           context.take<uint32_t>(1),
                           tiles,
                           tiling.query_heads,
-                          count_section_heads(tiling, tiles),
                           tiling.query_heads / tiling.key_heads,
-                          tiling.keeps_keys};
-  launch(describe_tiles, {tiles, tiling.own_rows}, context, tiling, schedule);
+                          tiling.keeps_keys,
+                          tiling.inverse.seen ? context.take<const RowRange*>(tiles) : nullptr};
+  const int threads = ceil_div(tiling.own_rows, kWarpSize) * kWarpSize;
+  launch(describe_tiles, {tiles, threads, threads * sizeof(RowRange)}, context, tiling, schedule);
   return schedule;
 }
 

@@ -5,7 +5,7 @@ namespace seamcheck::optimized::cuda::hopper {
 namespace {
 
 // Scratch is padded to whole tiles, which a pack of very many short sequences cannot afford.
-constexpr int64_t kLeastMeanRows = 64;
+constexpr int64_t kLeastMeanRows = 32;
 constexpr int32_t kFewPieces = 128;
 
 bool fills_tiles(const Table<Piece>& table) {
@@ -15,22 +15,17 @@ bool fills_tiles(const Table<Piece>& table) {
 // A row's maximum is taken before scaling, so the scale must be positive.
 template <class Arguments>
 bool serves_inputs(const Arguments& arguments) {
-  const int32_t dim = arguments.q.dim;
-  return (dim == 64 || dim == 128 || dim == 256) && arguments.v.dim == dim && arguments.scale > 0 &&
-         arguments.softcap == 0 && !arguments.key_range.present() && arguments.queries.rows > 0 &&
-         arguments.keys.rows > 0 && fills_tiles(arguments.queries) && can_map(arguments.q) &&
-         can_map(arguments.k) && can_map(arguments.v) && card_is_hopper();
+  return arguments.scale > 0 && arguments.queries.rows > 0 && arguments.keys.rows > 0 &&
+         fills_tiles(arguments.queries) && can_map(arguments.q) && can_map(arguments.k) &&
+         can_map(arguments.v) && card_is_hopper();
 }
 
 }  // namespace
 
-bool serves(const AttentionForward& arguments) {
-  return arguments.sinks == nullptr && serves_inputs(arguments);
-}
+bool serves(const AttentionForward& arguments) { return serves_inputs(arguments); }
 
 bool serves(const AttentionBackward& arguments) {
-  return !arguments.deterministic && can_map(arguments.d_o) && fills_tiles(arguments.keys) &&
-         serves_inputs(arguments);
+  return can_map(arguments.d_o) && fills_tiles(arguments.keys) && serves_inputs(arguments);
 }
 
 }  // namespace seamcheck::optimized::cuda::hopper

@@ -58,14 +58,15 @@ bool can_map(const View& view) {
 
 int multiprocessor_count() { return card_attribute(cudaDevAttrMultiProcessorCount); }
 
-CUtensorMap map_panels(const View& view, int rows) {
+CUtensorMap map_panels(const View& view, int rows, int heads) {
   static auto* const encode = find_encoder();
   const auto wide = [](int64_t value) { return static_cast<cuuint64_t>(value); };
   const auto [token, head, batch] = strides_of(view);
   const std::array extents{wide(view.dim), wide(std::max(view.tokens, rows)), wide(view.tokens),
                            wide(view.heads), wide(view.batch)};
   const std::array strides{wide(token), wide(token), wide(head), wide(batch)};
-  const std::array<cuuint32_t, 5> box{kPanelColumns, static_cast<cuuint32_t>(rows), 1, 1, 1};
+  const std::array<cuuint32_t, 5> box{kPanelColumns, static_cast<cuuint32_t>(rows), 1,
+                                      static_cast<cuuint32_t>(heads), 1};
   const std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
   // The driver asks for an aligned map, and GCC does not always align the place for a result.
   std::array<CUtensorMap, 1> aligned;

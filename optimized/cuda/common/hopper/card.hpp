@@ -22,6 +22,7 @@ bool can_map(const View& view);
 // The token axis appears twice: once for where a piece starts, and once for the row within it. The
 // copy engine gives zeros for negative rows without reading them. Tiles are therefore counted from
 // a piece's end, so that the partial one hangs over its start, and no other memory is ever read.
-CUtensorMap map_panels(const View& view, int rows);
+// Columns past the view's are zeros too. With several `heads`, a panel has `rows` rows of each.
+CUtensorMap map_panels(const View& view, int rows, int heads = 1);
 
 }  // namespace seamcheck::optimized::cuda::hopper

@@ -45,7 +45,7 @@ class Barrier {
   uint64_t state_;
 };
 
-// The hardware's numbered barriers, for `threads` threads. __syncthreads() has number 0.
+// The hardware's named barriers, for `threads` threads. __syncthreads() has number 0.
 __device__ __forceinline__ void named_barrier_sync(int number, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
@@ -56,6 +56,11 @@ __device__ __forceinline__ void named_barrier_arrive(int number, int threads) {
 // Lets the tensor cores and the copy engine see this thread's stores to shared memory.
 __device__ __forceinline__ void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Orders the copy engine's accesses to global memory with this thread's own.
+__device__ __forceinline__ void fence_async_proxy_global() {
+  asm volatile("fence.proxy.async.global;" ::: "memory");
 }
 
 // A whole warpgroup changes its registers per thread.
@@ -83,6 +88,13 @@ __device__ __forceinline__ void copy_panel(uint32_t to, const CUtensorMap& map, 
       : "memory");
 }
 
+// Asks the panel into L2.
+__device__ __forceinline__ void prefetch_panel(const CUtensorMap& map, int column, Corner corner) {
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map),
+               "r"(column), "r"(corner.row), "r"(corner.first_token), "r"(corner.head),
+               "r"(corner.batch));
+}
+
 __device__ __forceinline__ void copy_bytes(void* to, const void* from, uint32_t bytes,
                                            Barrier& done) {
   asm volatile(
@@ -90,6 +102,26 @@ __device__ __forceinline__ void copy_bytes(void* to, const void* from, uint32_t 
           "r"(shared_address(to)),
       "l"(from), "r"(bytes), "r"(done.address())
       : "memory");
+}
+
+// These two start a copy out of shared memory. The second adds floats to what is there.
+__device__ __forceinline__ void start_bulk_store(void* to, const void* from, uint32_t bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to),
+               "r"(shared_address(from)), "r"(bytes)
+               : "memory");
+}
+__device__ __forceinline__ void start_bulk_add(void* to, const void* from, uint32_t bytes) {
+  asm volatile(
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(to),
+      "r"(shared_address(from)), "r"(bytes)
+      : "memory");
+}
+// For all that this thread has started. The first must come before the second.
+__device__ __forceinline__ void wait_until_bulk_read() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+__device__ __forceinline__ void wait_until_bulk_written() {
+  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
 }
 
 __device__ __forceinline__ void add_atomically(float4* to, float4 value) {

@@ -25,18 +25,24 @@ __device__ __forceinline__ int row_in_group(int slot) {
   return group_thread() / kWarpSize * 16 + lane_index() / 4 + slot * 8;
 }
 
-template <int kRows, int kColumns>
+// A product's columns cannot start within a panel and run on into the next. A tile that is cut in
+// such a place uses only `kWidth` columns of each panel.
+template <int kRows, int kColumns, int kWidth = kPanelColumns>
 struct alignas(1024) Panels {
   static constexpr int kPanelBytes = kRows * kLineBytes;
-  static constexpr int kBytes = kColumns / kPanelColumns * kPanelBytes;
+  static constexpr int kBytes = ceil_div(kColumns, kWidth) * kPanelBytes;
 
   char bytes[kBytes];
 
   __device__ __forceinline__ void load(const CUtensorMap& map, Corner corner, Barrier& done) {
 #pragma unroll
-    for (int column = 0; column < kColumns; column += kPanelColumns) {
+    for (int column = 0; column < kColumns; column += kWidth) {
       copy_panel(shared_address(bytes) + offset(0, column), map, column, corner, done);
     }
+  }
+  __device__ __forceinline__ static void prefetch(const CUtensorMap& map, Corner corner) {
+#pragma unroll
+    for (int column = 0; column < kColumns; column += kWidth) prefetch_panel(map, column, corner);
   }
 
   template <bool kSumOverRows>
@@ -58,7 +64,7 @@ struct alignas(1024) Panels {
 
   // Before the swizzle.
   __device__ __forceinline__ static constexpr uint32_t offset(uint32_t row, uint32_t column) {
-    return column / kPanelColumns * kPanelBytes + row * kLineBytes + column % kPanelColumns * 2;
+    return column / kWidth * kPanelBytes + row * kLineBytes + column % kWidth * 2;
   }
 };
 
@@ -69,10 +75,10 @@ __device__ __forceinline__ Operand<kSumOverRows> moved(Operand<kSumOverRows> ope
 }
 
 // Starts result = A B^T, with the 64 rows of `a` from `first_row` on.
-template <class T, int kRowsA, int kRowsB, int kDim>
+template <class T, int kRowsA, int kRowsB, int kDim, int kWidth>
 __device__ __forceinline__ void start_row_products(float (&result)[kRowsB / 2],
-                                                   const Panels<kRowsA, kDim>& a, int first_row,
-                                                   const Panels<kRowsB, kDim>& b) {
+                                                   const Panels<kRowsA, kDim, kWidth>& a,
+                                                   int first_row, const Panels<kRowsB, kDim>& b) {
   const auto left = a.template operand<false>(first_row, 0);
   const auto right = b.template operand<false>(0, 0);
   begin_product();
@@ -98,11 +104,11 @@ __device__ __forceinline__ void start_weighted_sum(float (&sums)[kDim / 2],
 }
 
 // Starts result = A^T B, with the columns of each from the given one on.
-template <class T, int kCount, int kRows, int kColumnsA, int kColumnsB>
+template <class T, int kCount, int kRows, int kColumnsA, int kColumnsB, int kWidth>
 __device__ __forceinline__ void start_column_products(float (&result)[kCount],
                                                       const Panels<kRows, kColumnsA>& a,
                                                       int a_column,
-                                                      const Panels<kRows, kColumnsB>& b,
+                                                      const Panels<kRows, kColumnsB, kWidth>& b,
                                                       int b_column) {
   const auto left = a.template operand<true>(0, a_column);
   const auto right = b.template operand<true>(0, b_column);

@@ -19,25 +19,28 @@ struct Operand {
 
 // Inline PTX has no arrays, so each width spells out its registers.
 // clang-format off
-#define SEAMCHECK_NAMES_32 \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
-  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define SEAMCHECK_NAMES_40 SEAMCHECK_NAMES_32 \
-  ", %32, %33, %34, %35, %36, %37, %38, %39"
-#define SEAMCHECK_NAMES_64 SEAMCHECK_NAMES_40 \
-  ", %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55" \
-  ", %56, %57, %58, %59, %60, %61, %62, %63"
-#define SEAMCHECK_NAMES_128 SEAMCHECK_NAMES_64 \
+#define SEAMCHECK_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define SEAMCHECK_NAMES_24 SEAMCHECK_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define SEAMCHECK_NAMES_32 SEAMCHECK_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define SEAMCHECK_NAMES_40 SEAMCHECK_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define SEAMCHECK_NAMES_48 SEAMCHECK_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define SEAMCHECK_NAMES_64 SEAMCHECK_NAMES_48 \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define SEAMCHECK_NAMES_96 SEAMCHECK_NAMES_64 \
   ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
-  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define SEAMCHECK_NAMES_128 SEAMCHECK_NAMES_96 \
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define SEAMCHECK_SUMS_8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
   "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
-#define SEAMCHECK_SUMS_32(i) SEAMCHECK_SUMS_8(i), SEAMCHECK_SUMS_8(i + 8), \
-  SEAMCHECK_SUMS_8(i + 16), SEAMCHECK_SUMS_8(i + 24)
+#define SEAMCHECK_SUMS_16(i) SEAMCHECK_SUMS_8(i), SEAMCHECK_SUMS_8(i + 8)
+#define SEAMCHECK_SUMS_24(i) SEAMCHECK_SUMS_16(i), SEAMCHECK_SUMS_8(i + 16)
+#define SEAMCHECK_SUMS_32(i) SEAMCHECK_SUMS_16(i), SEAMCHECK_SUMS_16(i + 16)
 #define SEAMCHECK_SUMS_40(i) SEAMCHECK_SUMS_32(i), SEAMCHECK_SUMS_8(i + 32)
+#define SEAMCHECK_SUMS_48(i) SEAMCHECK_SUMS_32(i), SEAMCHECK_SUMS_16(i + 32)
 #define SEAMCHECK_SUMS_64(i) SEAMCHECK_SUMS_32(i), SEAMCHECK_SUMS_32(i + 32)
+#define SEAMCHECK_SUMS_96(i) SEAMCHECK_SUMS_64(i), SEAMCHECK_SUMS_32(i + 64)
 #define SEAMCHECK_SUMS_128(i) SEAMCHECK_SUMS_64(i), SEAMCHECK_SUMS_64(i + 64)
 
 #define SEAMCHECK_WGMMA_AS(TYPE, N, COUNT, B, ADD, BEFORE, OPERANDS, ...) \
@@ -70,9 +73,13 @@ struct Operand {
                     "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])) \
   }
 
+SEAMCHECK_DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21, 22)
+SEAMCHECK_DEFINE_WGMMA(48, 24, 25, 26, 27, 28, 29, 30)
 SEAMCHECK_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
 SEAMCHECK_DEFINE_WGMMA(80, 40, 41, 42, 43, 44, 45, 46)
+SEAMCHECK_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53, 54)
 SEAMCHECK_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
+SEAMCHECK_DEFINE_WGMMA(192, 96, 97, 98, 99, 100, 101, 102)
 SEAMCHECK_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
 // clang-format on
 

@@ -15,7 +15,7 @@ bool serves(const SparseAttentionForward& arguments);
 bool serves(const SparseAttentionBackward& arguments);
 
 void attention(const SparseAttentionForward& arguments, Context& context);
-// Sums dk and dv in whatever order the blocks arrive.
+// Unless `deterministic`, it sums dk and dv in whatever order the blocks arrive.
 void attention(const SparseAttentionBackward& arguments, Context& context);
 
 }  // namespace seamcheck::optimized::cuda::hopper

@@ -6,10 +6,11 @@
 //
 // dq stays in registers. A step's dk and dv are already summed over the tile's queries and heads,
 // and are added atomically, 64 columns at a time. The next keys and values load meanwhile, so one
-// buffer for each is enough.
+// buffer for each is enough. sparse_order.cuh has what makes those sums repeat.
 #include "optimized/cuda/attention/backward.cuh"
 #include "optimized/cuda/common/launch.cuh"
 #include "optimized/cuda/qsa/hopper/sparse_gather.cuh"
+#include "optimized/cuda/qsa/hopper/sparse_order.cuh"
 #include "optimized/cuda/qsa/hopper/sparse_sums.cuh"
 #include "optimized/cuda/qsa/hopper/sparse_weights.cuh"
 
@@ -23,7 +24,7 @@ constexpr int kLoadRegisters = 24;
 constexpr uint32_t kValues = 0;
 constexpr uint32_t kKeys = 1;
 
-// Numbered barriers.
+// Named barriers.
 constexpr int kQueriesLanded = 1;
 constexpr int kOperandsStored = 2;
 constexpr int kOperandsRead = 3;  // And the next: one for each warpgroup.
@@ -34,6 +35,7 @@ struct BackwardMemory {
   QueryPanels q, d_o;
   OperandPanels weights, d_scores;
   KeyPipeline<2> pipeline;
+  OrderKeeper keeper;
 };
 static_assert(sizeof(BackwardMemory) <= kSharedBytes);
 
@@ -42,11 +44,17 @@ struct BackwardWork {
   View q, k, v, d_o, dq;
   const Statistics* statistics;
   KeySums dk, dv;
-  float scale, scale_log2;
+  SumOrder order;
+  float scale;
+  Scoring scoring;
 };
 
 __device__ __forceinline__ void load(const BackwardWork& work, const Tile& tile,
-                                     KeyPipeline<2>& pipeline) {
+                                     BackwardMemory& memory) {
+  KeyPipeline<2>& pipeline = memory.pipeline;
+  // The last thread has each step's highest block.
+  const bool keeps_order = work.order.fixed() && threadIdx.x == kGroupThreads - 1;
+  if (keeps_order) memory.keeper.start(work.order, tile);
   const Piece piece = work.links.keys.device[tile.entry];
   const KeySource keys(work.k, piece, tile.key_head);
   const KeySource values(work.v, piece, tile.key_head);
@@ -59,9 +67,11 @@ __device__ __forceinline__ void load(const BackwardWork& work, const Tile& tile,
     later = stream.take().item;
     pipeline.fill(pipe_state, values, item);
     pipeline.fill(pipe_state, keys, item);
-    pipeline.hand_over<1>(landed);
-    pipeline.hand_over<0>(landed);
+    pipeline.publish<1>(landed);
+    pipeline.publish<0>(landed);
+    if (keeps_order) memory.keeper.admit_step(left > 1 ? item + 1 : OrderKeeper::kAllBlocks);
   }
+  if (keeps_order) memory.keeper.finish();
 }
 
 // Keeps the compiler from lifting what follows from `value` out of a loop, and then spilling it.
@@ -72,21 +82,23 @@ __device__ __forceinline__ Integer afresh(Integer value) {
 }
 
 // A computing warpgroup on its way through a tile's steps.
-template <class T>
+template <class T, bool kCapped>
 class BackwardMainloop {
  public:
   __device__ __forceinline__ BackwardMainloop(const BackwardWork& work, const Tile& tile,
                                               BackwardMemory& memory, int group)
       : memory_(memory),
+        ordered_(work.order.fixed()),
         group_(group),
-        scale_log2_(work.scale_log2),
-        sight_(tile, group),
-        stream_(tile.stream(work.links, Sight::place())) {
+        scoring_(work.scoring),
+        mask_(tile, group),
+        stream_(tile.stream(work.links, RowMask::place())) {
     gather_queries(memory.q, work.q, tile, group);
     gather_queries(memory.d_o, work.d_o, tile, group);
     const int32_t first_block =
         first_tile(work.links.keys.device[tile.entry], tile.entry, kSparseBlockKeys);
-    key_sums_ = (group == 0 ? work.dv : work.dk).at(tile.key_head, first_block) +
+    key_sums_ = (group == 0 ? work.dv : work.dk)
+                    .at(tile.key_head, tile.number % work.order.chains, first_block) +
                 lane_index() % KeySums::kLineQuads;
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) {
@@ -104,7 +116,7 @@ class BackwardMainloop {
     wait_for_queries(kQueriesLanded);
     start_scores();
     named_barrier_arrive(kOperandsRead + group_, kComputeThreads);
-    differentiate(sight_.choices(link_));
+    differentiate(mask_.choices(link_));
 #pragma unroll 1
     for (int32_t left = steps - 1; left > 0; --left) {
       float4* sums = find_gradients(dq);
@@ -112,13 +124,15 @@ class BackwardMainloop {
       start_scores();
       wait_for_products<1>(second_);
       named_barrier_arrive(kOperandsRead + group_, kComputeThreads);
-      const Choices choices = sight_.choices(link_);
+      const Choices choices = mask_.choices(link_);
       add_columns(sums, 3, second_);
+      if (ordered_) memory_.keeper.added.arrive();
       differentiate(choices);
     }
     float4* sums = find_gradients(dq);
     wait_for_products<0>(second_);
     add_columns(sums, 3, second_);
+    if (ordered_) memory_.keeper.added.arrive();
   }
 
  private:
@@ -139,10 +153,19 @@ class BackwardMainloop {
     memory_.pipeline.wait(pipe_state(kValues));
     start_row_products<T>(d_scores, memory_.d_o, first_row(), memory_.pipeline.panels[kValues]);
     wait_for_products<1>(weights);
-    sight_.hide_future(weights, link_);
-    exponentiate(weights, choices, scale_log2_, {statistics_[0].lse_log2, statistics_[1].lse_log2});
+    if constexpr (kCapped) scoring_.softcap.squash_all(weights);
+    mask_.hide_future(weights, link_);
+    Scores exponentials;
+    memcpy(exponentials, weights, sizeof weights);
+    exponentiate(exponentials, choices, scoring_.scale_log2,
+                 {statistics_[0].lse_log2, statistics_[1].lse_log2});
     Fragments rounded;
-    round_to_fragments<T>(rounded, weights);
+    round_to_fragments<T>(rounded, exponentials);
+#pragma unroll
+    for (int i = 0; i < kStepKeys / 2; ++i) {
+      weights[i] = kCapped ? exponentials[i] * Softcap::slope(weights[i]) : exponentials[i];
+    }
+    if constexpr (kCapped) pin(weights);
     named_barrier_sync(kOperandsRead + 1 - group_, kComputeThreads);
     memory_.weights.store(first_row(), rounded);
 
@@ -170,6 +193,7 @@ class BackwardMainloop {
     memory_.pipeline.release(pipe_state(kKeys));
     start_columns(second_, 1);
     wait_for_products<1>(first_);
+    if (ordered_) memory_.keeper.admitted.wait(parity_);
     add_columns(sums, 0, first_);
     start_columns(first_, 2);
     wait_for_products<1>(second_);
@@ -197,9 +221,10 @@ class BackwardMainloop {
   }
 
   BackwardMemory& memory_;
+  const bool ordered_;
   const int group_;
-  const float scale_log2_;
-  const Sight sight_;
+  const Scoring scoring_;
+  const RowMask mask_;
   LinkStream stream_;
   Link link_;
   float4* key_sums_;
@@ -210,30 +235,33 @@ class BackwardMainloop {
   Fragments d_fragments_;
 };
 
-template <class T>
+template <class T, bool kCapped>
 __device__ __forceinline__ void compute(const BackwardWork& work, const Tile& tile,
                                         BackwardMemory& memory, int group) {
   RowSums dq = {};
   const int32_t steps = tile.steps(work.links);
-  if (steps > 0) BackwardMainloop<T>(work, tile, memory, group).run(steps, dq);
-  const Tile again(work.links);  // Cheaper than keeping it in registers.
+  if (steps > 0) BackwardMainloop<T, kCapped>(work, tile, memory, group).run(steps, dq);
+  const Tile again(work.links, memory.keeper.index,
+                   work.order.heads);  // Cheaper than keeping it in registers.
 #pragma unroll
   for (int slot = 0; slot < 2; ++slot) {
     const QueryRow query = again.own_query(group, slot);
-    store_sums<T>(work.dq, query.offset(work.dq, again.queries), query.present(), dq, slot,
-                  {work.scale, 0});
+    store_sums<T>(work.dq, query.offset(work.dq, again.queries), query.present() ? kSparseDim : 0,
+                  dq, slot, {work.scale, 0});
   }
 }
 
-template <class T>
+template <class T, bool kCapped>
 __global__ void __launch_bounds__(kThreads, 1)
     sparse_gradients(const __grid_constant__ BackwardWork work) {
-  const Tile tile(work.links);
-  if (tile.members <= 0) return;
   auto& memory = shared_as<BackwardMemory>();
+  if (threadIdx.x == 0) memory.keeper.initialize(work.order);
+  __syncthreads();
+  const Tile tile(work.links, __shfl_sync(kAllLanes, memory.keeper.index, 0), work.order.heads);
+  if (tile.members <= 0) return;
   load_or_compute<kLoadRegisters>(
-      memory.pipeline, [&] { load(work, tile, memory.pipeline); },
-      [&](int group) { compute<T>(work, tile, memory, group); });
+      memory.pipeline, [&] { load(work, tile, memory); },
+      [&](int group) { compute<T, kCapped>(work, tile, memory, group); });
 }
 
 }  // namespace
@@ -244,21 +272,29 @@ void attention(const SparseAttentionBackward& arguments, Context& context) {
   const Context::Scope scope(context);
   AttentionBackward results{forward.q, forward.k, forward.v, forward.o, forward.lse, arguments.d_o};
   results.queries = forward.queries;
-  const sparse::BackwardWork work{link_queries_to_blocks(forward, kSparseTileRows, context),
-                                  forward.q,
-                                  forward.k,
-                                  forward.v,
-                                  arguments.d_o,
-                                  arguments.dq,
-                                  compute_statistics(results, context),
-                                  sparse::take_key_sums(forward.keys, forward.k.heads, context),
-                                  sparse::take_key_sums(forward.keys, forward.k.heads, context),
-                                  forward.scale,
-                                  forward.scale * kLog2E};
+  const Links links = link_queries_to_blocks(forward, kSparseTileRows, context);
+  const auto order =
+      arguments.deterministic ? sparse::take_fixed_order(links, context) : sparse::SumOrder{};
+  const sparse::BackwardWork work{
+      links,
+      forward.q,
+      forward.k,
+      forward.v,
+      arguments.d_o,
+      arguments.dq,
+      compute_statistics(results, context),
+      sparse::take_key_sums(forward.keys, forward.k.heads, order.chains, context),
+      sparse::take_key_sums(forward.keys, forward.k.heads, order.chains, context),
+      order,
+      forward.scale,
+      Scoring::of(forward.scale, forward.softcap)};
   const Grid grid{sparse::Tile::count(work.links), sparse::kThreads,
                   sizeof(sparse::BackwardMemory)};
   dispatch_dtype(forward.q.dtype, [&](auto zero) {
-    launch(sparse::sparse_gradients<decltype(zero)>, grid, context, work);
+    using T = decltype(zero);
+    launch(forward.softcap != 0 ? sparse::sparse_gradients<T, true>
+                                : sparse::sparse_gradients<T, false>,
+           grid, context, work);
   });
   sparse::store_key_gradient(work.dk, arguments.dk, forward.keys, forward.scale, context);
   sparse::store_key_gradient(work.dv, arguments.dv, forward.keys, 1, context);

@@ -12,7 +12,7 @@ namespace {
 constexpr int kStages = 5;
 constexpr int kLoadRegisters = 40;
 
-// Numbered barriers.
+// Named barriers.
 constexpr int kQueriesLanded = 1;
 constexpr int kFirstSchedulerBarrier = 2;
 
@@ -25,7 +25,8 @@ static_assert(sizeof(ForwardMemory) <= kSharedBytes);
 struct ForwardWork {
   Links links;
   View q, k, v, o, lse;
-  float scale_log2;
+  Scoring scoring;
+  const float* sinks;
 };
 
 __device__ __forceinline__ void load(const ForwardWork& work, const Tile& tile,
@@ -35,7 +36,7 @@ __device__ __forceinline__ void load(const ForwardWork& work, const Tile& tile,
   const KeySource values(work.v, piece, tile.key_head);
   const int32_t steps = tile.steps(work.links);
   LinkStream stream = tile.stream(work.links, copier_index());
-  PipelineState<kStages> pipe_state, landed;  // The hand-over is two buffers behind.
+  PipelineState<kStages> pipe_state, landed;  // Publishing is two buffers behind.
   int32_t earlier = 0;
   int32_t item = stream.take().item;
 #pragma unroll 1
@@ -43,27 +44,27 @@ __device__ __forceinline__ void load(const ForwardWork& work, const Tile& tile,
     const int32_t later = stream.take().item;
     if (step < steps) {
       pipeline.fill(pipe_state, keys, item);
-      if (step > 1) pipeline.hand_over<2>(landed);
+      if (step > 1) pipeline.publish<2>(landed);
     }
     if (step > 0) {
       pipeline.fill(pipe_state, values, earlier);
-      if (steps > 1) pipeline.hand_over<2>(landed);
+      if (steps > 1) pipeline.publish<2>(landed);
     }
     earlier = item;
     item = later;
   }
   if (steps == 0) return;
-  pipeline.hand_over<1>(landed);
-  pipeline.hand_over<0>(landed);
+  pipeline.publish<1>(landed);
+  pipeline.publish<0>(landed);
 }
 
-template <class T>
+template <class T, bool kCapped>
 __device__ __forceinline__ void mainloop(const ForwardWork& work, const Tile& tile, int32_t steps,
                                          ForwardMemory& memory, int group, SparseSoftmax& softmax,
                                          RowSums& sums) {
   gather_queries(memory.q, work.q, tile, group);
-  const Sight sight(tile, group);
-  LinkStream stream = tile.stream(work.links, Sight::place());
+  const RowMask mask(tile, group);
+  LinkStream stream = tile.stream(work.links, RowMask::place());
   Link link = stream.take();
   KeyPipeline<kStages>& pipeline = memory.pipeline;
   PipelineState<kStages> pipe_state;
@@ -79,9 +80,10 @@ __device__ __forceinline__ void mainloop(const ForwardWork& work, const Tile& ti
   };
   const auto absorb_scores = [&](PipelineState<kStages> keys, const Choices& choices) {
     pipeline.release(keys);
-    sight.hide_future(scores, link);
+    if constexpr (kCapped) work.scoring.softcap.squash_all(scores);
+    mask.hide_future(scores, link);
     link = stream.take();
-    softmax.absorb(scores, choices, work.scale_log2);
+    softmax.absorb(scores, choices, work.scoring.scale_log2);
     pin(scores);
     // Waiting here keeps the assembler from moving the wait for the sums ahead of the softmax.
     pipeline.wait(pipe_state);
@@ -99,13 +101,13 @@ __device__ __forceinline__ void mainloop(const ForwardWork& work, const Tile& ti
   pipeline.wait(first);
   start_scores(first);
   wait_for_products<0>(scores);
-  absorb_scores(first, sight.choices(link));
+  absorb_scores(first, mask.choices(link));
   round_to_fragments<T>(weights, scores);
 #pragma unroll 1
   for (int32_t left = steps - 1; left > 0; --left) {
     const PipelineState<kStages> keys = next_pipe_state();
     const PipelineState<kStages> values = next_pipe_state();
-    const Choices choices = sight.choices(link);
+    const Choices choices = mask.choices(link);
     pipeline.wait(values);
     warp_scheduler_sync();
     start_scores(keys);
@@ -123,35 +125,35 @@ __device__ __forceinline__ void mainloop(const ForwardWork& work, const Tile& ti
   if (group == 0) warp_scheduler_sync();  // Leaves no barrier half full.
 }
 
-template <class T>
+template <class T, bool kCapped>
 __device__ __forceinline__ void compute(const ForwardWork& work, const Tile& tile,
                                         ForwardMemory& memory, int group) {
   SparseSoftmax softmax;
   RowSums sums = {};
   const int32_t steps = tile.steps(work.links);
-  if (steps > 0) mainloop<T>(work, tile, steps, memory, group, softmax, sums);
+  if (steps > 0) mainloop<T, kCapped>(work, tile, steps, memory, group, softmax, sums);
 #pragma unroll
   for (int slot = 0; slot < 2; ++slot) {
     const QueryRow query = tile.own_query(group, slot);
-    const float total = sum_over_lanes<4>(softmax.total[slot]);
-    store_sums<T>(work.o, query.offset(work.o, tile.queries), query.present(), sums, slot,
-                  {total == 0 ? 0 : fast_reciprocal(total), 0});
+    const JoinedRow row(softmax.base[slot], sum_over_lanes<4>(softmax.total[slot]),
+                        work.sinks != nullptr ? work.sinks[query.head] : -kInfinity);
+    store_sums<T>(work.o, query.offset(work.o, tile.queries), query.present() ? kSparseDim : 0,
+                  sums, slot, {row.blend.fresh, 0});
     if (query.present() && lane_index() % 4 == 0) {
-      *row_of<float>(work.lse, tile.queries, query.row, query.head) =
-          (softmax.base[slot] + log2f(total)) * kLn2;
+      *row_of<float>(work.lse, tile.queries, query.row, query.head) = row.lse;
     }
   }
 }
 
-template <class T>
+template <class T, bool kCapped>
 __global__ void __launch_bounds__(kThreads, 1)
     attend_sparsely(const __grid_constant__ ForwardWork work) {
-  const Tile tile(work.links);
+  const Tile tile(work.links, blockIdx.x);
   if (tile.members <= 0) return;
   auto& memory = shared_as<ForwardMemory>();
   load_or_compute<kLoadRegisters>(
       memory.pipeline, [&] { load(work, tile, memory.pipeline); },
-      [&](int group) { compute<T>(work, tile, memory, group); });
+      [&](int group) { compute<T, kCapped>(work, tile, memory, group); });
 }
 
 }  // namespace
@@ -165,10 +167,14 @@ void attention(const SparseAttentionForward& arguments, Context& context) {
                                  arguments.v,
                                  arguments.o,
                                  arguments.lse,
-                                 arguments.scale * kLog2E};
+                                 Scoring::of(arguments.scale, arguments.softcap),
+                                 arguments.sinks};
   const Grid grid{sparse::Tile::count(work.links), sparse::kThreads, sizeof(sparse::ForwardMemory)};
   dispatch_dtype(arguments.q.dtype, [&](auto zero) {
-    launch(sparse::attend_sparsely<decltype(zero)>, grid, context, work);
+    using T = decltype(zero);
+    launch(arguments.softcap != 0 ? sparse::attend_sparsely<T, true>
+                                  : sparse::attend_sparsely<T, false>,
+           grid, context, work);
   });
 }
 

@@ -56,7 +56,7 @@ __device__ __forceinline__ void gather_queries(QueryPanels& to, const View& view
   }
 }
 
-// All computing threads call, with a numbered barrier.
+// All computing threads call, with a named barrier.
 __device__ __forceinline__ void wait_for_queries(int barrier) {
   commit_copies();
   wait_copies<0>();
@@ -110,9 +110,9 @@ struct KeyPipeline {
     commit_copies();
     pipe_state.advance();
   }
-  // Hands over the oldest buffer, while the `kPending` after it are still being filled.
+  // Publishes the oldest buffer, while the `kPending` after it are still being filled.
   template <int kPending>
-  __device__ __forceinline__ void hand_over(PipelineState<kStages>& pipe_state) {
+  __device__ __forceinline__ void publish(PipelineState<kStages>& pipe_state) {
     wait_copies<kPending>();
     fence_async_proxy();
     full[pipe_state.stage].arrive();

@@ -11,7 +11,11 @@ __global__ void __launch_bounds__(KeySums::kBlockQuads)
                      float scale) {
   const int32_t head = blockIdx.x / sums.blocks;
   const int32_t block = blockIdx.x % sums.blocks;
-  const float4 quad = sums.at(head, block)[threadIdx.x];
+  float4 quad{};
+  for (int32_t copy = 0; copy < sums.copies; ++copy) {
+    const float4 part = sums.at(head, copy, block)[threadIdx.x];
+    quad = {quad.x + part.x, quad.y + part.y, quad.z + part.z, quad.w + part.w};
+  }
   const TablePlace place = find_tile(keys, kSparseBlockKeys, block);
   const Piece piece = keys.device[place.entry];
   const int column = threadIdx.x / KeySums::kLineQuads * 8 + threadIdx.x % 4 * 2;
@@ -32,10 +36,10 @@ __global__ void __launch_bounds__(KeySums::kBlockQuads)
 
 }  // namespace
 
-KeySums take_key_sums(const Table<Piece>& keys, int32_t heads, Context& context) {
+KeySums take_key_sums(const Table<Piece>& keys, int32_t heads, int32_t copies, Context& context) {
   const int32_t blocks = tile_count(keys, kSparseBlockKeys);
-  const int64_t quads = int64_t{heads} * blocks * KeySums::kBlockQuads;
-  const KeySums sums{context.take<float4>(quads), blocks};
+  const int64_t quads = int64_t{heads} * copies * blocks * KeySums::kBlockQuads;
+  const KeySums sums{context.take<float4>(quads), blocks, copies};
   fill_bytes(sums.quads, 0, quads * sizeof(float4), context);
   return sums;
 }

@@ -13,14 +13,15 @@ struct KeySums {
 
   float4* quads;
   int32_t blocks;  // Of each head, numbered as in tables.cuh.
+  int32_t copies;  // The gradient is their total.
 
-  __device__ __forceinline__ float4* at(int32_t head, int32_t block) const {
-    return quads + (int64_t{head} * blocks + block) * kBlockQuads;
+  __device__ __forceinline__ float4* at(int32_t head, int32_t copy, int32_t block) const {
+    return quads + ((int64_t{head} * copies + copy) * blocks + block) * kBlockQuads;
   }
 };
 
 // Takes them from the context. They start at 0.
-KeySums take_key_sums(const Table<Piece>& keys, int32_t heads, Context& context);
+KeySums take_key_sums(const Table<Piece>& keys, int32_t heads, int32_t copies, Context& context);
 
 void store_key_gradient(const KeySums& sums, const View& gradient, const Table<Piece>& keys,
                         float scale, Context& context);

@@ -60,11 +60,13 @@ struct Tile {
     return int64_t{tile_count(links.queries, links.members)} * links.key_heads;
   }
 
-  // Key heads go one by one, to keep the keys in the cache. Late queries see most, and come first.
-  __device__ __forceinline__ explicit Tile(const Links& links) : group_size(links.group_size) {
+  // Key heads go `together` at a time, and the fewer, the more of their keys stay in L2. Late
+  // queries see most, and come first.
+  __device__ __forceinline__ Tile(const Links& links, uint32_t index, uint32_t together = 1)
+      : group_size(links.group_size) {
     const int32_t tiles = tile_count(links.queries, links.members);
-    key_head = blockIdx.x / tiles;
-    number = tiles - 1 - blockIdx.x % tiles;
+    key_head = index / together / tiles * together + index % together;
+    number = tiles - 1 - index / together % tiles;
     const TablePlace place = find_tile(links.queries, links.members, number);
     entry = place.entry;
     queries = links.queries.device[entry];

@@ -25,9 +25,9 @@ struct Choices {
 };
 
 // What the thread's two rows may see. Each lane passes the step's link at its place().
-class Sight {
+class RowMask {
  public:
-  __device__ __forceinline__ Sight(const Tile& tile, int group)
+  __device__ __forceinline__ RowMask(const Tile& tile, int group)
       : whole_blocks_((tile.queries.position(tile.first_query) + 1) / kSparseBlockKeys) {
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) {

@@ -13,21 +13,23 @@ class Recurrence {
   using Memory = ScanMemory<kOutputs>;
 
   // If it `keeps`, it sends out the states, and r or w.
-  __device__ __forceinline__ Recurrence(const Job<T>& job, Memory& memory, int index, bool keeps)
-      : job_(job), memory_(memory), index_(index), keeps_(keeps) {}
+  __device__ __forceinline__ Recurrence(const Job<T>& job, const ScanTask& task, Memory& memory,
+                                        int index, bool keeps)
+      : job_(job), task_(task), memory_(memory), index_(index), keeps_(keeps) {}
 
-  __device__ __forceinline__ void run(uint32_t steps) {
+  // Steps are counted over all of the block's tasks.
+  __device__ __forceinline__ void run(uint32_t& step) {
     const auto for_each = [&](int /*columns*/, auto body) {
-      const int first_column = (memory_.task.slice + index_) * kSlice + row_in_group(0);
+      const int first_column = (task_.slice + index_) * kSlice + row_in_group(0);
       const int first_key = Accumulator::column(0);
 #pragma unroll
       for (int i = 0; i < kDim / 2; ++i) {
         body(state_[i], first_key + i / 4 * 8 + i % 2, first_column + slot_of(i) * 8);
       }
     };
-    load_state(job_, memory_.task, kDirection, for_each);
+    load_state(job_, task_, kDirection, for_each);
 #pragma unroll 1
-    for (uint32_t step = 0; step < steps; ++step) {
+    for (const uint32_t end = step + __shfl_sync(kAllLanes, task_.chunks, 0); step < end; ++step) {
       // All waits come first, since the assembler moves arithmetic past them and so out of the
       // products' shadow. The solver has waited for the inputs.
       barriers().sources.wait_until_full(step);
@@ -42,7 +44,7 @@ class Recurrence {
       wait_for_products<0>(state_);
       memory_.inputs.release(step);
     }
-    store_state(job_, memory_.task, kDirection, inverse_of_gain(gain_), for_each);
+    store_state(job_, task_, kDirection, inverse_of_gain(gain_), for_each);
   }
 
  private:
@@ -164,7 +166,7 @@ class Recurrence {
   }
 
   __device__ __forceinline__ void change_gain(const Gates& gates) {
-    const bool finds_factor = !kOutputs && memory_.task.role == Role::factor;
+    const bool finds_factor = !kOutputs && task_.role == Role::factor;
     const float gain =
         finds_factor ? gain_for(decay_so_far_, kForwardExponent) : gates.gains[kDirection];
     if (gain != gain_) scale_state(gain * inverse_of_gain(gain_));
@@ -192,6 +194,7 @@ class Recurrence {
   }
 
   const Job<T>& job_;
+  const ScanTask& task_;
   Memory& memory_;
   const int index_;
   const bool keeps_;

@@ -27,11 +27,18 @@ struct RecurrenceBarriers {
   Handover<1> result, state;
 };
 
+// One segment and head in one direction. The list of them ends with a mark.
+struct alignas(16) ListedTask : ScanTask {
+  Direction direction;
+  bool is_end;
+};
+
 template <bool kOutputs>
 struct ScanMemory {
   // The states on their way out take the place of a fourth stage.
   static constexpr int kStages = kOutputs ? 4 : 3;
   static constexpr int kSolvedStages = 2;
+  static constexpr int kTaskStages = 4;
 
   // K above Q, so that one product takes both.
   using Keys = Panels<2 * kChunk, kDim>;
@@ -47,8 +54,9 @@ struct ScanMemory {
   Gates gates[kStages];
   // With `solved`: how much of r or w a token adds to the state.
   alignas(16) float shares[kSolvedStages][kChunk];
-  ScanTask task;
+  ListedTask tasks[kTaskStages];
 
+  Handover<kTaskStages> queue;
   Handover<kStages> inputs;  // `keys` and `gates`. Releasing them releases `solved` too.
   Handover<kSolvedStages> solutions;
   RecurrenceBarriers barriers[kSlices];

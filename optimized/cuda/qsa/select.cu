@@ -1,14 +1,12 @@
 // Selection, for a slab of queries at a time: tensor cores write the slab's scores, and then a
 // block for each query finds its K-th best score by a radix search and keeps what reaches it.
-//
-// Scores are stored as integers that have their order. Their scale changes no choice, and is left
-// out.
 #include <algorithm>
 
 #include "optimized/cuda/attention/rows.cuh"
 #include "optimized/cuda/common/launch.cuh"
 #include "optimized/cuda/common/scan.cuh"
 #include "optimized/cuda/qsa/qsa.hpp"
+#include "optimized/cuda/qsa/slab.cuh"
 
 namespace seamcheck::optimized::cuda {
 namespace {
@@ -27,33 +25,13 @@ constexpr int kChooseWarps = kChooseThreads / kWarpSize;
 constexpr int64_t kSlabScores = int64_t{1} << 24;
 constexpr int64_t kLeastSlabRows = 512;
 
-// Rows are counted over the whole table of queries.
-struct Slab {
-  int32_t first_row = 0;
-  int32_t rows = 0;
-  int64_t stride = 0;
-  uint32_t* scores = nullptr;
-};
-
-__device__ int32_t candidates_of(const Piece& queries, int32_t row, int32_t block_size) {
-  return (queries.position(row) + 1) / block_size;
-}
-
-// No score is -0, since sums start from +0.
-__device__ __forceinline__ uint32_t ordered_bits(float score) {
-  const auto bits = bits_as<int32_t>(score);
-  return bits ^ (bits >> 31 | INT32_MIN);
-}
-
-// Scores `rows` queries of one piece, from `place` on.
 template <class T, int kDim>
 __device__ __forceinline__ void score_tile(const SelectBlocks& arguments, const Slab& slab,
-                                           const TablePlace& place, int32_t rows,
-                                           int32_t first_candidate) {
+                                           const SlabRows& part, int32_t first_candidate) {
+  const TablePlace place = part.place;
+  const int32_t rows = part.count;
   const Piece queries = arguments.queries.device[place.entry];
-  const int32_t first_slab_row = queries.offset + place.row - slab.first_row;
   const int32_t candidates = candidates_of(queries, place.row + rows - 1, arguments.block_size);
-  if (candidates <= arguments.blocks.dim || candidates <= first_candidate) return;
 
   SharedArena arena;
   const auto q = arena.tile<T, kDim>(kTileQueries);
@@ -91,8 +69,7 @@ __device__ __forceinline__ void score_tile(const SelectBlocks& arguments, const 
 
   for_each_row<kM>(warp_row, [&](int m, int slot, int row) {
     if (row >= rows) return;
-    uint32_t* to =
-        slab.scores + (first_slab_row + row) * slab.stride + first_candidate + warp_column;
+    uint32_t* to = part.scores + row * slab.stride + first_candidate + warp_column;
 #pragma unroll
     for (int eighth = 0; eighth < 2 * kN; ++eighth) {
       const float* pair = totals[m][eighth / 2].halves[eighth % 2] + slot * 2;
@@ -102,22 +79,14 @@ __device__ __forceinline__ void score_tile(const SelectBlocks& arguments, const 
   });
 }
 
-// A block takes a tile of the slab's rows, which may cross from one piece to the next.
 template <class T, int kDim>
 __global__ void __launch_bounds__(kScoreThreads, 2)
     score_candidates(const __grid_constant__ SelectBlocks arguments, const Slab slab) {
   const int32_t tiles = ceil_div(slab.rows, kTileQueries);
-  int32_t row = slab.first_row + blockIdx.x % tiles * kTileQueries;
-  const int32_t end =
-      min(min(row + kTileQueries, slab.first_row + slab.rows), held_rows(arguments.queries));
-#pragma unroll 1
-  for (TablePlace place = find_row(arguments.queries, row); row < end;
-       place = {place.entry + 1, 0}) {
-    const int32_t rows = min(end - row, arguments.queries.device[place.entry].rows - place.row);
-    if (rows > 0)
-      score_tile<T, kDim>(arguments, slab, place, rows, blockIdx.x / tiles * kTileCandidates);
-    row += rows;
-  }
+  const int32_t first_candidate = blockIdx.x / tiles * kTileCandidates;
+  for_each_part(
+      arguments, slab, blockIdx.x % tiles, kTileQueries, first_candidate,
+      [&](const SlabRows& part) { score_tile<T, kDim>(arguments, slab, part, first_candidate); });
 }
 
 // All scores above `score` are kept, and the first `ties` that equal it.
@@ -228,7 +197,7 @@ __global__ void __launch_bounds__(kChooseThreads)
   write_winners(scores, count, find_threshold(scores, count, kept, memory), ids, memory);
 }
 
-void score_slab(const SelectBlocks& arguments, const Slab& slab, Context& context) {
+void score_on_any_card(const SelectBlocks& arguments, const Slab& slab, Context& context) {
   const int64_t blocks = ceil_div(slab.rows, kTileQueries) * (slab.stride / kTileCandidates);
   dispatch_dtype(arguments.q.dtype, [&](auto zero) {
     dispatch_head_size(arguments.q.dim, [&](auto size) {
@@ -242,7 +211,7 @@ void score_slab(const SelectBlocks& arguments, const Slab& slab, Context& contex
 
 }  // namespace
 
-void select_blocks(const SelectBlocks& arguments, Context& context) {
+void select_by_slabs(const SelectBlocks& arguments, ScoreSlab* score_slab, Context& context) {
   const int32_t rows = arguments.queries.rows;
   if (rows == 0) return;
   Slab slab;
@@ -260,6 +229,10 @@ void select_blocks(const SelectBlocks& arguments, Context& context) {
     launch(choose_best, {slab.rows, kChooseThreads, sizeof(ChooseMemory)}, context, arguments,
            slab);
   }
+}
+
+void select_blocks(const SelectBlocks& arguments, Context& context) {
+  select_by_slabs(arguments, score_on_any_card, context);
 }
 
 }  // namespace seamcheck::optimized::cuda

@@ -147,7 +147,7 @@ __device__ __forceinline__ bool choose(const Job& job, Comb comb, KeyPair<T> key
 
 template <class T>
 __global__ void __launch_bounds__(kSelectThreads, 1)
-    select_on_chip(const __grid_constant__ SelectBlocks arguments) {
+    choose_blocks(const __grid_constant__ SelectBlocks arguments) {
   // Late queries have most candidates, so they come first.
   const TablePlace place = find_tile(arguments.queries, kSelectQueries, gridDim.x - 1 - blockIdx.x);
   const Piece queries = arguments.queries.device[place.entry];
@@ -182,17 +182,17 @@ __global__ void __launch_bounds__(kSelectThreads, 1)
 
 }  // namespace
 
-bool serves(const SelectBlocks& arguments) {
+bool fits_on_chip(const SelectBlocks& arguments) {
   return !arguments.weights.present() && arguments.q.heads <= kIndexHeads &&
          arguments.q.dim == kIndexDim && arguments.blocks.dim <= kMostKept &&
          arguments.k_blocks.token_stride >= 0 &&
-         arguments.k_blocks.token_stride <= std::numeric_limits<int32_t>::max() && card_is_hopper();
+         arguments.k_blocks.token_stride <= std::numeric_limits<int32_t>::max();
 }
 
-void select_blocks(const SelectBlocks& arguments, Context& context) {
+void select_on_chip(const SelectBlocks& arguments, Context& context) {
   const Grid grid{tile_count(arguments.queries, kSelectQueries), kSelectThreads, sizeof(Memory)};
   dispatch_dtype(arguments.q.dtype, [&](auto zero) {
-    launch(select_on_chip<decltype(zero)>, grid, context, arguments);
+    launch(choose_blocks<decltype(zero)>, grid, context, arguments);
   });
 }
 

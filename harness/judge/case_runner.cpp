@@ -121,7 +121,7 @@ void CaseRunner::judge_into(Verdict& verdict, const Case& c, bool diagnose) {
   if (verdict.failed()) {
     if (diagnose)
       verdict.diagnosis = judge::diagnose(first.observation, geometry, *results_, errors);
-    blame_padding(verdict, c, geometry);
+    blame_padding(verdict, c, geometry, diagnose);
   } else if (c.probe == Probe::repeat) {
     probe_repeat(verdict, c, geometry, first.observation);
   } else if (c.probe == Probe::history) {
@@ -129,7 +129,7 @@ void CaseRunner::judge_into(Verdict& verdict, const Case& c, bool diagnose) {
   } else if (c.probe == Probe::split) {
     probe_split(verdict, c, geometry, first.observation, diagnose);
   } else if (c.probe != Probe::none) {
-    probe_independence(verdict, c, geometry);
+    probe_independence(verdict, c, geometry, first.observation);
   }
 }
 
@@ -196,7 +196,8 @@ std::vector<OutputErrors> CaseRunner::measure(const Case& c, const Geometry& geo
 }
 
 // Many sound kernels multiply padding by 0, so NaN and finite poison are told apart.
-void CaseRunner::blame_padding(Verdict& verdict, const Case& c, const Geometry& geometry) {
+void CaseRunner::blame_padding(Verdict& verdict, const Case& c, const Geometry& geometry,
+                               bool diagnose) {
   if (verdict.findings[0].check != Check::value || c.poison == Poison::zero ||
       c.problem.signature().moves_rows || !has_padding(c.problem)) {
     return;
@@ -205,8 +206,15 @@ void CaseRunner::blame_padding(Verdict& verdict, const Case& c, const Geometry& 
     Case milder = c;
     milder.poison = poison;
     const CallResult again = call_backend(milder, geometry, inputs_);
-    return again.outcome.kind == Outcome::Kind::ok &&
-           std::ranges::none_of(measure(c, geometry, again.observation), &OutputErrors::failed);
+    if (again.outcome.kind != Outcome::Kind::ok) return false;
+    const std::vector<OutputErrors> errors = measure(c, geometry, again.observation);
+    // Poison can hide a cause, as when it might be the source of any NaN.
+    if (diagnose && poison == Poison::zero && verdict.diagnosis.cause_id.empty()) {
+      const Diagnosis found = judge::diagnose(again.observation, geometry, *results_, errors);
+      verdict.diagnosis.cause = found.cause;
+      verdict.diagnosis.cause_id = found.cause_id;
+    }
+    return std::ranges::none_of(errors, &OutputErrors::failed);
   };
   if (!passes_with(Poison::zero)) return;
   const bool only_nan = c.poison == Poison::nan && passes_with(Poison::large);

@@ -43,8 +43,10 @@ class CaseRunner {
                                            const Observation& observation,
                                            const judge::RowFilter& filter = {});
   void judge_into(Verdict& verdict, const Case& c, bool diagnose);
-  void blame_padding(Verdict& verdict, const Case& c, const judge::Geometry& geometry);
-  void probe_independence(Verdict& verdict, const Case& c, const judge::Geometry& geometry);
+  void blame_padding(Verdict& verdict, const Case& c, const judge::Geometry& geometry,
+                     bool diagnose);
+  void probe_independence(Verdict& verdict, const Case& c, const judge::Geometry& geometry,
+                          const Observation& first);
   void probe_repeat(Verdict& verdict, const Case& c, const judge::Geometry& geometry,
                     const Observation& first);
   void probe_split(Verdict& verdict, const Case& c, const judge::Geometry& geometry,

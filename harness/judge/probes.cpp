@@ -89,11 +89,45 @@ bool is_identical(const Geometry& geometry, const TensorSpec& spec, const std::v
   });
 }
 
+// Gates for each channel must be factored round a reference row. If that is a later one, the future
+// reaches earlier outputs through their rounding, and a model can learn to read it there.
+bool has_channel_gates(const Problem& problem) {
+  return std::ranges::any_of(problem.inputs(), [&](const TensorSpec* spec) {
+    return spec->role == Role::log_decay && problem.row_shape(*spec).size() > 1;
+  });
+}
+
+// Any value of `b` that is not that of `a`, in the rows that are judged.
+std::optional<Finding> any_change(const Geometry& geometry, const Observation& a,
+                                  const Observation& b, const judge::RowFilter& is_judged) {
+  for (const auto& [name, copies] : a.outputs) {
+    const TensorSpec& spec = *a.problem.signature().output(name);
+    if (!spec.has_tokens() || !b.outputs.contains(name)) continue;
+    const int64_t size = element_count(a.problem.row_shape(spec));
+    for (const int64_t row : geometry.placement(spec).packed_rows()) {
+      for (int64_t i = row * size; i < (row + 1) * size && is_judged(spec, row); ++i) {
+        const double before = copies[0].get(i);
+        const double after = b.outputs.at(name)[0].get(i);
+        if (before == after) continue;
+        const RowOrigin at = geometry.origin(spec, row);
+        return Finding{
+            Check::causality, name,
+            fmt::format("after later tokens changed, {} at sequence {}, position {} went "
+                        "from {} to {}: its rounding depends on the future, as when "
+                        "decays are taken relative to a later row",
+                        name, at.sequence, at.position, before, after)};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 // The rows that must not notice are held to their usual limits rather than to their first bits: a
 // sound kernel may choose how to round by looking at a whole tile.
-void CaseRunner::probe_independence(Verdict& verdict, const Case& c, const Geometry& geometry) {
+void CaseRunner::probe_independence(Verdict& verdict, const Case& c, const Geometry& geometry,
+                                    const Observation& first) {
   const bool isolation = c.probe == Probe::isolation;
   const auto is_causal = c.problem.signature().is_causal;
   if (!isolation && (is_causal == nullptr || !is_causal(c.problem))) {
@@ -117,6 +151,13 @@ void CaseRunner::probe_independence(Verdict& verdict, const Case& c, const Geome
       verdict, isolation ? Check::isolation : Check::causality,
       isolation ? "after its neighbouring sequences changed" : "after later tokens changed",
       second.observation, geometry, measure(c, geometry, second.observation, is_judged));
+  if (isolation || verdict.failed() || !has_channel_gates(c.problem)) return;
+  const std::optional<Finding> leak = any_change(geometry, first, second.observation, is_judged);
+  if (!leak) return;
+  // A backend that does not repeat itself proves nothing by a change.
+  const CallResult again = call_backend(c, geometry, inputs_);
+  if (record_call(verdict, again) && !any_change(geometry, first, again.observation, is_judged))
+    judge::add_finding(verdict, *leak);
 }
 
 // Its results are not judged, and the backend may decline it. Returns whether the backend survived.

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "core/error.hpp"
@@ -27,8 +28,8 @@ TEST(KnownFaults, AreDistinctAndCited) {
     EXPECT_TRUE(names.insert(fault.name).second) << fault.name;
     EXPECT_FALSE(fault.report.empty()) << fault.name;
   }
-  EXPECT_EQ(names.size(), 96);
-  EXPECT_EQ(std::ranges::count(known_faults(), true, &KnownFault::in_gradients), 23);
+  EXPECT_EQ(names.size(), 143);
+  EXPECT_EQ(std::ranges::count(known_faults(), true, &KnownFault::in_gradients), 32);
 }
 
 TEST(KnownFaults, AnUnknownNameIsRefused) {
@@ -68,6 +69,8 @@ TEST(KnownFaults, EachCheckBeyondValuesRevealsOne) {
       {"attention-scale-shared-by-pack", "lens=1x8 hq=1 d=256 probe=isolation", Check::isolation},
       {"attention-scale-sees-future", "lens=2x8 hq=1 d=256 causal=1 probe=causality",
        Check::causality},
+      {"kda-decays-rebased-on-later-row", "lens=70 dtype=fp32 g_per=channel probe=causality",
+       Check::causality},
       {"topk-ties-race", "lens=70 topk=3 data=equal probe=repeat deterministic=1", Check::repeat},
       {"gdn-checks-cp-not-2cp", "lens=6,10 padded=6,10 cp=2 expect=refuse",
        Check::accepted_invalid},
@@ -78,6 +81,27 @@ TEST(KnownFaults, EachCheckBeyondValuesRevealsOne) {
     for (const Finding& finding : verdict.findings) {
       EXPECT_EQ(to_string(finding.check), to_string(check)) << fault << ": " << finding.message;
     }
+  }
+}
+
+TEST(KnownFaults, OfTheModernLayerHaveTheirCauses) {
+  const std::vector<std::array<std::string, 3>> causes = {
+      {"rope-positions-local-to-rank", "lens=7,11 cp=2", "positions_local"},
+      {"rope-positions-run-on-across-pack", "lens=7,11", "positions_run_on"},
+      {"rope-wrong-pairs", "lens=7,11 pairs=adjacent", "other_option"},
+      {"rope-angles-in-16-bits", "lens=131", "precision"},
+      {"sink-counted-once-per-rank", "lens=8,12 cp=2 scheme=ring with=sinks", "sink_repeated"},
+      {"sink-dropped-in-backward", "lens=9,20 causal=1 with=sinks grad=1", "sink_not_in_gradient"},
+      {"softcap-missing-from-gradient", "lens=29 softcap=2 grad=1", "softcap_not_in_gradient"},
+      {"loss-mean-of-ranks-means", "lens=5,9 cp=2", "mean_of_means"},
+      {"loss-rank-without-tokens", "lens=1 cp=2", "nothing_counted"},
+      {"loss-mask-not-rolled", "lens=7,11 shift=-1 with=mask", "other_option"},
+      {"conv1d-cache-after-activation", "lens=7,11 activation=silu with=xt", "cache_of_outputs"},
+      {"conv1d-cache-from-short-piece", "lens=8 cp=4 with=xt", "cache_of_short_piece"}};
+  for (const auto& [fault, rest, cause] : causes) {
+    const Report report = run_cases({case_for(fault, rest)},
+                                    open_backend({.backend = "fault:" + fault}), {.jobs = 1});
+    EXPECT_EQ(report.verdicts.at(0).diagnosis.cause_id, cause) << fault;
   }
 }
 

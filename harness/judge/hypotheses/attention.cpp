@@ -21,6 +21,25 @@ bool passes_with_lse(const Evidence& evidence,
   return passes_as_measured(evidence, restated);
 }
 
+// Weights that leave out the sink are too large by 1 / (1 - its share), as if `do` were.
+bool passes_without_sink_in_backward(const Evidence& evidence) {
+  Observation restated = evidence.observation;
+  if (!restated.problem.gradients || restated.outputs.contains("o")) return false;
+  restated.outputs.erase("dsinks");
+  const Tensor& sinks = restated.inputs.at("sinks");
+  const Tensor& lse = evidence.results.at("lse").value;
+  Tensor& d_o = restated.inputs["do"] = restated.inputs.at("do").converted(DType::fp64).clone();
+  const std::vector<int64_t>& rows = evidence.geometry.placement({}).packed_rows();
+  const int64_t heads = sinks.size();
+  const int64_t width = restated.problem.integer("dv");
+  for (int64_t i = 0; i < lse.size(); ++i) {
+    const double of_keys = -std::expm1(sinks.get(i % heads) - lse.get(i));
+    const int64_t first = (rows[i / heads] * heads + i % heads) * width;
+    for (int64_t c = first; c < first + width && of_keys > 0; ++c) d_o.set(c, d_o.get(c) / of_keys);
+  }
+  return passes(evidence, restated);
+}
+
 void add_sink_hypotheses(Hypotheses& list, const Evidence& evidence) {
   const Tensor& sinks = evidence.observation.inputs.at("sinks");
   const auto with_sink = [&sinks](double lse, int64_t head) {
@@ -30,6 +49,9 @@ void add_sink_hypotheses(Hypotheses& list, const Evidence& evidence) {
   list.push_back({"lse_without_sinks",
                   "lse leaves out the sinks; if that is meant, declare lse_with_sinks=False",
                   [=, &evidence] { return passes_with_lse(evidence, with_sink); }, true});
+  list.push_back({"sink_not_in_gradient",
+                  "the backward pass normalises its weights without the sink",
+                  [&] { return passes_without_sink_in_backward(evidence); }});
   const auto add = [&](const char* id, std::string cause,
                        const std::function<double(double)>& change) {
     list.push_back({id, std::move(cause), [&, change] {

@@ -125,7 +125,7 @@ class WithAllclose {
   CallResult expected_;
 };
 
-// `group` holds the indices of one op's faults.
+// `group` holds the indices of faults of one op.
 template <class Test>
 void detect_in_group(const std::vector<KnownFault>& faults, const std::vector<std::size_t>& group,
                      Detections& detections) {
@@ -152,14 +152,17 @@ void detect_in_group(const std::vector<KnownFault>& faults, const std::vector<st
 
 template <class Test>
 Detections detect(const std::vector<KnownFault>& faults) {
+  // Each group computes the references anew, so an op has several only if there are cores to spare.
+  const std::size_t per_op = std::max(usable_cores() / 4, 1);
   std::vector<std::vector<std::size_t>> groups;
   for (const Signature& op : signatures()) {
-    std::vector<std::size_t> group;
+    groups.resize(groups.size() + per_op);
+    std::size_t count = 0;
     for (std::size_t i = 0; i < faults.size(); ++i) {
-      if (faults[i].op == op.name) group.push_back(i);
+      if (faults[i].op == op.name) groups[groups.size() - 1 - count++ % per_op].push_back(i);
     }
-    if (!group.empty()) groups.push_back(std::move(group));
   }
+  std::erase(groups, std::vector<std::size_t>{});
   Detections detections(faults.size());
   std::atomic<std::size_t> next{0};
   std::vector<std::future<void>> threads(std::min<std::size_t>(usable_cores(), groups.size()));

@@ -62,7 +62,10 @@ class Reached(Exception):
 
 
 def with_flash_linear_attention(step: Callable[[], object]) -> Callable[[], object]:
-    """Puts its two kernels in our patched layer, which copies less than transformers' layer."""
+    """Puts its two kernels in our patched layer, which copies less than transformers' layer.
+
+    It hands the delta rule to FlashQLA if that is installed.
+    """
     layout = ("cu_seqlens", "cu_seqlens_padded", "max_seqlen", "group", "partition")
 
     def theirs(module: str, name: str) -> Callable[..., object]:

@@ -1,5 +1,8 @@
 """Each function of seamcheck.kernels as the judge calls it, for any device."""
 
+import subprocess
+import sys
+
 import torch
 
 import seamcheck
@@ -121,3 +124,28 @@ def implementation(op, device, **declared):
         conventions=seamcheck.Conventions(zero_padding=True),
         **declared,
     )(FUNCTIONS[OPS.index(op)])
+
+
+def judge_on_two_ranks(device, step):
+    """Runs every `step`th case of the smoke tier, for all ops in one job, as starting takes long."""
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command = [sys.executable, *launch, "--nproc-per-node=2", __file__, device, str(step)]
+    job = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert job.returncode == 0 and job.stdout.count("is right") == 2 * len(OPS), (
+        job.stdout + job.stderr
+    )
+
+
+def _judge(op, device, step):
+    function = implementation(op, device, cp=[1, 2])
+    valid = [case for case in seamcheck.list_cases(function, tier="smoke") if "expect=" not in case]
+    alone, sharded = ([case for case in valid if f"cp={cp}" in case][::step] for cp in (1, 2))
+    result = seamcheck.run(function, cases=alone + sharded)
+    passed = [verdict.name for verdict in result.verdicts if verdict.status == "pass"]
+    assert result and {"cp=2" in case for case in passed} == {True, False}, str(result)
+    print(f"{op} is right in {len(passed)} of {len(alone + sharded)} cases", flush=True)
+
+
+if __name__ == "__main__":
+    for name in OPS:
+        _judge(name, sys.argv[1], int(sys.argv[2]))

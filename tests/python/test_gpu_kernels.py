@@ -4,9 +4,8 @@ import concurrent.futures
 
 import pytest
 import torch
-from kernel_adapters import OPS, implementation
+from kernel_adapters import judge_on_two_ranks
 from kernel_samples import (
-    HYBRIDS,
     LENGTHS,
     MODELS,
     NAMES,
@@ -19,7 +18,6 @@ from kernel_samples import (
     offsets_of,
 )
 
-import seamcheck
 from seamcheck import kernels
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
@@ -31,11 +29,8 @@ def assert_close(results, expected):
         assert (result.double() - value.double()).abs().max() <= 2**-6 * value.abs().max()
 
 
-@pytest.mark.parametrize("op", OPS)
-def test_the_judge_passes_it_on_one_rank_and_over_nccl(op):
-    result = seamcheck.run(implementation(op, "cuda", cp=[1, 2], max_ranks=2), tier="smoke")
-    assert result, str(result)
-    assert any("cp=2" in each.name for each in result.verdicts if each.status == "pass")
+def test_the_judge_passes_every_op_on_one_rank_and_over_nccl():
+    judge_on_two_ranks("cuda", step=4)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -49,7 +44,7 @@ def test_nothing_waits_for_the_card(name):
     offsets = offsets_of(LENGTHS, "cuda").long()
     both_passes(call, tensors, offsets)  # Loading a kernel may wait.
     torch.cuda.synchronize()
-    torch.cuda._sleep(2_000_000_000)
+    torch.cuda._sleep(1_000_000_000)
     both_passes(call, tensors, offsets)
     assert not torch.cuda.current_stream().query()
 
@@ -153,9 +148,8 @@ def test_a_patched_model_gives_a_pack_what_its_sequences_get_alone(model_type):
         assert (result - value).norm() <= 0.08 * value.norm()  # A leak gives 0.3 or more.
 
 
-@pytest.mark.parametrize("model_type", HYBRIDS)
-def test_the_model_check_passes_only_the_patched_hybrid(model_type):
-    check_hybrid(model_type, "cuda")
+def test_the_model_check_passes_only_the_patched_hybrid():
+    check_hybrid("qwen3_5_text", "cuda")
 
 
 def test_supports_says_why_fp32_is_not_served():

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from kernel_adapters import OPS, implementation
+from kernel_adapters import judge_on_two_ranks
 from kernel_samples import (
     LENGTHS,
     NAMES,
@@ -16,7 +16,6 @@ from kernel_samples import (
 )
 from torch.utils.checkpoint import checkpoint
 
-import seamcheck
 from seamcheck import InvalidInput, Unsupported, kernels
 from seamcheck.kernels import _launch
 
@@ -31,12 +30,8 @@ def assert_same(results, expected):
     torch.testing.assert_close(results, expected, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("op", OPS)
-def test_the_judge_passes_it_on_one_rank_and_on_two(op):
-    result = seamcheck.run(implementation(op, "cpu", cp=[1, 2]), tier="smoke")
-    assert result, str(result)
-    passed = [verdict.name for verdict in result.verdicts if verdict.status == "pass"]
-    assert any("cp=2" in case for case in passed) and any("cp=2" not in case for case in passed)
+def test_the_judge_passes_every_op_on_one_rank_and_on_two():
+    judge_on_two_ranks("cpu", step=1)
 
 
 @pytest.mark.parametrize("name", NAMES)

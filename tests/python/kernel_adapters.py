@@ -127,7 +127,7 @@ def implementation(op, device, **declared):
 
 
 def judge_on_two_ranks(device, step):
-    """Runs every `step`th case of the smoke tier, for all ops in one job, as starting takes long."""
+    """Runs every `step`th case of the smoke tier. One job serves all ops, as starting is slow."""
     launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     command = [sys.executable, *launch, "--nproc-per-node=2", __file__, device, str(step)]
     job = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -5,6 +5,8 @@
 #include <atomic>
 #include <exception>
 #include <mutex>
+#include <set>
+#include <span>
 #include <thread>
 
 #include "cases/words.hpp"
@@ -155,17 +157,31 @@ class Run {
     const Explainer explainer{
         runner, [&](const Case& c) { return CaseRunner(*backend_(usable_cores())).judge(c); },
         [&](const std::string& descriptor) { return command_for(descriptor); }};
-    for (const std::vector<const Verdict*>& group : report.failure_groups()) {
+    const auto has_time = [&] { return stopwatch.seconds() < kExplainSeconds; };
+    std::set<const Verdict*> seen;
+    const auto explain_first = [&](const std::vector<const Verdict*>& group) {
+      if (!seen.insert(group[0]).second) return;
       const std::size_t index = group[0] - report.verdicts.data();
       Verdict& verdict = report.verdicts[index];
-      if (verdict.status == Status::fail && verdict.findings.empty()) continue;
-      if (stopwatch.seconds() < kExplainSeconds) {
-        explainer.explain(cases_[index], verdict);
-      } else {
-        verdict.warnings.emplace_back(
-            "not shrunk or diagnosed, for lack of time; the command that repeats it does so");
+      if (verdict.status == Status::fail && verdict.findings.empty()) return;
+      if (has_time()) return explainer.explain(cases_[index], verdict);
+      verdict.warnings.emplace_back(
+          "not shrunk or diagnosed, for lack of time; the command that repeats it does so");
+    };
+    for (const std::vector<const Verdict*>& group : report.failure_groups()) {
+      explain_first(group);
+      if (group[0]->diagnosis.cause_id != "precision") continue;
+      // A wrong result must not pass for one more imprecise one, so each is diagnosed.
+      for (const Verdict* other : std::span(group).subspan(1)) {
+        const std::size_t index = other - report.verdicts.data();
+        if (has_time()) {
+          report.verdicts[index].diagnosis = runner.judge(cases_[index], true).diagnosis;
+        } else {
+          report.verdicts[index].warnings.emplace_back("it may be imprecise, as others alike are");
+        }
       }
     }
+    std::ranges::for_each(report.failure_groups(), explain_first);
   }
 
   std::string command_for(const std::string& descriptor) const {

@@ -59,8 +59,9 @@ std::vector<std::vector<const Verdict*>> Report::failure_groups() const {
     if (!verdict.failed()) continue;
     // Files come from different implementations, so each stands alone, as a model's ways do.
     const bool stands_alone = backend.empty() || verdict.op == kModelOp;
+    const char* rounding = verdict.diagnosis.cause_id == "precision" ? ", imprecise" : "";
     const auto [entry, is_new] =
-        group_of.emplace(stands_alone ? verdict.name : verdict.kind(), groups.size());
+        group_of.emplace(stands_alone ? verdict.name : verdict.kind() + rounding, groups.size());
     if (is_new) groups.emplace_back();
     groups[entry->second].push_back(&verdict);
   }

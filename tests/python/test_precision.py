@@ -56,6 +56,13 @@ def run(function, cases, **declared):
     ("function", "case", "convention"),
     [
         *((eager_attention, case, "score_dtype") for case in (EAGER[4], EAGER[6], EAGER[8])),
+        # Of dq, only the last three rows of a long tail are past the limit.
+        (
+            eager_attention,
+            "attention format=bshd dtype=fp16 lens=1,0,2,5,0,4,2,1,6,3,3,3,6,3,4,2,6,4,2,1,2,3 "
+            "hq=8 hkv=8 d=32 causal=1 grad=1 data=offset seed=76",
+            "score_dtype",
+        ),
         (
             attention_summed_by_tiles,
             "attention format=bshd lens=2 lens_k=3000 hq=1 d=16 data=large",

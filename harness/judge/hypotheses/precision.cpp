@@ -82,10 +82,14 @@ bool explains(const Evidence& evidence, const Rounding& rounding, DType dtype) {
   declared.promises.*rounding.dtype = dtype;
   const std::vector<OutputErrors> errors =
       measure(declared, evidence.geometry, evaluate(declared, sample_of(evidence)));
-  return std::ranges::all_of(errors, [&](const OutputErrors& wide) {
-    return !wide.failed() &&
-           is_spread_out(*std::ranges::find(evidence.errors, wide.spec, &OutputErrors::spec), wide);
+  if (std::ranges::any_of(errors, &OutputErrors::failed)) return false;
+  // In other outputs only the tail of a rounding's errors may pass the limit, which says little.
+  const auto strict = std::ranges::max_element(evidence.errors, {}, [&](const OutputErrors& each) {
+    const bool is_measured = std::ranges::count(errors, each.spec, &OutputErrors::spec) > 0;
+    return is_measured ? std::ranges::count_if(each.ratios, [](float x) { return x > 1; }) : -1;
   });
+  return errors.empty() ||
+         is_spread_out(*strict, *std::ranges::find(errors, strict->spec, &OutputErrors::spec));
 }
 
 }  // namespace

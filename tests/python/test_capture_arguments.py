@@ -68,7 +68,12 @@ def test_an_unknown_argument_is_refused_unless_it_is_off_harmless_or_excused(jud
 
     call = kernel, "attention", *randn(1, 5, 2, 8)
     unknown = dict(
-        mask_mod=len, s_aux=torch.ones(2), cache=object(), stride=2, shape=[1], rank_=np.ones(1)
+        mask_mod=len,
+        alibi_slopes=torch.ones(2),
+        cache=object(),
+        stride=2,
+        shape=[1],
+        rank_=np.ones(1),
     )
     reason = judge(*call, **unknown)
     assert all(f"`{name}`" in reason for name in unknown), reason

@@ -150,7 +150,7 @@ def test_an_unrelated_attribute_is_mentioned(check):
         ({"softmax_scale": 0.3}, {}, ["Did you mean 'scale'"]),
         ({"dropout_p": 0.1}, {}, ["dropout_p", "not modelled"]),
         ({"l2norm": 1}, {}, ["l2norm", "not modelled"]),
-        ({}, {"inputs/sinks": np.ones(4)}, ["sinks", "not modelled"]),
+        ({}, {"inputs/alibi": np.ones(4)}, ["alibi", "not modelled"]),
         ({}, {"outputs/lsee": np.ones((18, 4))}, ["Did you mean 'lse'"]),
         ({}, {"output/lse": np.ones((18, 4))}, ["/outputs/lse"]),
         ({}, {"outputs/lse": np.ones((4, 18))}, ["transpose"]),

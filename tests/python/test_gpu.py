@@ -69,13 +69,26 @@ def gathered_roll(x, group, case):
     return case.layout.shard(y, group.rank()).to(x.device)
 
 
-@pytest.mark.parametrize("function", [cudnn, flash, efficient, plain], ids=lambda f: f.__name__)
+@pytest.mark.parametrize("function", [flash, efficient, plain], ids=lambda f: f.__name__)
 def test_a_backend_of_sdpa_passes_smoke(function):
     result = seamcheck.run(function, tier="smoke")
     assert result.ok, result
     passed = [verdict for verdict in result.verdicts if verdict.status == "pass"]
     assert len(passed) >= 5, result
     assert any(verdict.details["ratios"].keys() == {"o", "dq", "dk", "dv"} for verdict in passed)
+
+
+def test_cudnn_passes_on_every_fill():
+    """It compiles for each shape, and fails smoke by examples/direct/cudnn_gradient_strides.py."""
+    fills = "normal counting peaked ahead sharp offset spiked sunken buried tiny edges large zeros"
+    cases = [
+        f"attention format=bshd lens=331,331 hq=4 hkv=2 d=64 grad=1 {options} data={fill}"
+        for options in ("dtype=bf16 causal=1", "dtype=fp16")
+        for fill in fills.split()
+    ]
+    result = seamcheck.run(cudnn, cases=cases)
+    assert result.ok and result.summary["pass"] == len(cases), result
+    assert all(each.details["ratios"].keys() == {"o", "dq", "dk", "dv"} for each in result.verdicts)
 
 
 def test_a_wrong_function_fails_where_it_is_wrong():

@@ -1,7 +1,6 @@
 """Each op's tensors and options, as the C++ library states them."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,7 +94,7 @@ class Vocabulary:
     flags: dict[str, int]  # Of a backend.
     aliases: dict[str, str]  # From other libraries' names of arguments to ours.
     harmless: list[str]  # Their arguments that do not change the result.
-    first_features: Sequence[str] = ()  # Those of the first release.
+    first_features: list[str]  # Those of the first release.
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import mmap
 import multiprocessing
 import os
 import signal
+import tempfile
 import threading
 import time
 from multiprocessing.connection import Connection, wait
@@ -107,7 +108,8 @@ class Pool:
         )
         context: Any = multiprocessing.get_context("fork" if may_fork else "spawn")
         size = ranks if may_fork else max(ranks, declaration.max_ranks)
-        self._store = os.memfd_create("seamcheck-store")
+        with tempfile.TemporaryFile() as store:  # Conda's Python has no memfd_create.
+            self._store = os.dup(store.fileno())
         paths = tuple(f"/proc/{os.getpid()}/fd/{number}" for number in (descriptor, self._store))
         source = self._implementation if may_fork else self._target
         for rank in range(size):

@@ -28,22 +28,19 @@ def _run_in_turn(
     ]
 
 
-def main(target: str) -> None:
-    if hand_over([_SOCKET, _ARENA]):
-        return
-    for descriptor in (_SOCKET, _ARENA):
+def serve(target: str, channel: socket.socket, arena: int) -> None:
+    for descriptor in (channel.fileno(), arena):
         os.set_inheritable(descriptor, False)
     # Ranks are forked, and OpenMP hangs in a child if its parent had started threads.
     os.environ["OMP_NUM_THREADS"] = "1"
-    channel = socket.socket(fileno=_SOCKET)
     pool = None
     try:
         implementation = load_target(target)
         if needs_groups(implementation.declaration):
             pool = Pool(implementation, target)
-            pool.start(1, _ARENA)
+            pool.start(1, arena)
         run_ranks = pool.run if pool else functools.partial(_run_in_turn, implementation)
-        server = Server(implementation, run_ranks, channel, _ARENA)
+        server = Server(implementation, run_ranks, channel, arena)
     except Exception as error:
         cause = str(error) if isinstance(error, InvalidInput) else describe_exception(error)
         send(channel, status="error", protocol=1, message=cause)
@@ -55,5 +52,5 @@ def main(target: str) -> None:
             pool.stop()
 
 
-if __name__ == "__main__":
-    main(sys.argv[1])
+if __name__ == "__main__" and not hand_over(sys.argv[1], [_SOCKET, _ARENA]):
+    serve(sys.argv[1], socket.socket(fileno=_SOCKET), _ARENA)

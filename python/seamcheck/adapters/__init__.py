@@ -1,4 +1,4 @@
-"""Other libraries' kernels, ready to be judged: `seamcheck.run(seamcheck.adapters.load("fla:gdn"))`.
+"""Other libraries' kernels, ready to be judged: `seamcheck.run(adapters.load("fla:gdn"))`.
 
 Each module here calls one family of libraries. None imports its library before it is asked for.
 """

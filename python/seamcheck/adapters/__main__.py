@@ -3,7 +3,6 @@
 The program reads the command line, and hands over its values in a fixed order.
 """
 
-import contextlib
 import json
 import os
 import shlex
@@ -13,6 +12,7 @@ import textwrap
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
@@ -22,13 +22,16 @@ from ..core.process import started
 from ..running.run import environment, list_cases
 from . import ADAPTERS, Adapter, select
 from .catalogue import NOT_RUN
+from .fork_server import fork_server
 from .rows import FAILURES, Row, row_of, row_without_run
 
 _WIDTH = max(map(len, ADAPTERS)) + 2
 _MOST_JOBS = 8  # Each holds PyTorch, and some of the card's memory.
 
 
-def _judge(adapter: Adapter, selection: list[str], stop: threading.Event) -> Row:
+def _judge(
+    adapter: Adapter, selection: list[str], variables: dict[str, str], stop: threading.Event
+) -> Row:
     if stop.is_set():
         return row_without_run(adapter, "it was interrupted")
     with TemporaryDirectory() as folder, TemporaryFile("w+", errors="replace") as errors:
@@ -36,8 +39,8 @@ def _judge(adapter: Adapter, selection: list[str], stop: threading.Event) -> Row
         command = [program(), "run", f"--backend={adapter.name}", "--jobs=1", f"--json={report}"]
         streams = {"stdout": subprocess.DEVNULL, "stderr": errors}
         with (
-            contextlib.suppress(KeyboardInterrupt),
-            started([*command, *selection], environment(), **streams) as judge,
+            suppress(KeyboardInterrupt),
+            started([*command, *selection], variables, **streams) as judge,
         ):
             while judge.poll() is None:
                 if stop.wait(0.1):
@@ -55,9 +58,20 @@ def _obstacles(adapters: list[Adapter]) -> dict[str, str]:
 
 def _rows(adapters: list[Adapter], selection: list[str], jobs: int) -> Iterator[Row]:
     obstacles, stop = _obstacles(adapters), threading.Event()
-    with ThreadPoolExecutor(jobs or min(len(os.sched_getaffinity(0)), _MOST_JOBS)) as pool:
-        runnable = [each for each in adapters if each.name not in obstacles]
-        for future in [pool.submit(_judge, each, selection, stop) for each in runnable]:
+    runnable = [each for each in adapters if each.name not in obstacles]
+    forked = [each for each in runnable if each.may_fork]
+    plain = environment()
+    with (
+        fork_server([each.kernel for each in forked], plain)
+        if forked
+        else nullcontext(plain) as shared,
+        ThreadPoolExecutor(jobs or min(len(os.sched_getaffinity(0)), _MOST_JOBS)) as pool,
+    ):
+        futures = [
+            pool.submit(_judge, each, selection, shared if each in forked else plain, stop)
+            for each in runnable
+        ]
+        for future in futures:
             try:
                 row = future.result()
             except KeyboardInterrupt:
@@ -87,6 +101,7 @@ def _conclusion(rows: list[Row]) -> str:
     for verdict, advice in [
         ("pass", "Safe on the cases that were tried"),
         ("imprecise", "Right, but with less precision than a fused kernel"),
+        ("undiagnosed", "Imprecise, with more failures than there was time to explain"),
         ("raises", "Raises on some valid cases"),
         ("wrong", "Not safe, since some results are wrong"),
     ]:
@@ -128,4 +143,6 @@ if __name__ == "__main__":
         sys.exit(main(*sys.argv[1:]))
     except (InvalidInput, OSError) as error:
         print(f"seamcheck: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
         sys.exit(2)

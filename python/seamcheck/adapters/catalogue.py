@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib.metadata
-import os
 import pkgutil
 import platform
 import re
@@ -26,7 +25,7 @@ NOT_RUN = "cannot run here"
 
 
 def has_tokens(case: Case) -> bool | str:
-    """A trainer calls no kernel on an empty batch, so it would be unfair to hold that against one."""
+    """A trainer calls no kernel on an empty batch, so none is blamed for one."""
     return min(sum(case.layout.padded), sum(case.keys.padded)) > 0 or "the batch has no token"
 
 
@@ -44,10 +43,14 @@ class Library:
     packages: tuple[str, ...]
     """Those that must be installed, by their names on PyPI."""
     device: Callable[[], tuple[str, str]] = torch_device
+    prepare: Callable[[], None] = lambda: None
+    """Runs before the library is imported."""
+    optional: tuple[str, ...] = ()
+    """Packages that change which kernels run, if they are installed."""
 
     def versions(self) -> dict[str, str]:
         found = {}
-        for package in self.packages:
+        for package in (*self.packages, *self.optional):
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 found[package] = importlib.metadata.version(package)
         return found
@@ -58,7 +61,7 @@ class Library:
         kernel: str,
         op: str,
         *,
-        needs: str = "",
+        needs_gpu: bool = False,
         refusal: str = "",
         note: str = "",
         on_cpu: Mapping[str, Any] | None = None,
@@ -69,7 +72,7 @@ class Library:
         def register(function: Function) -> Function:
             declared = {"where": has_tokens, **keywords}
             ADAPTERS[name] = Adapter(
-                name, self, kernel, op, function, needs, refusal, note, declared, on_cpu or {}
+                name, self, kernel, op, function, needs_gpu, refusal, note, declared, on_cpu or {}
             )
             return function
 
@@ -84,8 +87,7 @@ class Adapter:
     """The dotted name of the library's function or class."""
     op: str
     function: Callable[..., Any]
-    needs: str
-    """Empty, "gpu", or "triton": a GPU, or Triton's interpreter."""
+    needs_gpu: bool
     refusal: str
     """A pattern for the messages with which the library itself declines a call."""
     note: str
@@ -99,22 +101,22 @@ class Adapter:
         if missing := [name for name in self.library.packages if name not in installed]:
             return f"{missing[0]} is not installed"
         try:
-            lacks_gpu = self.needs and self._place()[1].endswith("CPU")
+            lacks_gpu = self.needs_gpu and self.library.device()[1].endswith("CPU")
         except Exception as error:
             return f"its library does not load: {describe_exception(error)}"
         return "it needs a GPU" if lacks_gpu else None
 
-    def _place(self) -> tuple[str, str]:
-        if self.needs == "triton" and os.environ.get("TRITON_INTERPRET") == "1":
-            return "cpu", "Triton's interpreter"
-        return self.library.device()
+    @property
+    def may_fork(self) -> bool:
+        return "torch" in self.library.packages and self.library.device()[1].endswith("CPU")
 
     def load(self, **changes: Any) -> Implementation:
         """`changes` replace the adapter's keywords of `implements`."""
         if reason := self.obstacle():
             raise self._not_run(reason)
         try:
-            device, hardware = self._place()
+            device, hardware = self.library.device()
+            self.library.prepare()
             kernel = pkgutil.resolve_name(self.kernel)
         except Exception as error:
             cause = describe_exception(error)

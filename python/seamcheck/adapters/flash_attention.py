@@ -11,7 +11,7 @@ from .catalogue import HALVES, Library
 from .pytorch import flash_serves
 
 _PACKED: dict[str, Any] = {
-    "needs": "gpu",
+    "needs_gpu": True,
     "dtypes": HALVES,
     "where": flash_serves,
     "conventions": Conventions(padding_as_tokens=True, lse_heads_first=True),
@@ -97,7 +97,7 @@ def fourth(
     "ring-flash-attn",
     "ring_flash_attn.zigzag_ring_flash_attn_varlen_func",
     "attention",
-    needs="gpu",
+    needs_gpu=True,
     note="Its zigzag ring is documented as causal only, with no window.",
     dtypes=HALVES,
     d=range(8, 257, 8),

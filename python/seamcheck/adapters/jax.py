@@ -91,7 +91,7 @@ JAX.adapter("jax:xla", dtypes=_DTYPES.keys(), where=_serves, **_COMMON)(
 )
 JAX.adapter(
     "jax:cudnn",
-    needs="gpu",
+    needs_gpu=True,
     refusal="Unsupported sequence length|head dim must be",
     dtypes=HALVES,
     d=range(8, 129, 8),

@@ -5,29 +5,31 @@ this form yet. Each size compiles anew, for up to a minute, so the adapters keep
 """
 
 import dataclasses
+import functools
+import os
 from typing import Any
 
 from ..declaring.conventions import Conventions
 from .catalogue import HALVES, Library
+from .tuning import skip_tuning_if_asked
 
-FLA = Library(("fla-core", "triton", "torch"))
+
+def _prepare_fla() -> None:
+    os.environ.setdefault("FLA_FLASH_QLA", "0")  # FlashQLA would take over, and has its own row.
+    skip_tuning_if_asked()
+
+
+FLA = Library(("fla-core", "triton", "torch"), prepare=_prepare_fla, optional=("tilelang",))
 
 _PACK = Conventions(batch_axis=True, padding_as_tokens=True)
 _DELTA: dict[str, Any] = {"dtypes": "bf16", "k": 128, "v": 128, "hk": 1, "hv": 2}
-# Triton's interpreter has no products in bf16, and is slow.
-_INTERPRETED: dict[str, Any] = {"dtypes": "fp16"}
 
 
 @Library(("flash-qla", "torch")).adapter(
-    "flash-qla", "flash_qla.chunk_gated_delta_rule", "gdn", needs="gpu", conventions=_PACK, **_DELTA
-)
-@FLA.adapter(
-    "fla:kda",
-    "fla.ops.kda.chunk_kda",
+    "flash-qla",
+    "flash_qla.chunk_gated_delta_rule",
     "gdn",
-    needs="triton",
-    g_per="channel",
-    on_cpu={**_INTERPRETED, "k": 32, "v": 32},
+    needs_gpu=True,
     conventions=_PACK,
     **_DELTA,
 )
@@ -35,10 +37,9 @@ _INTERPRETED: dict[str, Any] = {"dtypes": "fp16"}
     "fla:gdn",
     "fla.ops.gated_delta_rule.chunk_gated_delta_rule",
     "gdn",
-    needs="triton",
+    needs_gpu=True,
     note="On Hopper, its backward pass refuses Triton 3.4 to 3.7.0, unless tilelang is installed.",
     refusal="Please upgrade Triton",
-    on_cpu={**_INTERPRETED, "k": 16, "v": 16},
     conventions=_PACK,
     **_DELTA,
 )
@@ -64,11 +65,39 @@ def delta_rule(
     )
 
 
+_KDA: dict[str, Any] = {"needs_gpu": True, "g_per": "channel", "conventions": _PACK, **_DELTA}
+FLA.adapter("fla:kda", "fla.ops.kda.chunk_kda", "gdn", **_KDA)(delta_rule)
+
+
+@FLA.adapter(
+    "fla:kda-bounded",
+    "fla.ops.kda.chunk_kda",
+    "gdn",
+    note="This is the path of safe_gate, for gates of -5 or more.",
+    g_floor=-5,
+    **_KDA,
+)
+def bounded_kda(
+    kernel: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    g: Any,
+    beta: Any,
+    h0: Any,
+    cu_seqlens: Any,
+    scale: float,
+    l2norm: int,
+) -> Any:
+    bounded = functools.partial(kernel, safe_gate=True, lower_bound=-5)
+    return delta_rule(bounded, q, k, v, g, beta, h0, cu_seqlens, scale, l2norm)
+
+
 @Library(("flashinfer-python", "torch")).adapter(
     "flashinfer",
     "flashinfer.gdn_prefill.chunk_gated_delta_rule",
     "gdn",
-    needs="gpu",
+    needs_gpu=True,
     note="It has no backward pass.",
     gradients=False,
     conventions=Conventions(padding_as_tokens=True, state="vk"),
@@ -84,11 +113,10 @@ def prefill(
     "fla:conv",
     "fla.modules.causal_conv1d.causal_conv1d",
     "conv1d",
-    needs="triton",
+    needs_gpu=True,
     dtypes=["bf16", "fp32"],
     c=64,
     w=4,
-    on_cpu={"dtypes": ["fp16", "fp32"]},
     conventions=dataclasses.replace(_PACK, wide_cache=True),
 )
 def convolution(
@@ -107,7 +135,7 @@ def convolution(
     "fla:attention",
     "fla.ops.attn.parallel_attn",
     "attention",
-    needs="triton",
+    needs_gpu=True,
     note="It is causal only.",
     dtypes=HALVES[0],
     causal=True,
@@ -115,7 +143,6 @@ def convolution(
     dv=128,
     hq=4,
     hkv=2,
-    on_cpu={**_INTERPRETED, "d": 16, "dv": 16},
     conventions=_PACK,
 )
 def attention(

@@ -59,8 +59,11 @@ def roll(kernel: Any, x: Any, group: Any) -> Any:
 
 
 def _packed_roll_serves(case: Case) -> bool | str:
-    if case.layout.is_padded and case.padding != ("shift" if case.cp > 1 else "fill"):
-        return "padding is shifted along with zigzag shards, and filled on one rank"
+    if case.layout.tail:
+        return "rows past the last sequence are documented to roll as one more"
+    is_zigzag = case.cp > 1 and case.partition == "zigzag"
+    if case.layout.is_padded and case.padding != ("shift" if is_zigzag else "fill"):
+        return "padding is shifted in zigzag shards, and filled otherwise"
     return has_tokens(case)
 
 
@@ -72,7 +75,9 @@ def roll_packed(
     return kernel(x, shifts=-1, dims=-1, cp_group=group, packed_seq_params=pack)
 
 
-@MEGATRON.adapter("megatron:roll-contiguous", partitions="contiguous", **_ROLL)
+@MEGATRON.adapter(
+    "megatron:roll-contiguous", partitions="contiguous", where=_packed_roll_serves, **_ROLL
+)
 def roll_contiguous(
     kernel: Any, x: Any, cu_seqlens: Any, cu_seqlens_padded: Any, fill: float, group: Any
 ) -> Any:
@@ -172,7 +177,7 @@ BRIDGE = dataclasses.replace(MEGATRON, packages=("mcore-bridge", *MEGATRON.packa
     "mcore-bridge",
     "mcore_bridge.model.modules.kernels.qsa_kernels.qsa_sparse_attention",
     "qsa_attention",
-    needs="gpu",
+    needs_gpu=True,
     dtypes=HALVES[0],
     d=128,
     dv=128,

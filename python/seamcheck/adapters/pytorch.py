@@ -53,9 +53,9 @@ _SDPA_BACKENDS: list[tuple[str, str | None, dict[str, Any]]] = [
     (
         "sdpa-efficient",
         "EFFICIENT_ATTENTION",
-        {"needs": "gpu", "where": _efficient_serves, **_FUSED_SIZES},
+        {"needs_gpu": True, "where": _efficient_serves, **_FUSED_SIZES},
     ),
-    ("sdpa-cudnn", "CUDNN_ATTENTION", {"needs": "gpu", **_FUSED}),
+    ("sdpa-cudnn", "CUDNN_ATTENTION", {"needs_gpu": True, **_FUSED}),
 ]
 for _name, _backend, _keywords in _SDPA_BACKENDS:
     TORCH.adapter(
@@ -76,7 +76,7 @@ def flash_serves(case: Case) -> bool | str:
     "torch:varlen",
     "torch.nn.attention.varlen.varlen_attn",
     "attention",
-    needs="gpu",
+    needs_gpu=True,
     note="This is the FlashAttention-2 that PyTorch ships.",
     dtypes=HALVES,
     d=range(8, 257, 8),
@@ -108,24 +108,27 @@ def varlen(
 
 
 @functools.cache
-def _compiled(kernel: Any) -> Any:
+def _prepared(kernel: Any, is_fused: bool) -> Any:
     import torch
 
-    # Each shape compiles anew, and past this limit PyTorch would fall back to unfused code.
+    # Past these limits PyTorch raises, or leaves the code unfused.
     torch.compiler.config.recompile_limit = 10_000
     torch.compiler.config.accumulated_recompile_limit = 10_000
-    return torch.compile(kernel, dynamic=False)
+    return torch.compile(kernel) if is_fused else kernel
+
+
+_FLEX_SIZES: dict[str, Any] = {"dtypes": "bf16", "d": 64, "dv": 64, "hq": 4, "hkv": 2}
 
 
 @TORCH.adapter(
     "torch:flex",
     "torch.nn.attention.flex_attention.flex_attention",
     "attention",
-    note="On a CPU it runs uncompiled, and has no backward pass.",
+    note="On a GPU each size compiles anew, so the adapter keeps to one. On a CPU it runs "
+    "uncompiled, and has no backward pass.",
     formats="thd",
-    d=range(16, 257),
-    dv=range(16, 257),
-    on_cpu={"gradients": False, "d": None, "dv": None},
+    **_FLEX_SIZES,
+    on_cpu={"gradients": False, **dict.fromkeys(_FLEX_SIZES)},
     conventions=Conventions(heads_first=True, batch_axis=True, finite_padding=True),
 )
 def flex(
@@ -155,14 +158,15 @@ def flex(
         together = (sequences[i] == sequences[j]) & is_real[i] & is_real[j]
         return together & (positions[j] >= first[i]) & (positions[j] < end[i])
 
+    cap = positions.new_ones(()).float() * softcap  # A number would be compiled into the kernel.
+
     def capped(score: Any, batch: Any, head: Any, i: Any, j: Any) -> Any:
-        return softcap * (score / softcap).tanh()
+        return cap * (score / cap).tanh()
 
     options = {
         "block_mask": create_block_mask(is_visible, None, None, tokens, tokens, device=q.device),
         "score_mod": capped if softcap else None,
         "return_aux": AuxRequest(lse=True),
     }
-    attend = _compiled(kernel) if q.is_cuda else kernel
-    o, aux = attend(q, k, v, scale=scale, enable_gqa=True, **options)
+    o, aux = _prepared(kernel, q.is_cuda)(q, k, v, scale=scale, enable_gqa=True, **options)
     return o, aux.lse

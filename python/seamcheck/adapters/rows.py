@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from .catalogue import Adapter
+from .tuning import is_untuned
 
 Row = dict[str, Any]
 
 # The gravest first. A wrong value is worse than an exception, since nothing tells of it.
-FAILURES = ("wrong", "raises", "imprecise")
+# "Undiagnosed" is wrong or imprecise: the judge's time for causes ran out.
+FAILURES = ("wrong", "raises", "undiagnosed", "imprecise")
 
 
 def row_without_run(adapter: Adapter, reason: str) -> Row:
@@ -27,6 +29,8 @@ def row_without_run(adapter: Adapter, reason: str) -> Row:
 def _class_of(case: Mapping[str, Any]) -> str:
     if case["status"] != "fail":
         return {"error": "raises"}.get(case["status"], case["status"])
+    if any(warning.startswith("it may be imprecise") for warning in case["warnings"]):
+        return "undiagnosed"
     return "imprecise" if case["diagnosis"]["cause_id"] == "precision" else "wrong"
 
 
@@ -67,11 +71,13 @@ def row_of(adapter: Adapter, report: Mapping[str, Any], selection: str) -> Row:
         verdict = "unsupported" if commonest.startswith("the library declines") else "not run"
         reason = commonest
     ratios = [float(case["worst_ratio"]) for case in cases if case["ratios"]]
+    uses_triton = "triton" in adapter.library.packages
     return {
         **row_without_run(adapter, reason),
         "verdict": verdict,
         "hardware": report["device"].partition(", ")[0],
         "selection": selection,
+        "switches": ["SEAMCHECK_UNTUNED=1"] if is_untuned() and uses_triton else [],
         "is_whole": not report["interrupted"],
         "counts": {name: counts[name] for name in ("pass", *FAILURES, "unsupported")},
         # As text, since JSON has no infinity.

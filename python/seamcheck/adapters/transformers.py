@@ -3,6 +3,7 @@
 `inspect.unwrap` drops the wrappers that would hand a call to a kernel library, if one is installed.
 """
 
+import dataclasses
 import inspect
 from types import SimpleNamespace
 from typing import Any
@@ -40,7 +41,7 @@ def gdn(kernel: Any, q: Any, k: Any, v: Any, g: Any, beta: Any, h0: Any, l2norm:
     return _delta_rule(inspect.unwrap(kernel), q, k, v, l2norm, g=g, beta=beta, initial_state=h0)
 
 
-@TRANSFORMERS.adapter(
+@dataclasses.replace(TRANSFORMERS, optional=("fla-core",)).adapter(
     "transformers:gdn-packed",
     _GDN,
     "gdn",

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+from ..core.errors import Unsupported
 from ..declaring.case import Case
 from ..declaring.conventions import Conventions
 from .catalogue import has_tokens
@@ -116,5 +117,7 @@ def loss(kernel: Any, x: Any, mask: Any, is_real: Any, shift: int) -> Any:
     import torch
 
     labels = torch.where(is_real if mask is None else is_real & (mask != 0), 0, _IGNORED_LABEL)
+    if (labels[:, -shift:] == _IGNORED_LABEL).all():
+        raise Unsupported("when no token counts, its mean is NaN, as PyTorch's is")
     with mock.patch("torch.nn.functional.cross_entropy", torch.nn.functional.nll_loss):
         return kernel(-x[..., None], labels, vocab_size=1, shift_labels=None if shift else labels)

@@ -16,18 +16,24 @@ from ..core.process import started
 from ..declaring.implementation import Implementation
 from .server import RunRanks, Server
 
-_ADDRESS_VARIABLE = "SEAMCHECK_HAND_OVER"
+ADDRESS_VARIABLE = "SEAMCHECK_HAND_OVER"
 
 
-def hand_over(descriptors: list[int]) -> bool:
+def hand_over(target: str, descriptors: list[int]) -> bool:
     """In the worker: whether these descriptors were asked for, and have been finished with."""
-    if _ADDRESS_VARIABLE not in os.environ:
+    if ADDRESS_VARIABLE not in os.environ:
         return False
     with socket.socket(socket.AF_UNIX) as link:
-        link.connect(os.environ[_ADDRESS_VARIABLE])
-        socket.send_fds(link, [b"\0"], descriptors)
+        link.connect(os.environ[ADDRESS_VARIABLE])
+        socket.send_fds(link, [os.fsencode(target)], descriptors)
         link.recv(1)
     return True
+
+
+def take_over(link: socket.socket) -> tuple[str, socket.socket, int]:
+    """A worker's target, its channel to the judge, and its arena."""
+    target, (channel, arena), _, _ = socket.recv_fds(link, 2**16, 2)
+    return os.fsdecode(target), socket.socket(fileno=channel), arena
 
 
 def serve_here(
@@ -42,7 +48,7 @@ def serve_here(
         address = str(Path(folder) / "socket")
         listener.bind(address)
         listener.listen()
-        variables = {**environment, _ADDRESS_VARIABLE: address}
+        variables = {**environment, ADDRESS_VARIABLE: address}
         with started(command, variables, **options) as judge:
             _serve(implementation, run_ranks, listener, judge)
     return judge.returncode
@@ -59,8 +65,7 @@ def _serve(
         for ready in select.select([listener, *workers], [], [], 0.1)[0]:
             if ready is listener:
                 link = listener.accept()[0]
-                channel_descriptor, arena = socket.recv_fds(link, 1, 2)[1]
-                channel = socket.socket(fileno=channel_descriptor)
+                _, channel, arena = take_over(link)
                 workers[channel] = Server(implementation, run_ranks, channel, arena), link, arena
             elif not workers[ready][0].answer_next():
                 _, link, arena = workers.pop(ready)

@@ -1,0 +1,98 @@
+"""The adapters' catalogue and `seamcheck doctor`. scripts/test-adapters runs every adapter."""
+
+import dataclasses
+import json
+
+import pytest
+import torch
+
+import seamcheck
+from seamcheck import adapters
+from seamcheck.adapters.catalogue import Library
+from seamcheck.adapters.rows import row_of
+
+CASE = "attention format=bshd lens=40,40 d=16 causal=1 data=sharp"
+SDPA = adapters.ADAPTERS["torch:sdpa"]
+
+
+@pytest.mark.parametrize("name", adapters.ADAPTERS)
+def test_every_declaration_fits_the_matrix(name):
+    """With no library, so it also holds for those that need a GPU."""
+    here = Library((), lambda: ("cpu", "a card"))
+    changes = {"library": here, "kernel": "builtins.print", "on_cpu": {}}
+    loaded = dataclasses.replace(adapters.ADAPTERS[name], **changes).load()
+    assert len(seamcheck.list_cases(loaded, tier="smoke")) > 15
+
+
+@pytest.mark.parametrize(
+    ("backend", "reason"),
+    [
+        ("flash-attn", "flash-attn cannot run here: flash-attn is not installed"),
+        ("torch:varlen", "it needs a GPU"),
+        ("torch", "torch has several adapters: torch:sdpa, "),
+        ("flash-atn", "Did you mean 'flash-attn'"),
+    ],
+)
+def test_a_backend_that_cannot_run_gives_a_reason(python, backend, reason):
+    code, text = python("-m", "seamcheck", "run", f"--backend={backend}")
+    assert code == 2 and reason in text and "Traceback" not in text, text
+
+
+def test_a_library_that_has_changed_gives_a_reason():
+    with pytest.raises(seamcheck.InvalidInput, match="torch.no_such_kernel does not load"):
+        dataclasses.replace(SDPA, kernel="torch.no_such_kernel").load()
+    other_arguments = dataclasses.replace(SDPA, kernel="torch.add").load(cp=1)
+    result = seamcheck.run(other_arguments, cases=CASE)
+    assert result.exit_code == 2 and "does not fit this version" in result.verdicts[0].reason
+
+
+def rounded(kernel, q, k, v, causal):
+    scores = (q @ k.mT / 4).masked_fill(torch.ones(40, 40).triu(1) > 0, -torch.inf)
+    return scores.float().softmax(-1).to(q.dtype) @ v
+
+
+def unmasked(kernel, q, k, v, causal):
+    return kernel(q, k, v)
+
+
+def raising(kernel, q, k, v, causal):
+    raise ValueError("an index is out of range")
+
+
+def declining(kernel, q, k, v, causal):
+    raise ValueError("No available kernel")
+
+
+@pytest.mark.parametrize(
+    ("function", "verdict"),
+    [(rounded, "imprecise"), (unmasked, "wrong"), (raising, "raises"), (declining, "unsupported")],
+)
+def test_the_kinds_of_failure_are_kept_apart(function, verdict):
+    adapter = dataclasses.replace(SDPA, function=function)
+    result = seamcheck.run(adapter.load(cp=1), cases=CASE)
+    row = row_of(adapter, result.report, "")
+    assert row["verdict"] == verdict and row["counts"][verdict] == 1, result
+
+
+def test_doctor(python, tmp_path):
+    names = "torch:sdpa", "megatron:roll-packed", "flash-attn"
+    code, text = python("-m", "seamcheck", "doctor", *names, "--where=cp=1", "--json=rows.json")
+    assert code == 1 and "Safe on the cases that were tried: torch:sdpa." in text, text
+    rows = {row["name"]: row for row in json.loads((tmp_path / "rows.json").read_text())["kernels"]}
+    assert [rows[name]["verdict"] for name in names] == ["pass", "wrong", "not run"]
+    assert rows["torch:sdpa"]["versions"] == {"torch": torch.__version__.partition("+")[0]}
+    repeat = rows["megatron:roll-packed"]["failures"][0]["command"]
+    assert repeat.startswith("seamcheck run --backend megatron:roll-packed --case 'roll")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["flash-attn"], "Nothing could be judged"),
+        (["--tier=smok"], "smoke"),
+        (["torhc"], "Did you mean 'torch'"),
+    ],
+)
+def test_doctor_is_not_green_without_evidence(python, arguments, message):
+    code, text = python("-m", "seamcheck", "doctor", *arguments)
+    assert code == 2 and message in text, text

@@ -3,7 +3,7 @@
 
 Exports cases, runs a peer on each, judges the dumps with `seamcheck check`, and prints the worst
 error over limit by peer, type and output. Exits with 1 if any case fails or cannot run. It needs
-PyTorch and h5py, and fla-core for the peer `fla`. See docs/reference/limits.md.
+PyTorch and h5py, and fla-core for the peers `fla*`. See docs/reference/limits.md.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ ATTENTION_FILLS = (
 )
 GDN_FILLS = (
     "normal no_decay slow medium fast reset small_beta repeated aligned faint tiny"
-    " small_updates large zeros"
+    " small_updates large zeros overshoot reflecting"
 )
 GDN = "gdn hk=1 hv=2 k=128 with=h0,dht grad=1"
 RING = "attention lens=2048 hq=2 d=64 causal=1 grad=1"
@@ -37,6 +37,8 @@ BACKENDS = ("cpu", "cuda")
 PLAN = [
     ("fla cuda", f"{GDN} lens=8191,3 l2norm=1", GDN_FILLS),
     ("fla cuda", f"{GDN} lens=1,65,700,130 l2norm=0", GDN_FILLS),
+    ("fla-kda", f"{GDN} g_per=channel lens=8191,3 l2norm=1", GDN_FILLS),
+    ("fla-kda", f"{GDN} g_per=channel lens=1,65,700,130 l2norm=0", GDN_FILLS),
     ("cudnn flash cuda", "attention lens=8191 hq=1 d=64 causal=1 grad=1", ATTENTION_FILLS),
     ("cudnn flash cuda", "attention lens=2053 hq=2 d=128 grad=1", ATTENTION_FILLS),
     ("cudnn flash cuda", "attention lens=515,7 hq=6 d=256 causal=1 grad=1", ATTENTION_FILLS),

@@ -107,9 +107,11 @@ def ring(case: Case, *, narrow: bool) -> Tensors:
 
 
 @functools.cache
-def load_fla() -> Callable[..., tuple[Tensor, Tensor]]:
+def load_fla() -> dict[str, Callable[..., tuple[Tensor, Tensor]]]:
+    """Its kernels, by what has a gate."""
     from fla.ops.common import chunk_o
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+    from fla.ops.kda import chunk_kda
     from triton.runtime.autotuner import Autotuner
 
     # The library refuses Triton 3.4 to 3.7.0 on Hopper, which miscompiles some configurations of
@@ -124,12 +126,12 @@ def load_fla() -> Callable[..., tuple[Tensor, Tensor]]:
         return run(tuner, *args, **kwargs)
 
     Autotuner.run = run_untuned
-    return chunk_gated_delta_rule
+    return {"head": chunk_gated_delta_rule, "channel": chunk_kda}
 
 
 def fla(case: Case) -> Tensors:
     *tokens, h0 = case.leaves("q", "k", "v", "g", "beta", "h0")
-    o, ht = load_fla()(
+    o, ht = load_fla()[case.options.get("g_per", "head")](
         *(x[None] for x in tokens),
         initial_state=h0,
         output_final_state=True,
@@ -192,6 +194,7 @@ PEERS: dict[str, Callable[[Case], Tensors]] = {
     "ring": functools.partial(ring, narrow=False),
     "ring16": functools.partial(ring, narrow=True),
     "fla": fla,
+    "fla-kda": fla,
     "eager-conv1d": eager_conv1d,
     "eager-compress": eager_compress,
     "eager-select": eager_select,

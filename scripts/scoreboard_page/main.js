@@ -32,7 +32,7 @@ function kernelDetails(row) {
 }
 
 const COMMON_COLUMNS = [
-  { title: "Name", cell: (row) => [element("b", {}, row.name), faint(versionsOf(row))] },
+  { title: "Name", cell: (row) => [element("b", {}, row.name), ...Object.entries(row.versions).map((pair) => faint(pair.join(" ")))] },
   { title: "Hardware", cell: (row) => row.hardware ?? "" },
   { title: "Verdict", cell: (row) => verdictBadge(row.verdict) },
 ];
@@ -94,6 +94,8 @@ function verdictOn(row, subject) {
   return row.ways?.[subject] && wayVerdict(row.ways[subject]);
 }
 
+const gravity = (row) => Object.keys(TONES).indexOf(row.verdict);
+
 function show() {
   const [verdict, hardware, subject] = ["verdict", "hardware", "subject"].map((id) => byId(id).value);
   const matches = searchFor(byId("search"));
@@ -101,7 +103,7 @@ function show() {
     verdictOn(row, subject) && (!verdict || verdictOn(row, subject) === verdict) &&
     (!hardware || row.hardware === hardware) && matches(`${versionsOf(row)} ${JSON.stringify(row)}`);
   for (const [kind, columns] of [["kernel", KERNEL_COLUMNS], ["model", MODEL_COLUMNS]]) {
-    const rows = data[`${kind}s`].filter(isShown);
+    const rows = data[`${kind}s`].filter(isShown).sort((a, b) => gravity(a) - gravity(b));
     byId(`${kind}s`).replaceChildren(rows.length ? table(columns, rows) : paragraph("No row matches."));
     byId(`${kind}-count`).textContent = `${rows.length} of ${data[`${kind}s`].length}`;
   }

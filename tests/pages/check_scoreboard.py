@@ -91,10 +91,10 @@ class Scoreboard(unittest.TestCase):
             "Of 1 architecture that ran, 1 gave a wrong result in some row; 1 more did not run.",
         )
         verdicts = [row[2] for row in seen["rows"]]
-        self.assertEqual(verdicts, ["wrong", "pass", "not run", "not run", "wrong"])
+        self.assertEqual(verdicts, ["wrong", "pass", "not run", "wrong", "not run"])
         self.assertIn(f"Shrunk: {HOSTILE}repeat it", seen["rows"][0][-1])
         self.assertEqual(seen["rows"][2][-1], "it needs a GPU")
-        self.assertIn("First wrong module: mixer", seen["rows"][4][-1])
+        self.assertIn("First wrong module: mixer", seen["rows"][3][-1])
         self.assertEqual((seen["wrong"], seen["wrongWhenPadded"]), (["a", "leaky"], []))
         self.assertEqual((seen["onCard"], seen["searched"]), (["b"], ["leaky"]))
         self.assertFalse(seen["injected"])

@@ -1,6 +1,7 @@
 """The scoreboard: merging hosts' reports, and the page in a real browser."""
 
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -100,6 +101,17 @@ class Scoreboard(unittest.TestCase):
         self.assertFalse(seen["injected"])
         self.assertIn("| lib 1.0 | A card | b |  |  |  |  | 0.25 |", self.manual.read_text())
         self.assertIn("have not been run: c.", self.manual.read_text())
+
+    def test_a_changed_verdict_and_a_lost_adapter_are_noticed(self):
+        rows = [kernel("a", "pass"), kernel("b", "wrong")]
+        self.add({"kernels": rows})
+        changes = runpy.run_path(str(ROOT / "scripts/scoreboard.py"))["changes"]
+        results = self.docs / "scoreboard/results"
+        self.assertEqual(changes({"kernels": rows}, results), [])
+        for verdict in ("pass", "not run"):
+            [line] = changes({"kernels": [rows[0], kernel("b", verdict)]}, results)
+            self.assertIn(f"has wrong, and now it is {verdict}", line)
+        self.assertTrue(changes({"kernels": [kernel("a", "not run")]}, results))
 
     def test_another_file_is_refused(self):
         done = self.add({"cases": []})

@@ -74,6 +74,14 @@ def test_the_kinds_of_failure_are_kept_apart(function, verdict):
     assert row["verdict"] == verdict and row["counts"][verdict] == 1, result
 
 
+def test_a_failure_that_found_no_time_is_not_called_wrong():
+    report = seamcheck.run(
+        dataclasses.replace(SDPA, function=unmasked).load(cp=1), cases=CASE
+    ).report
+    report["cases"][0]["warnings"] = ["it may be imprecise, as others alike are"]
+    assert row_of(SDPA, report, "")["verdict"] == "undiagnosed"
+
+
 def test_doctor(python, tmp_path):
     names = "torch:sdpa", "megatron:roll-packed", "flash-attn"
     code, text = python("-m", "seamcheck", "doctor", *names, "--where=cp=1", "--json=rows.json")

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,6 +12,7 @@ import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from wired_model import WIDTH, wired
 
 import seamcheck
 
@@ -280,3 +282,13 @@ def test_the_ring_example(python):
 def test_the_megatron_example(python):
     code, text = python(EXAMPLES / "megatron_layer.py")
     assert code == 0 and "2 passed" in text, text
+
+
+def test_where_a_fork_will_not_do_the_model_is_sent_to_new_interpreters(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    model = wired(torch.bfloat16, "layers.1.conv", "no_exchange")
+    result = seamcheck.check_model(model, width=WIDTH, ways="sharded", cp=2, lens=[4])
+    assert result.ways["sharded"].module == "layers.1.conv", result
+    model.lock = threading.Lock()
+    with pytest.raises(seamcheck.InvalidInput, match="give a function that builds it"):
+        seamcheck.check_model(model, width=WIDTH)

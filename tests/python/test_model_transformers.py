@@ -1,6 +1,8 @@
 """The model check on tiny models of transformers, and the command that runs it."""
 
 import json
+import runpy
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +11,8 @@ import transformers
 import seamcheck
 from seamcheck.models import survey
 from seamcheck.models.tiny import default_config, tiny_config, tiny_model
+
+EXAMPLES = Path(__file__).parents[2] / "examples/models"
 
 
 def tiny(model_type, dtype=torch.bfloat16, **options):
@@ -22,6 +26,7 @@ def tiny(model_type, dtype=torch.bfloat16, **options):
         ("gpt2", None),
         ("mixtral", None),  # A route may flip.
         ("deepseek_v32", ["packed", "left_padded"]),  # So may a selection.
+        ("dbrx", ["packed"]),  # Its router's gradient is 0 but for rounding.
         ("roberta", ["padded"]),  # Its positions do not start at 0 by themselves.
         ("mamba", ["left_padded", "decoded"]),  # Its cache has another name.
     ],
@@ -42,6 +47,8 @@ def test_a_sound_model_passes(model_type, ways):
 def test_a_real_bug_is_found(model_type, way, module, cause):
     verdict = seamcheck.check_model(tiny(model_type), ways=way, lens=[19, 3]).ways[way]
     assert (verdict.status, verdict.module, verdict.cause) == ("fail", module, cause)
+    difference = runpy.run_path(EXAMPLES / "repeat_directly.py")["difference"]
+    assert difference(model_type, way) > 0.01 and difference("llama", way) < 1e-4
 
 
 def test_training_with_checkpoints_and_eager_attention():

@@ -89,7 +89,7 @@ class Bench:
             if output.requires_grad:
                 output.backward(torch.ones_like(output))
                 self.has_gradients = True
-        except RuntimeError as error:
+        except Exception as error:
             self.warnings.append(f"its backward pass raises {describe_exception(error)}")
         self.subject.model.zero_grad()
         return Anatomy(self.subject.model, [first, self._sight(lens[1])[0]])
@@ -134,6 +134,8 @@ class Baseline:
         ) is not None and result.isnan().any():
             raise WrongResult("it gives NaN for a sequence alone")
 
+        gradient_sizes = [np.median(sizes) for key, sizes in self.sizes.items() if key[1]]
+        self._usual_gradient = float(np.median(gradient_sizes or [0]))
         self.shakes = dict.fromkeys(self.sequences, 0)
         self._noise = {key: np.zeros_like(sizes) for key, sizes in self.sizes.items()}
         self._total_noise: dict[int, dict[str, float]] = {i: {} for i in self.sequences}
@@ -201,10 +203,13 @@ class Baseline:
     def limit(self, key: Key) -> Array:
         """For each token, how long its difference from the baseline may be."""
         limits, sizes = MARGIN * np.maximum(self._noise[key], self._floor[key]), self.sizes[key]
-        if key[1]:  # A gradient with no right digit is all rounding, with rare large values.
-            loose = np.maximum(MARGIN * limits, self.bench.rounding * sizes.max())
-            return np.where(limits > sizes, loose, limits)
-        return limits
+        if not key[1]:
+            return limits
+        # A gradient with no right digit, as when it should be 0, is what rounding leaves of larger
+        # terms. It has rare large values, so it need only be small beside the other gradients.
+        scale = max(sizes.max(), self._usual_gradient)
+        loose = np.maximum(MARGIN * limits, self.bench.rounding * scale)
+        return np.where(limits >= sizes, loose, limits)
 
     def totals(self) -> dict[str, tuple[Array, float]]:
         """The loss and each weight's gradient over all the sequences, and their limits."""
@@ -214,6 +219,11 @@ class Baseline:
             noise = np.linalg.norm([noise.get(name, 0) for noise in self._total_noise.values()])
             floor = self.bench.rounding * sum(float(np.linalg.norm(part)) for part in parts)
             sums[name] = np.sum(parts, axis=0), MARGIN * max(float(noise), floor)
+        sizes = {name: float(np.linalg.norm(total)) for name, (total, _) in sums.items()}
+        loose = self.bench.rounding * float(np.nanmedian([*sizes.values()] or [0]))
+        for name, (total, limit) in sums.items():
+            if limit >= sizes[name] and name != running.LOSS:  # As in `limit`.
+                sums[name] = total, max(limit, loose)
         return sums
 
 

@@ -83,8 +83,13 @@ class _Experiments:
         """Which of its own sequence's tokens a wrong token depends on, here and when alone."""
         if self.found.kind != "output":
             return None
-        is_late = 2 * self.positions >= np.array(self.arrangement.lens)[self.sequences]
-        here, when_alone = self._depends(~is_late, is_late)
+        first, worst = int(np.argmax(self.wrong)), int(np.argmax(self.found.ratios[:-1]))
+        others = self.sequences != self.sequences[first]
+        if self.arrangement.way in CACHED_WAYS and self._depends([first], others)[0]:
+            return "boundaries_ignored", "a state outlives its sequence, and reaches the next one"
+        own = self.sequences == self.sequences[worst]
+        is_late = 2 * self.positions >= own.sum()
+        here, when_alone = self._depends(own & ~is_late, own & is_late)
         if here and not when_alone:
             return "sees_later_tokens", "a token sees later tokens, which it does not when alone"
         if when_alone and not here and self.arrangement.way in CACHED_WAYS:

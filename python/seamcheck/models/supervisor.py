@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import dataclasses
+import gc
 import multiprocessing
 import os
 import pickle
@@ -32,6 +33,7 @@ _STARTER = "import sys, seamcheck.models.worker as worker; worker.serve_files(*s
 def _become_worker(request: Request | Path, assignment: worker.Assignment) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The supervisor answers Ctrl-C.
+    gc.freeze()  # A collection would walk, and so copy, all that the fork shares.
     pipes = [os.dup(number) for number in (assignment.supervisor, *assignment.peers)]
     assignment = dataclasses.replace(assignment, supervisor=pipes[0], peers=pipes[1:])
     if isinstance(request, Request):

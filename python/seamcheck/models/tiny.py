@@ -85,9 +85,11 @@ _TIED: dict[str, dict[str, Any]] = {
     "dory": {"n_input_layers": 1, "n_recurrent_layers": 2, "n_output_layers": 2},
     "dots3_note_text": {"num_key_value_heads": 4, "head_dim": 24, "per_layer_config": None},
     "falcon_h1": {"mamba_d_head": 16},
+    "hrm_text": {"num_hidden_layers": 1, "num_layers_per_stack": None},
     "kolibri1_1": {"index_num_heads": 2},
     "mamba2": {"num_heads": 8},
     "reformer": {"axial_pos_embds_dim": [16, 48]},
+    "xlstm": {"qk_dim_factor": 1.0},
     "zamba": {"attention_hidden_size": 128, "attention_head_dim": 32},
     "zamba2": {"attention_hidden_size": 128, "attention_head_dim": 32},
 }
@@ -194,6 +196,6 @@ def tiny_model(config: Any, dtype: torch.dtype, attention: str | None = None) ->
     model = build()
     with torch.no_grad():
         for name, weight in model.named_parameters():
-            if weight.is_floating_point() and weight.numel():
+            if weight.requires_grad and weight.numel():  # Others are tables, as of sines.
                 _initialise(name, weight)
     return model.eval()

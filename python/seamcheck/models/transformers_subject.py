@@ -67,7 +67,8 @@ class TransformersSubject(Subject):
         line = traceback.extract_tb(error.__traceback__)[-1]
         is_meant = (line.line or "").startswith("raise") and "/torch/" not in line.filename
         is_of_kind = isinstance(error, ValueError | ImportError)
-        return super().is_refusal(error) or (is_meant and is_of_kind)
+        is_asserted = isinstance(error, AssertionError) and "supported" in str(error)
+        return super().is_refusal(error) or (is_meant and is_of_kind) or is_asserted
 
     def draw(self, random: np.random.Generator, length: int) -> tuple[Array, Array]:
         return draw_tokens(random, length, self._ids)

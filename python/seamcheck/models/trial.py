@@ -177,8 +177,8 @@ class Trial:
 
     def settled(self, kinds: list[Kind]) -> Finding | None:
         """A finding stands once its sequence has had all its shakes."""
-        baseline = self.baseline
-        while (found := self._earliest(kinds)) and found.limit > 0 and found.kind in _SHAKES:
+        baseline, is_exact = self.baseline, self.arrangement.way == "batched"
+        while (found := self._earliest(kinds)) and found.kind in _SHAKES and not is_exact:
             own = baseline.sequences
             if found.token is not None:
                 own = [int(baseline.sequence_of_token[found.token])]

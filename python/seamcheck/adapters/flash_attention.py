@@ -88,7 +88,7 @@ def fourth(
         causal=is_causal,
         window_size=tuple(None if side < 0 else side for side in window_size),
         softcap=softcap,
-        learnable_sink=None if sinks is None else sinks.to(q.dtype),
+        learnable_sink=sinks,
         return_lse=True,
     )
 

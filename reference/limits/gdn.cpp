@@ -18,6 +18,10 @@
 namespace seamcheck::reference::limits::gdn {
 namespace {
 
+// Of the terms that cancel in dg, those between two keys may have beta k rounded on one side alone,
+// as in flash-linear-attention. That is one rounding, and so this share of what kGradient allows.
+constexpr double kOneSidedRounding = 1.0 / 8;
+
 // How much of the entries' errors a reading gets. They lie where the state does, so a vector that
 // is aligned with the state gets more of them than its length suggests.
 double reach(double length, double result, double state) {
@@ -114,7 +118,9 @@ class Magnitudes {
       limit.dbeta = factor * (w * r + std::abs(x.dbeta) + floor);
 
       factors[t] = {.r = r / root_v_, .w = w};
-      terms[t] = {.reading = std::hypot(d_o * at.o_before, beta * root_v_ * w * at.recalled),
+      const double recalling = beta * root_v_ * w * at.recalled;
+      terms[t] = {.reading = std::hypot(d_o * at.o_before, recalling),
+                  .recalling = recalling,
                   .being_read = beta * r * w_later,
                   .own = d_o * at.o + beta * r * w};
       const double state_product = kStateProduct * m * at.n_before * root_k_ * root_v_;
@@ -133,16 +139,16 @@ class Magnitudes {
     double written, n_before, n_after, o_before, o, recalled;
   };
 
-  // The magnitudes of the terms of dg that a token forms: with earlier tokens, with later ones, and
-  // with itself.
+  // The magnitudes of the terms of dg that a token forms: with earlier tokens (and the part of
+  // those that its key forms), with later ones, and with itself.
   struct GateTerms {
-    double reading, being_read, own;
+    double reading, recalling, being_read, own;
   };
 
   // dg of token t is the sum over the paths from before its gate to after it, so the rounding of a
   // later token's terms counts as far as it survives the gates between. Kernels also add and
-  // subtract the paths that start after t. Each is the same number both times, however it was
-  // rounded, so it leaves only the accumulator's error.
+  // subtract the paths that start after t. Most are the same number both times, however they were
+  // rounded, and leave only the accumulator's error.
   double gate_error(const std::vector<GateTerms>& terms, int64_t t) const {
     const double cancelled = kCancelledTerm * precision_.w;
     double variance = 0;
@@ -152,6 +158,7 @@ class Magnitudes {
       decay *= tokens_[s].decay;
       variance += square(std::max(unit_ * decay, cancelled) * terms[s].being_read);
       variance += square(cancelled * terms[s].own);
+      variance += square(kOneSidedRounding * precision_.u * terms[s].recalling);
     }
     return std::sqrt(variance);
   }

@@ -78,7 +78,7 @@ const std::map<std::string, std::map<std::string, double>> kReleasedMeans = {
     {"qsa_compress dtype=fp32 lens=4000 di=8 rope_dim=4", {{"k_blocks", 4.486298e-05}}},
     {"gdn dtype=bf16 lens=150,9 hk=1 hv=2 k=8 v=8 l2norm=1 with=h0,dht grad=1",
      {{"dbeta", 2.404590e-01},
-      {"dg", 1.295248e+00},
+      {"dg", 1.299211e+00},
       {"dh0", 3.638962e-02},
       {"dk", 6.563428e-02},
       {"dq", 2.045609e-02},
@@ -87,7 +87,7 @@ const std::map<std::string, std::map<std::string, double>> kReleasedMeans = {
       {"o", 1.496246e-02}}},
     {"gdn dtype=fp16 lens=150 hk=1 hv=1 k=8 v=8 l2norm=1 grad=1 data=aligned",
      {{"dbeta", 2.279291e+00},
-      {"dg", 1.993835e+01},
+      {"dg", 2.003720e+01},
       {"dk", 2.390998e-01},
       {"dq", 5.523129e-03},
       {"dv", 5.256031e-02},
@@ -95,7 +95,7 @@ const std::map<std::string, std::map<std::string, double>> kReleasedMeans = {
       {"o", 2.109427e-02}}},
     {"gdn dtype=bf16 lens=150 hk=1 hv=1 k=8 v=8 l2norm=1 grad=1 data=repeated",
      {{"dbeta", 8.836975e-01},
-      {"dg", 5.539864e+00},
+      {"dg", 5.556065e+00},
       {"dk", 9.796537e-02},
       {"dq", 2.501729e-02},
       {"dv", 3.308515e-02},
@@ -126,6 +126,18 @@ TEST(PinnedLimits, AreTheReleasedOnesForGradientsAndHardInputs) {
       EXPECT_NEAR(geometric_mean(today.at(name).limit) / released, 1, kTolerance)
           << descriptor << ": " << name;
     }
+  }
+}
+
+// flash-linear-attention 0.6.2 gave these on an H200, at gates that reset the state.
+TEST(PinnedLimits, AllowForKeysThatAreRoundedOnOneSideOfTheGateGradient) {
+  const std::string common = "gdn hk=1 hv=2 k=128 with=dht,h0 grad=1 data=reset ";
+  for (const auto& [rest, index, error] : {std::tuple{"lens=1,65,700,130", 774 * 2 + 1, 0.00142},
+                                           {"lens=197,37 l2norm=1", 216 * 2, 0.0131}}) {
+    const Case c = parse_case(common + rest);
+    const double limit = reference::evaluate(c.problem, make_inputs(c)).at("dg").limit.get(index);
+    EXPECT_GT(limit, 3 * error) << rest;
+    EXPECT_LT(limit, 6 * error) << rest;
   }
 }
 

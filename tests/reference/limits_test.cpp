@@ -122,12 +122,17 @@ TEST(Limits, SeeOneKeyMissingFromALongRow) {
 TEST(Limits, SeeAWrongGateGradientUnderFastDecay) {
   const Problem problem = make_problem("gdn hv=1 k=32 l2norm=1 dtype=bf16 +gradients", {100});
   TensorMap inputs = random_inputs(problem);
-  for (int64_t t = 0; t < 100; ++t) inputs["g"].set(t, t % 10 == 9 ? -4.5 : -9);
-  const Expected dg = evaluate(problem, inputs).at("dg");
-  // A typical gate's gradient must show, beside those of milder gates that are 90 times larger.
-  int seen = 0;
-  for (int64_t t = 0; t < 100; ++t) seen += dg.limit.get(t) < std::abs(dg.value.get(t)) ? 1 : 0;
-  EXPECT_GT(seen, 60);
+  const auto seen = [&] {
+    const Expected dg = evaluate(problem, inputs).at("dg");
+    int count = 0;
+    for (int64_t t = 0; t < 100; ++t) count += dg.limit.get(t) < std::abs(dg.value.get(t)) ? 1 : 0;
+    return count;
+  };
+  for (int64_t t = 0; t < 100; ++t) inputs["g"].set(t, -9);
+  EXPECT_GT(seen(), 60);
+  // The rounding of milder gates' gradients, which are 90 times larger, hides more of them.
+  for (int64_t t = 9; t < 100; t += 10) inputs["g"].set(t, -4.5);
+  EXPECT_GT(seen(), 40);
 }
 
 TEST(Limits, AllowForTheRoundedOperandsOfTheCompositeSelection) {

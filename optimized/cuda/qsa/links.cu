@@ -14,7 +14,9 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kBitmapWords = 2048;
-constexpr std::size_t kMergeBytes = (2 * kBitmapWords + kWarps) * sizeof(int32_t);
+// The members of this many links are found in shared memory, where atomics are cheap.
+constexpr int kSharedLinks = 5632;
+constexpr std::size_t kMergeBytes = (2 * kBitmapWords + kSharedLinks + kWarps) * sizeof(int32_t);
 
 // Atomics on one cache line queue up, so each counter has a line to itself.
 struct alignas(128) Counter {
@@ -39,6 +41,7 @@ __device__ __forceinline__ int32_t merge_pairs(int32_t limit, Link* links,
   SharedArena arena;
   uint32_t* marks = arena.take<uint32_t>(kBitmapWords);
   int32_t* places = arena.take<int32_t>(kBitmapWords);
+  uint32_t* members = arena.take<uint32_t>(kSharedLinks);
   int32_t* scratch = arena.take<int32_t>(kWarps);
   int32_t count = 0;
   for (int32_t first = 0, items = 0; first < limit; first += items) {
@@ -61,19 +64,28 @@ __device__ __forceinline__ int32_t merge_pairs(int32_t limit, Link* links,
     int32_t marked = 0;
     for (int word = begin; word < end; ++word) marked += __popc(marks[word]);
     const BlockSum sum = sum_over_block<kThreads>(marked, scratch);
-    int32_t place = count + sum.before;
+    Link* found = links + count;
+    int32_t place = sum.before;
     for (int word = begin; word < end; ++word) {
       places[word] = place;
       for (uint32_t left = marks[word]; left != 0; left &= left - 1) {
-        links[place++] = {first + word * 32 + __ffs(left) - 1, 0};
+        found[place++] = {first + word * 32 + __ffs(left) - 1, 0};
       }
     }
     count += sum.total;
+    const int32_t shared_links = min(sum.total, kSharedLinks);
+    for (int32_t i = threadIdx.x; i < shared_links; i += kThreads) members[i] = 0;
     __syncthreads();
     for_each_in_window([&](int word, uint32_t bit, int member) {
-      atomicOr(&links[places[word] + __popc(marks[word] & (bit - 1))].members, 1U << member);
+      const int32_t i = places[word] + __popc(marks[word] & (bit - 1));
+      if (i < kSharedLinks) {
+        atomicOr(members + i, 1U << member);
+      } else {
+        atomicOr(&found[i].members, 1U << member);
+      }
     });
     __syncthreads();
+    for (int32_t i = threadIdx.x; i < shared_links; i += kThreads) found[i].members = members[i];
   }
   return count;
 }

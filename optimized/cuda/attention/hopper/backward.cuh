@@ -45,6 +45,8 @@ struct BackwardMemory {
   // At 192 there are no registers for dq beside the step's other products.
   static constexpr bool kDelaysQueries = kDim != 192;
   static constexpr bool kStagesQueries = !kSharesKeys;  // At 256 there is no room.
+  // At 64 shared memory is the bound, so staging pays only where it hides the waits of an order.
+  static constexpr bool kStagesUnordered = kStagesQueries && kDim != 64;
   static constexpr int kScoreStages = kDelaysQueries ? 2 : 1;
 
   // A warpgroup's half of a step's dq has 64 rows, and this many columns.

@@ -65,7 +65,7 @@ class QueryWriter {
     }
     target.done.wait(parity_);
     parity_ ^= 1;
-    if (position.last) return;
+    if (position.last || (!ordered && !Memory::kStagesUnordered)) return;
     if constexpr (kStaged) {
       if (position.first) {
         start_bulk_store(target.sums, memory_.staged[group_], kBytes);

@@ -21,10 +21,6 @@ namespace {
 
 constexpr int kThreads = (kGroups + 1) * kGroupThreads;
 
-// Up to here few jobs add to each tile of dq. Keeping them in order then costs less than clearing
-// the sums beforehand and converting them afterwards.
-constexpr int64_t kShortSpan = 1024;
-
 template <class Memory>
 __device__ __forceinline__ void load_jobs(const BackwardWork& work, Memory& memory) {
   using Statistics = TileStatistics<Memory::kQueries>;
@@ -77,6 +73,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (threadIdx.x == 0) {
     memory.queue.pipeline.initialize(kGroups, kGroups);
     memory.pipeline.initialize(kGroups);
+    memory.ordered = work.schedule.order->orders_queries;
     memory.score_pipeline.initialize(Memory::kKeys / kGroupRows);
     for (QueryTarget& target : memory.targets) {
       target.ready.initialize(1);
@@ -103,15 +100,17 @@ void run(const AttentionBackward& arguments, Context& context) {
     const int32_t heads = arguments.q.heads;
     const int32_t shared_heads = heads > arguments.k.heads ? arguments.k.heads : 0;
     const float old = arguments.add ? 1 : 0;
-    const bool ordered = arguments.deterministic || usual_span(arguments) <= kShortSpan;
     BackwardWork work{};
     Tiling tiling = Tiling::of(arguments, Memory::kKeys, Memory::kQueries);
     tiling.inverse = invert_key_ranges(arguments, context);
+    tiling.ordered_span =
+        arguments.deterministic ? std::numeric_limits<float>::infinity() : Memory::kOrderedSpan;
     work.schedule = make_schedule(tiling, context);
-    work.statistics = take_tile_statistics(arguments, Memory::kQueries, context);
+    const bool* ordered = &work.schedule.order->orders_queries;
     work.dq = {arguments.dq,
                take_sums(arguments.queries, heads, Memory::kQueries, Memory::kDim, context),
                {arguments.scale, old}};
+    work.statistics = take_tile_statistics(arguments, work.dq.sums, ordered, context);
     work.dk = {arguments.dk,
                take_sums(arguments.keys, shared_heads, Memory::kKeys, Memory::kDim, context),
                {arguments.scale, old}};
@@ -121,21 +120,18 @@ void run(const AttentionBackward& arguments, Context& context) {
     const int64_t for_keys = int64_t{shared_heads} * work.dk.sums.tiles * kGroups * kGroupWarps;
     const int64_t semaphores = for_keys + int64_t{heads} * work.dq.sums.tiles * kGroups;
     work.key_semaphores = context.take<Semaphore>(semaphores);
-    work.query_semaphores = ordered ? work.key_semaphores + for_keys : nullptr;
+    work.query_semaphores = work.key_semaphores + for_keys;
     work.scoring = Scoring::of(arguments.scale, arguments.softcap);
     if (context.sizing()) return;
 
     fill_bytes(work.key_semaphores, 0, semaphores * sizeof(Semaphore), context);
-    if (!ordered)
-      fill_bytes(work.dq.sums.quads, 0, work.dq.sums.count_quads(heads) * sizeof(float4), context);
     work.q = map_panels(arguments.q, Memory::kQueries);
     work.d_o = map_panels(arguments.d_o, Memory::kQueries);
     work.k = map_panels(arguments.k, Memory::kKeys);
     work.v = map_panels(arguments.v, Memory::kKeys);
     launch(gradients<decltype(zero), kOptions, Memory>,
            {work.schedule.blocks(), kThreads, sizeof(Memory)}, context, work);
-    if (!ordered)
-      store_gradient(work.dq.sums, arguments.dq, arguments.queries, work.dq.blend, context);
+    store_gradient(work.dq.sums, ordered, arguments.dq, arguments.queries, work.dq.blend, context);
   });
 }
 

@@ -47,6 +47,8 @@ struct BackwardMemory {
   static constexpr bool kStagesQueries = !kSharesKeys;  // At 256 there is no room.
   // At 64 shared memory is the bound, so staging pays only where it hides the waits of an order.
   static constexpr bool kStagesUnordered = kStagesQueries && kDim != 64;
+  // Up to here, keeping the sums of dq in order costs less than clearing and converting them.
+  static constexpr int kOrderedSpan = kDim == 64 || kDim == 256 ? 1024 : 4096;
   static constexpr int kScoreStages = kDelaysQueries ? 2 : 1;
 
   // A warpgroup's half of a step's dq has 64 rows, and this many columns.
@@ -74,6 +76,7 @@ struct BackwardMemory {
   ScorePipeline<kScoreStages> score_pipeline;
   QueryTarget targets[kGroups];
   int32_t first_query[kStages];
+  bool ordered;
 };
 
 struct Gradient {
@@ -87,9 +90,8 @@ struct BackwardWork {
   Schedule schedule;
   const float* statistics;
   Gradient dq, dk, dv;
-  Semaphore*
-      query_semaphores;       // For each half of each tile of dq. If null, its sums have no order.
-  Semaphore* key_semaphores;  // For each warp's part of each tile of dk and dv.
+  Semaphore* query_semaphores;  // For each half of each tile of dq.
+  Semaphore* key_semaphores;    // For each warp's part of each tile of dk and dv.
   Scoring scoring;
 };
 

@@ -250,7 +250,7 @@ class BackwardMainloop {
     // Both barriers change phase once a step.
     const uint32_t parity = Memory::kScoreStages == 2 ? query_state().stage : query_state().parity;
     memory_.targets[group_].ready.wait(parity);
-    deliver_query_half<T>(work_, memory_, group_, dq);
+    deliver_query_half<T>(work_.dq, memory_, group_, dq);
   }
 
   // Waits for the scores, squashes them under a softcap, and hides those of pairs that do not see

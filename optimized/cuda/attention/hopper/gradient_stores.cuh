@@ -21,13 +21,13 @@ __device__ __forceinline__ void store_rows(const Gradient& gradient, Corner corn
 
 // The warpgroup's side of query_writer.cuh, once the target is ready.
 template <class T, class Memory, int kCount>
-__device__ __forceinline__ void deliver_query_half(const BackwardWork& work, Memory& memory,
+__device__ __forceinline__ void deliver_query_half(const Gradient& gradient, Memory& memory,
                                                    int group, float (&dq)[kCount]) {
   QueryTarget& target = memory.targets[group];
   const SumPosition position = target.position.uniform();
   if constexpr (!Memory::kStagesQueries) {
     accumulate(target.sums, dq, position);
-  } else if (!Memory::kStagesUnordered && work.query_semaphores == nullptr) {
+  } else if (!Memory::kStagesUnordered && __all_sync(kAllLanes, !memory.ordered)) {
     accumulate(target.sums, dq, {false, false});
   } else if (!position.last) {
     for_each_quad(memory.staged[group], dq,
@@ -40,7 +40,7 @@ __device__ __forceinline__ void deliver_query_half(const BackwardWork& work, Mem
   if (!position.last) return target.done.arrive();
   const Corner corner = target.corner;
   target.done.arrive();
-  store_rows<T>(work.dq, corner, Memory::half_column(group), dq);
+  store_rows<T>(gradient, corner, Memory::half_column(group), dq);
 }
 
 // The jobs that share a tile of keys add to dk and dv in the order of their heads, warp by warp.

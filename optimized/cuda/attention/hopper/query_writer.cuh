@@ -41,7 +41,7 @@ class QueryWriter {
   }
 
   __device__ __forceinline__ void write(const Job& job, int32_t step, int32_t head) {
-    const bool ordered = work_.query_semaphores != nullptr;
+    const bool ordered = memory_.ordered;
     const SumPosition position{ordered && step < job.first_until, ordered && step >= job.last_from};
     const int64_t index = work_.dq.sums.index(head, job.other_tile + step);
     QueryTarget& target = memory_.targets[group_];

@@ -29,7 +29,9 @@ __device__ JobOrder choose_order(const Tiling& tiling, int32_t tiles) {
   JobOrder order{tiling.packed_heads, 1};
   if (tiling.keeps_keys) {
     const float window = tiling.mask.left + tiling.mask.right + tiling.own_rows;
-    const float steps = fminf(queries, window) / tiling.step_rows;
+    const float span = fminf(queries, window);
+    const float steps = span / tiling.step_rows;
+    order.orders_queries = span <= tiling.ordered_span;
     const int32_t group_size = tiling.query_heads / tiling.key_heads;
     for (int32_t heads = 2; heads <= group_size && heads * steps <= kMostJobSteps &&
                             tiles * (tiling.query_heads / heads) >= kLeastJobs;

@@ -51,6 +51,7 @@ struct TakenJob {
 struct alignas(8) JobOrder {
   int32_t job_heads;
   int32_t section_jobs;  // Of one tile. They run side by side, and what they stream stays in L2.
+  bool orders_queries;   // Whether the sums of dq have a fixed order.
 };
 
 struct Schedule {
@@ -95,6 +96,7 @@ struct Tiling {
   bool keeps_keys;
   View key_range;
   KeyRanges inverse;
+  float ordered_span;  // The sums of dq have a fixed order if keys see at most this many queries.
 
   template <class Arguments>
   static Tiling of(const Arguments& arguments, int own_rows, int step_rows, int packed_heads = 1) {

@@ -7,11 +7,13 @@ namespace seamcheck::optimized::cuda::hopper {
 namespace {
 
 constexpr int kRowLanes = 4;
+// Few enough that they cost little when there is nothing to store.
+constexpr int64_t kMostBlocks = 4096;
 
 // A block for each tile and head, and four lanes for each row.
 template <class T>
 __global__ void arrange_statistics(const __grid_constant__ AttentionBackward arguments,
-                                   float* arranged) {
+                                   const Sums sums, const bool* ordered, float* arranged) {
   const int32_t rows = blockDim.x / kRowLanes;
   const int32_t tile = blockIdx.x / arguments.q.heads;
   const int32_t head = blockIdx.x % arguments.q.heads;
@@ -47,6 +49,10 @@ __global__ void arrange_statistics(const __grid_constant__ AttentionBackward arg
       }
     }
   }
+  if (!*ordered) {
+    float4* quads = sums.at(sums.index(head, tile), 0, 0);
+    for (int quad = threadIdx.x; quad < rows * sums.dim / 4; quad += blockDim.x) quads[quad] = {};
+  }
   delta = sum_over_lanes<kRowLanes>(delta);
   if (lane != 0) return;
   float* to = arranged + (int64_t{head} * tile_count(arguments.queries, rows) + tile) * 2 * rows;
@@ -55,11 +61,10 @@ __global__ void arrange_statistics(const __grid_constant__ AttentionBackward arg
   to[rows + at] = delta;
 }
 
-// A warpgroup for each 64 rows and columns.
+// A warpgroup stores 64 rows and columns.
 template <class T>
-__global__ void __launch_bounds__(kGroupThreads)
-    store_blocks(const Sums sums, const View gradient, const Table<Piece> pieces, Blend blend) {
-  uint32_t index = blockIdx.x;
+__device__ __forceinline__ void store_block(uint32_t index, const Sums& sums, const View& gradient,
+                                            const Table<Piece>& pieces, Blend blend) {
   const auto next_digit = [&](uint32_t base) {
     const auto digit = static_cast<int32_t>(index % base);
     index /= base;
@@ -88,6 +93,17 @@ __global__ void __launch_bounds__(kGroupThreads)
   }
 }
 
+template <class T>
+__global__ void __launch_bounds__(kGroupThreads)
+    store_blocks(const Sums sums, const bool* ordered, const View gradient,
+                 const Table<Piece> pieces, Blend blend, int64_t blocks) {
+  if (*ordered) return;
+#pragma unroll 1
+  for (int64_t index = blockIdx.x; index < blocks; index += gridDim.x) {
+    store_block<T>(index, sums, gradient, pieces, blend);
+  }
+}
+
 }  // namespace
 
 Sums take_sums(const Table<Piece>& pieces, int32_t heads, int tile_rows, int dim,
@@ -97,24 +113,26 @@ Sums take_sums(const Table<Piece>& pieces, int32_t heads, int tile_rows, int dim
   return sums;
 }
 
-const float* take_tile_statistics(const AttentionBackward& arguments, int tile_rows,
-                                  Context& context) {
+const float* take_tile_statistics(const AttentionBackward& arguments, const Sums& dq,
+                                  const bool* ordered, Context& context) {
+  const int tile_rows = dq.tile_rows;
   const int64_t blocks = int64_t{tile_count(arguments.queries, tile_rows)} * arguments.q.heads;
   float* arranged = context.take<float>(blocks * 2 * tile_rows);
   dispatch_dtype(arguments.o.dtype, [&](auto zero) {
     launch(arrange_statistics<decltype(zero)>, {blocks, tile_rows * kRowLanes}, context, arguments,
-           arranged);
+           dq, ordered, arranged);
   });
   return arranged;
 }
 
-void store_gradient(const Sums& sums, const View& gradient, const Table<Piece>& pieces, Blend blend,
-                    Context& context) {
+void store_gradient(const Sums& sums, const bool* ordered, const View& gradient,
+                    const Table<Piece>& pieces, Blend blend, Context& context) {
   const int64_t blocks = int64_t{sums.tiles} * (sums.tile_rows / kGroupRows) * gradient.heads *
                          ceil_div(gradient.dim, kPanelColumns);
   // Either instance also stores fp32.
   launch(gradient.dtype == DType::fp16 ? store_blocks<fp16> : store_blocks<bf16>,
-         {blocks, kGroupThreads}, context, sums, gradient, pieces, blend);
+         {std::min(blocks, kMostBlocks), kGroupThreads}, context, sums, ordered, gradient, pieces,
+         blend, blocks);
 }
 
 }  // namespace seamcheck::optimized::cuda::hopper

@@ -82,12 +82,13 @@ struct alignas(16) TileStatistics {
 
 // These two take their results from the context.
 Sums take_sums(const Table<Piece>& pieces, int32_t heads, int tile_rows, int dim, Context& context);
-// TileStatistics<tile_rows> for each head and tile. It also clears the dq of queries that see no
-// key, which no job may reach.
-const float* take_tile_statistics(const AttentionBackward& arguments, int tile_rows,
-                                  Context& context);
+// TileStatistics for each head and tile of `dq`. It also clears the gradient of queries that see no
+// key, which no job may reach, and the sums unless they are `ordered`.
+const float* take_tile_statistics(const AttentionBackward& arguments, const Sums& dq,
+                                  const bool* ordered, Context& context);
 
-void store_gradient(const Sums& sums, const View& gradient, const Table<Piece>& pieces, Blend blend,
-                    Context& context);
+// Does nothing if the sums are `ordered`, as their last job has then stored the gradient.
+void store_gradient(const Sums& sums, const bool* ordered, const View& gradient,
+                    const Table<Piece>& pieces, Blend blend, Context& context);
 
 }  // namespace seamcheck::optimized::cuda::hopper

@@ -48,7 +48,7 @@ struct BackwardMemory {
   // At 64 shared memory is the bound, so staging pays only where it hides the waits of an order.
   static constexpr bool kStagesUnordered = kStagesQueries && kDim != 64;
   // Up to here, keeping the sums of dq in order costs less than clearing and converting them.
-  static constexpr int kOrderedSpan = kDim == 64 || kDim == 256 ? 1024 : 4096;
+  static constexpr int kOrderedSpan = kDim == 64 || kDim == 256 ? 2048 : 4096;
   static constexpr int kScoreStages = kDelaysQueries ? 2 : 1;
 
   // A warpgroup's half of a step's dq has 64 rows, and this many columns.

@@ -2,7 +2,7 @@
 // together with the last step's weighted sum, and the warpgroups take turns at that, so the tensor
 // cores work for one while the others take exponentials.
 //
-// Where rows see few keys, a job packs several heads of a group into its tile, with fewer tokens.
+// A job packs several heads of a group into its tile, with fewer tokens.
 #include "optimized/cuda/attention/hopper/head_sizes.cuh"
 #include "optimized/cuda/attention/hopper/hopper.hpp"
 #include "optimized/cuda/attention/hopper/lazy_softmax.cuh"
@@ -202,11 +202,10 @@ __global__ void __launch_bounds__(Memory::kThreads, 1)
       [&](int group) { compute_jobs<T, kCapped>(work, memory, group); });
 }
 
-// Fewer tokens in a tile waste less at the ends of short sequences and of narrow windows.
+// Fewer tokens in a tile waste less at the ends of short sequences and of narrow windows, and cost
+// long ones nothing.
 int32_t count_packed_heads(const AttentionForward& arguments) {
-  constexpr int64_t kFewRows = 256;
   constexpr int32_t kMostHeads = 8;
-  if (usual_span(arguments) > kFewRows) return 1;
   return std::gcd(arguments.q.heads / arguments.k.heads, kMostHeads);
 }
 

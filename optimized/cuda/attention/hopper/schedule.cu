@@ -8,7 +8,7 @@ constexpr int32_t kEnoughKeyJobs = 256;
 constexpr int32_t kEnoughQueryJobs = 512;
 
 // A job that keeps keys serves several heads if it stays this short, and leaves enough jobs.
-constexpr int32_t kMostJobSteps = 64;
+constexpr int32_t kMostJobSteps = 512;
 constexpr int32_t kLeastJobs = 512;
 
 // The whole warp calls. Nothing here follows the card, so all cards sum in the same order.

@@ -107,14 +107,6 @@ struct Tiling {
   }
 };
 
-// About how many rows of the other side a row sees, as far as the host can tell.
-template <class Arguments>
-int64_t usual_span(const Arguments& arguments) {
-  const int32_t rows = std::max(arguments.queries.rows, arguments.keys.rows);
-  return std::min<int64_t>(rows / arguments.queries.count,
-                           arguments.mask.left + arguments.mask.right);
-}
-
 // Takes its arrays from the context.
 Schedule make_schedule(const Tiling& tiling, Context& context);
 

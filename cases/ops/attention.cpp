@@ -168,7 +168,14 @@ std::vector<std::string> named_cases(Tier tier) {
                         crossed({"causal=1 grad=1 deterministic=1"},
                                 {"d=64", "d=88", "d=128", "d=192 dv=128", "d=256"})));
   cases.emplace_back("lens=35x70 hq=16 hkv=4 d=16 causal=1 grad=1");
+  // Long rows may be summed in another way than short ones.
+  append(cases, crossed({"lens=2101 hq=1 causal=1 grad=1"}, {"d=64", "d=200 dv=16"}));
+  cases.emplace_back("lens=199,131,70,9,40 hq=8 hkv=2 d=72 with=key_range,sinks grad=1");
   if (tier == Tier::standard) return cases;
+  append(cases,
+         crossed({"lens=2101 hq=2 hkv=1 d=56", "lens=4301 hq=1 d=88", "lens=4301 hq=1 d=128",
+                  "lens=4301 hq=1 d=192 dv=128", "lens=2101 hq=2 hkv=1 d=256"},
+                 crossed({"causal=1 grad=1"}, {"", "with=key_range", "softcap=30 dtype=fp16"})));
   append(cases,
          crossed({"lens=2047,1,1031 hq=32 hkv=8 d=128", "lens=3001 hq=24 hkv=2 d=256 data=peaked",
                   "lens=8191 hq=2 d=128 data=counting"},

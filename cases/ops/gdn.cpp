@@ -134,6 +134,8 @@ std::vector<std::string> named_cases(Tier tier) {
   if (tier == Tier::smoke) return cases;
   append(cases, crossed({"lens=1031,37 hk=2 k=16 data=slow with=h0,dht grad=1"},
                         {"cp=1", "cp=2 scheme=all_to_all", "cp=8 partition=contiguous"}));
+  // More sequences and heads than a card has multiprocessors.
+  cases.emplace_back("lens=5x45,0,70,131 hv=3 k=128 with=h0,dht grad=1");
   if (tier == Tier::standard) return cases;
   append(cases, crossed({"lens=1021,1,515 hk=16 hv=48 k=128 l2norm=1 with=h0,dht grad=1",
                          "lens=8191 hk=2 hv=8 k=128 l2norm=1 data=slow grad=1"},

@@ -296,6 +296,9 @@ Rules qsa_select_rules() {
             append(cases, crossed({"block_size=1"},
                                   {"lens=3,1301 cp=2 dtype=fp16", "lens=1301 hi=1 data=equal",
                                    "lens=1301 hi=2 cp=2 partition=striped data=integers"}));
+            // Large indexers, whose tiles of queries and of keys cross sequences.
+            append(cases, crossed({"di=256 topk=17"},
+                                  {"lens=1031,0,70,300 hi=16", "lens=1100,300 hi=4 format=bshd"}));
             if (tier == Tier::standard) return cases;
             append(cases, crossed({"lens=32767 sample=256", "lens=8191,4099 cp=4"},
                                   {"data=normal", "data=clustered", "data=correlated"}));
@@ -344,6 +347,8 @@ Rules qsa_attention_rules() {
                                    "hq=3 cp=8 data=counting"}));
             append(cases,
                    {"lens=32767 hq=24 hkv=2 d=256 sample=32", "lens=9x70000 d=8 topk=1 grad=1"});
+            // Neighbouring queries select thousands of different blocks between them.
+            cases.emplace_back("lens=7001 hq=1 d=16 block_size=1 topk=512 grad=1 sample=16");
             // More blocks than 16 bits can number.
             cases.emplace_back("lens=262403 hq=1 d=256 topk=8 grad=1 sample=16");
             cases.emplace_back("lens=2309,7 hq=16 d=576 dv=512 block_size=1 topk=2048 sample=32");

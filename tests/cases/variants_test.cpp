@@ -11,7 +11,7 @@ namespace seamcheck {
 namespace {
 
 TEST(Matrix, EveryKernelVariantTakesGradientsOverSeveralTiles) {
-  for (const auto& [op, size, option, count] : {std::tuple{"attention", "d", "causal", 67U},
+  for (const auto& [op, size, option, count] : {std::tuple{"attention", "d", "causal", 68U},
                                                 {"gdn", "k", "l2norm", 47U},
                                                 {"conv1d", "w", "activation", 25U}}) {
     using Variant = std::tuple<int64_t, std::string, DType>;

@@ -120,7 +120,10 @@ class Builder {
                   fmt::format("attention hq={} hkv={} d={} causal=1 {}", hq, hkv, d, options));
   }
   Family qsa_compress() { return family("d128", "qsa_compress"); }
-  Family qsa_select() { return family("h4_d128", "qsa_select"); }
+  Family qsa_select(int heads = 4, int d = 128) {
+    return family(fmt::format("h{}_d{}", heads, d),
+                  fmt::format("qsa_select hi={} di={}", heads, d));
+  }
   Family weighted_select() {
     return family("h64_d128_weighted", "qsa_select hi=64 block_size=1 topk=2048 with=weights");
   }
@@ -181,6 +184,7 @@ std::vector<Configuration> cuda_suite() {
 
   add.qsa_compress().ragged_and_sharded(32768).swept(32768);
   add.qsa_select().beside_peers({"lens=8192", "lens=32768"}).ragged_and_sharded(32768).swept(8192);
+  for (const int heads : {4, 16}) add.qsa_select(heads, 256).with({"lens=32768"});
   add.weighted_select().with({"lens=16384"});
   for (const char* selection : {"random", "correlated"}) {
     add.sparse("qsa_attention", 24, 2, selection).beside_peers({"lens=8192", "lens=32768"});

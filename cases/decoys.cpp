@@ -41,6 +41,8 @@ std::vector<Case> decoys_of(const Case& c) {
   Problem& reordered = decoys.emplace_back(c).problem;
   rotate(reordered.layout);
   if (reordered.key_layout) rotate(*reordered.key_layout);
+  // Last, since it has the case's own options and offsets, which would fill a cache rightly.
+  decoys.emplace_back(c).memory = c.memory == Memory::dense ? Memory::strided : Memory::dense;
   std::erase_if(decoys, [&](const Case& decoy) {
     try {
       validate(decoy.problem);

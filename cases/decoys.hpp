@@ -6,8 +6,8 @@
 
 namespace seamcheck {
 
-// The valid cases that differ from `c` in one option alone, or in the order of their sequences. A
-// backend that keeps a plan under too short a key takes one of them for `c`.
+// The valid cases that differ from `c` in one option alone, in the order of their sequences, or in
+// their strides. A backend that keeps a plan under too short a key takes one of them for `c`.
 std::vector<Case> decoys_of(const Case& c);
 
 }  // namespace seamcheck

@@ -55,7 +55,8 @@ void Explainer::blame_history(const Case& c, Verdict& verdict) const {
     verdict.diagnosis.cause_id = "earlier_call";
     verdict.diagnosis.cause =
         "the result depends on an earlier call: it is right in a fresh process, and wrong after "
-        "calls of the same shapes with other options or offsets, as when a cache's key omits one";
+        "calls of the same shapes with other options, offsets or strides, as when a cache's key "
+        "omits one";
   } else {
     verdict.diagnosis.cause_id = "not_repeatable";
     verdict.diagnosis.cause =

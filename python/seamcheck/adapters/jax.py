@@ -1,4 +1,4 @@
-"""JAX's attention, with gradients from `jax.vjp`. Ran with 0.12.2."""
+"""JAX's attention, with gradients from `jax.vjp`. Ran with 0.11.2 and 0.12.2."""
 
 import functools
 import os

@@ -1,7 +1,7 @@
 """flash-linear-attention, and the other kernels for the gated delta rule.
 
-Written for fla-core 0.6.2, flash-qla 0.1.3 and flashinfer-python 0.7.8. None has run on a GPU in
-this form yet. Each size compiles anew, for up to a minute, so the adapters keep to one.
+Ran with fla-core 0.6.2. The adapters for flash-qla 0.1.3 and flashinfer-python 0.7.8 have not
+been run. Each size compiles anew, for up to a minute, so the adapters keep to one.
 """
 
 import dataclasses

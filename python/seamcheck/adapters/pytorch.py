@@ -1,4 +1,4 @@
-"""PyTorch's own attention. Ran with 2.11 and 2.16."""
+"""PyTorch's own attention. Ran with 2.11 and 2.16, but FlexAttention on a CPU only."""
 
 import functools
 from typing import Any

@@ -79,6 +79,16 @@ def test_a_copy_is_patched_and_takes_checkpoints(patched):
         assert_close(with_gradients(other, other(**PACKED).logits[0]), expected)
 
 
+def test_a_hook_added_in_another_process_leaves_the_patch_in_place(patched, monkeypatch):
+    model, expected = patched
+    (ours,) = model.model._forward_pre_hooks
+    pickled = pickle.dumps(model)
+    monkeypatch.setattr(torch.utils.hooks.RemovableHandle, "next_id", ours)
+    other = pickle.loads(pickled)
+    other.model.register_forward_pre_hook(lambda *_: None).remove()
+    assert_close(with_gradients(other, other(**PACKED).logits[0]), expected)
+
+
 @pytest.mark.parametrize("model_type", [SPARSE, "qwen3_5_text", "gpt_oss"])
 def test_decoding_is_left_to_transformers(model_type):
     model, options = model_of(model_type).eval(), {"max_new_tokens": 3, "output_logits": True}

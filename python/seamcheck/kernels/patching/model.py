@@ -119,25 +119,28 @@ def patch_model(model: Any) -> list[str]:
         for name, module in model.named_modules()
         if module in inside and (_replacements(module) or hasattr(module, "is_causal"))
     }
-    if getattr(decoder, "_seamcheck_patched", False):
+    if getattr(decoder, "_seamcheck_hooks", None):
         return list(layers)
     _check(decoder, layers)
 
     for layer in layers.values():
         for module, method, replacement in _replacements(layer):
             setattr(module, method, replacement)
-    for module in inside:
-        if getattr(module, "ple", None) in layers.values():
-            module.register_forward_pre_hook(qwen.hand_pack_to_embedding, with_kwargs=True)
+    hooks: dict[Any, Any] = {
+        module: qwen.hand_pack_to_embedding
+        for module in inside
+        if getattr(module, "ple", None) in layers.values()
+    }
     config = decoder.config
     is_eager = "eager" in str(config._attn_implementation) or not decoder._supports_sdpa
     config._attn_implementation = IMPLEMENTATIONS["eager" if is_eager else "sdpa"]
     by_kind = any(kind in _SPARSE_KINDS for kind in getattr(config, "layer_types", None) or ())
-    hook = functools.partial(
+    hooks[decoder] = functools.partial(
         _with_pack, tuple(inspect.signature(decoder.forward).parameters), by_kind
     )
-    decoder.register_forward_pre_hook(hook, with_kwargs=True)
-    if model is not decoder:
-        model.register_forward_pre_hook(_check_labels, with_kwargs=True)
-    decoder._seamcheck_patched = True
+    hooks.setdefault(model, _check_labels)
+    # Unpickling a handle reserves its number. Without that, a later hook could replace ours.
+    decoder._seamcheck_hooks = [
+        module.register_forward_pre_hook(hook, with_kwargs=True) for module, hook in hooks.items()
+    ]
     return list(layers)

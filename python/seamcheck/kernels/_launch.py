@@ -164,7 +164,7 @@ class Launch:
 
     def __call__(self, arguments: tuple[Any, ...], group: Any) -> list[torch.Tensor]:
         device, card = self.device, self._card
-        if card is not None and torch.cuda.current_device() != card:
+        if card is not None and torch._C._cuda_getDevice() != card:
             with torch.cuda.device(card):
                 return self(arguments, group)
         tensors = [arguments[i] for i in self._used]
@@ -176,19 +176,19 @@ class Launch:
                 copy=True,
                 memory_format=torch.contiguous_format,
             )
-        outputs = []
+        outputs, allocate = [], tensors[0].new_empty_strided
         for shape, strides, dtype, is_wanted in self._outputs:
-            outputs.append(torch.empty_strided(shape, strides, dtype=dtype, device=device))
+            outputs.append(allocate(shape, strides, dtype=dtype))
             if is_wanted:
                 tensors.append(outputs[-1])
         if self._has_spare_rows:
             outputs[0].zero_()
-        workspace = torch.empty_strided(
-            (self._workspace_bytes,), (1,), dtype=torch.uint8, device=device
-        )
-        stream = 0 if card is None else torch._C._cuda_getCurrentRawStream(card)
-        head = (workspace.data_ptr(), stream, torch.get_num_threads())
-        addresses = [tensor.data_ptr() for tensor in tensors]
+        workspace = allocate((self._workspace_bytes,), (1,), dtype=torch.uint8)
+        if card is None:
+            head = (workspace.data_ptr(), 0, torch.get_num_threads())
+        else:
+            head = (workspace.data_ptr(), torch._C._cuda_getCurrentRawStream(card), 0)
+        addresses = map(torch.Tensor.data_ptr, tensors)
         error = None
         if group is None:
             status = self._run(self._plan, self._pack(*head, 0, 0, *addresses))

@@ -4,6 +4,7 @@ torch.library.custom_op would do the same, but its autograd wrapper takes time i
 square of the number of arguments, which for attention is several times all else that the host does.
 """
 
+import collections
 import functools
 import sys
 import types
@@ -11,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._C._dynamo.eval_frame import set_eval_frame
 
 from ._autograd import function_of
 from ._launch import run
@@ -30,15 +32,14 @@ def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arguments: (hidden if "torch._dynamo" in sys.modules else function)(*arguments)
 
 
-def _needs_dispatcher(tensors: list[Any], options: list[Any]) -> bool:
+def _needs_dispatcher(tensors: tuple[Any, ...], options: tuple[Any, ...]) -> bool:
     """Whether anything would see the op, or convert its arguments, on the way to the kernel."""
     for tensor in tensors:
-        if tensor is None:
-            continue
-        if type(tensor) not in _PLAIN_TENSORS or tensor.is_meta or tensor.is_neg():
+        if tensor is not None and (type(tensor) not in _PLAIN_TENSORS or tensor.is_neg()):
             return True
     return (
-        not _PLAIN_OPTIONS.issuperset(map(type, options))
+        (tensors[0] is not None and tensors[0].is_meta)
+        or not _PLAIN_OPTIONS.issuperset(map(type, options))
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._are_functorch_transforms_active()
@@ -64,7 +65,8 @@ def _define(pass_: Pass, adjoint: tuple[Pass, Callable[..., Any]] | None) -> Cal
     _library.define(pass_.schema, tags=[torch.Tag.pt2_compliant_tag])
     op = getattr(torch.ops.seamcheck, pass_.name).default
     function = function_of(pass_, adjoint)
-    places, count = {name: i for i, name in enumerate(pass_.names)}, pass_.tensor_count
+    count = pass_.tensor_count
+    bind = collections.namedtuple("bind", pass_.names, defaults=pass_.defaults)  # type: ignore[misc]
 
     def execute(arguments: tuple[Any, ...]) -> Any:
         outputs = run(pass_, arguments)
@@ -78,7 +80,6 @@ def _define(pass_: Pass, adjoint: tuple[Pass, Callable[..., Any]] | None) -> Cal
         with torch._C._AutoDispatchBelowAutograd():
             return op(*arguments)
 
-    @_untraced
     def with_autograd(apply: Any, execute: Any, arguments: tuple[Any, ...]) -> Any:
         tensors = arguments[:count]
         if torch.is_grad_enabled():
@@ -87,6 +88,7 @@ def _define(pass_: Pass, adjoint: tuple[Pass, Callable[..., Any]] | None) -> Cal
                     return apply(*tensors, (execute, arguments))
         return execute(arguments)
 
+    @_untraced
     def autograd(*arguments: Any) -> Any:
         return with_autograd(function.apply, below_autograd, pass_.completed(arguments))
 
@@ -95,12 +97,14 @@ def _define(pass_: Pass, adjoint: tuple[Pass, Callable[..., Any]] | None) -> Cal
     def call(*first: Any, **keywords: Any) -> Any:
         if torch.compiler.is_compiling():
             return op(*first, **keywords)
-        arguments = list(pass_.completed(first))
-        for name, value in keywords.items():
-            arguments[places[name]] = value
+        arguments = bind(*first, **keywords)
         if _needs_dispatcher(arguments[:count], arguments[count:]):
             return op(*arguments)
-        return with_autograd(plain_apply, execute, tuple(arguments))
+        tracer = set_eval_frame(None)  # What _untraced does, in a tenth of the time.
+        try:
+            return with_autograd(plain_apply, execute, arguments)
+        finally:
+            set_eval_frame(tracer)
 
     _library.impl(pass_.name, kernel, "CompositeExplicitAutograd")
     _library.impl(pass_.name, autograd, "Autograd")

@@ -17,12 +17,13 @@ def _attend(
     return_attn_probs: bool,
     **arguments: Any,
 ) -> Any:
+    left, right = window_size
     o, lse = ops.attention(
         *autocast(q, k, v),
         wide(sinks),
         index("key_range", key_range),
-        window_left=max(window_size[0], -1),
-        window_right=max(window_size[1], -1),
+        window_left=left if left >= 0 else -1,
+        window_right=right if right >= 0 else -1,
         **arguments,
     )
     return (o, lse.transpose(-1, -2), None) if return_attn_probs else o

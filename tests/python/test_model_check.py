@@ -70,6 +70,23 @@ def test_a_fault_in_the_forward_itself_belongs_to_the_root():
     assert check(Stack(), forward).ways["packed"].module == ""
 
 
+@pytest.mark.parametrize(
+    "in_a_pack",
+    [
+        lambda model, x: model[0](x).detach(),
+        lambda model, x: model[0](x.detach()),
+        lambda model, x: model[0](x) + (model[1].bias - model[1].bias.detach()),
+    ],
+    ids=["all lost", "that of the input lost", "one for an unused weight"],
+)
+def test_a_gradient_that_is_lost_or_made_up_fails(in_a_pack):
+    def forward(model, x, seqlens):
+        return in_a_pack(model, x) if len(seqlens) > 1 else model[0](x)
+
+    way = check(nn.ModuleList([nn.Linear(8, 8), nn.Linear(8, 8)]), forward).ways["packed"]
+    assert way.status == "fail" and "gradient" in way.reason
+
+
 def test_the_model_comes_back_unchanged():
     model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Dropout())
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
@@ -79,15 +96,26 @@ def test_the_model_comes_back_unchanged():
     assert model.training and model[0].weight.grad is None and not model[0]._forward_hooks
 
 
+def test_modules_that_get_their_tokens_sorted_are_judged_through_their_caller():
+    def forward(model, x, cu_seqlens):
+        order = x[:, 0].argsort()
+        return model(x[order])[order.argsort()]
+
+    model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8), nn.Linear(8, 8))
+    result = check(model, forward)
+    assert result, result
+
+
 def test_tokens_a_builder_and_other_names():
-    def forward(model, ids, offsets):
+    def forward(model, ids, offsets, world):
+        assert world.size() == 1
         return model[1](model[0](ids), offsets)
 
     def build():
         return nn.ModuleList([nn.Embedding(11, 8), Stack(leaky=0)])
 
-    names = {"ids": "tokens", "offsets": "cu_seqlens"}
-    result = seamcheck.check_model(build, forward, vocab=11, names=names)
+    names = {"ids": "tokens", "offsets": "cu_seqlens", "world": "group"}
+    result = seamcheck.check_model(build, forward, vocab=11, names=names, ways="packed")
     assert result.ways["packed"].module == "1.layers.0", result
 
 

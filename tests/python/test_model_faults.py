@@ -54,3 +54,9 @@ def test_a_harmless_shift_of_rotary_positions_is_no_fault():
     model = wired(torch.bfloat16, "layers.2.attention.rotary", "local_positions")
     result = seamcheck.check_model(model, width=WIDTH, ways=["packed", "left_padded"])
     assert result, result
+
+
+@pytest.mark.parametrize("seed", [1, 4])
+def test_sorted_tokens_are_no_fault_when_a_route_is_near_a_tie(seed):
+    result = seamcheck.check_model(wired(torch.bfloat16), width=WIDTH, ways="decoded", seed=seed)
+    assert result, result

@@ -100,7 +100,7 @@ class Bench:
         inputs = Data(self.subject, lens, self.request.seed).inputs(call.tokens)
         step = Step(lens, "alone", self.group, self.request.partitions[0], wants_loss=False)
         with sighting.on(self.subject.model, True, self.beat):
-            return sighting, running.forward(self.subject, sighting, call, inputs, step)
+            return sighting, running.forward(self.subject, sighting, call, inputs, step)[0]
 
 
 class Baseline:
@@ -214,13 +214,15 @@ class Baseline:
     def totals(self) -> dict[str, tuple[Array, float]]:
         """The loss and each weight's gradient over all the sequences, and their limits."""
         sums = {}
-        for name in dict.fromkeys(name for totals in self._totals.values() for name in totals):
+        weights = self.bench.subject.model.named_parameters() if self.gradients else ()
+        names = [running.LOSS] if self.recording.wants_loss else []
+        for name in names + [name for name, weight in weights if weight.requires_grad]:
             parts = [totals[name] for totals in self._totals.values() if name in totals]
             noise = np.linalg.norm([noise.get(name, 0) for noise in self._total_noise.values()])
             floor = self.bench.rounding * sum(float(np.linalg.norm(part)) for part in parts)
-            sums[name] = np.sum(parts, axis=0), MARGIN * max(float(noise), floor)
+            sums[name] = np.sum(parts or [np.zeros(1)], axis=0), MARGIN * max(float(noise), floor)
         sizes = {name: float(np.linalg.norm(total)) for name, (total, _) in sums.items()}
-        loose = self.bench.rounding * float(np.nanmedian([*sizes.values()] or [0]))
+        loose = self.bench.rounding * float(np.median([n for n in sizes.values() if n > 0] or [0]))
         for name, (total, limit) in sums.items():
             if limit >= sizes[name] and name != running.LOSS:  # As in `limit`.
                 sums[name] = total, max(limit, loose)

@@ -181,6 +181,8 @@ def cause_of(trial: Trial, found: Finding, module: str) -> Cause | None:
     tests = _Experiments(trial, found, module)
     if trial.arrangement.way == "batched":
         return None
+    if not np.isfinite(found.error):
+        return tests.leak()
     experiments: list[Callable[[], Cause | None]] = [
         tests.leak,
         tests.precision,

@@ -8,7 +8,6 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -246,7 +245,10 @@ class Comparer(_Tap):
         return seen
 
 
-def forward(subject: Subject, hooks: Hooks, call: Call, inputs: torch.Tensor, step: Step) -> Any:
+def forward(
+    subject: Subject, hooks: Hooks, call: Call, inputs: torch.Tensor, step: Step
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns the result, and the inputs as the model got them."""
     hooks.start(call)
     if call.kind != "piece" or call.positions[0, 0] == 0:
         step.cache = {}
@@ -255,7 +257,7 @@ def forward(subject: Subject, hooks: Hooks, call: Call, inputs: torch.Tensor, st
     output = subject.run(call, inputs, step)
     output = output if step.wants_loss else hooks.see(RESULT, output)
     hooks.turn()
-    return output
+    return output, inputs
 
 
 @contextlib.contextmanager
@@ -286,7 +288,8 @@ def run(
         _in_eval_mode(model) if step.way in CACHED_WAYS else contextlib.nullcontext(),
     ):
         for call in calls:
-            output = forward(subject, tap, call, data.inputs(call.tokens, job.changed), step)
+            inputs = data.inputs(call.tokens, job.changed)
+            output, inputs = forward(subject, tap, call, inputs, step)
             if step.wants_loss:
                 losses.append(output.item())
                 gradient = torch.ones_like(output)
@@ -294,8 +297,11 @@ def run(
                 kept = 1 if job.changed is None else ~job.changed[call.tokens]
                 weights = subject.tensor(job.gain * job.share * kept, output.dtype)[..., None]
                 gradient = data.cotangent(output)[subject.tensor(call.tokens)] * weights
-            if job.gradients and output.requires_grad:
-                output.backward(gradient)
+            if job.gradients:
+                # With a 0 added, an input's gradient is compared even if the model loses it.
+                seeds = [(output, gradient), (inputs, torch.zeros_like(inputs))]
+                if seeds := [seed for seed in seeds if seed[0].requires_grad]:
+                    torch.autograd.backward(*zip(*seeds, strict=True))
     observation = tap.observation()
     if losses:
         observation.totals[LOSS] = np.array([sum(losses)])

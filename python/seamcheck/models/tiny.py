@@ -116,6 +116,8 @@ def _kept_layers(lists: Iterable[Sequence[Any]], depth: int) -> list[int]:
 
 def _shrunk(usual: dict[str, Any]) -> dict[str, Any]:
     small, settings = dict(usual), {k: v for k, v in usual.items() if isinstance(k, str)}
+    for key in ("_name_or_path", "output_attentions"):  # Some nested configurations refuse these.
+        small.pop(key, None)
     depth = next((n for k, n in settings.items() if _DEPTH.fullmatch(k) and type(n) is int), 0)
     lists = {key: value for key, value in settings.items() if isinstance(value, list | tuple)}
     by_layer = {key: value for key, value in lists.items() if len(value) == depth > _LAYERS}

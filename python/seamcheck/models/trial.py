@@ -213,18 +213,29 @@ class Trial:
         job = dataclasses.replace(self.job, gradients=False, limits=limits)
         seen = self.baseline.run(self.arrangement, job)
         lenient, order = self._values(seen, False), self.anatomy.order
-        right = [p for p in lenient if p in strict and not is_wrong(lenient, p)]
+        wrong, spoilt = (
+            {place: np.greater(*measures[place]) for place in lenient if place in strict}
+            for measures in (lenient, strict)
+        )
 
+        # Most tokens decide, since a few may be near a tie, or near a limit that is not settled.
         def is_repaired(place: Place) -> bool:
+            tokens = wrong[place]
+            right = [p for p in wrong if wrong[p][tokens].mean() < 0.5]
             healed = next((p for p in self.anatomy.ancestors(place) if p in right), None)
             if healed is None:
                 return False
             later = [p for p in right if order[place] < order[p] <= order[healed]]
-            return any(is_wrong(strict, p) for p in later) or all(
-                np.array_equal(seen.sketches[p, False], self.seen.sketches[p, False]) for p in later
-            )
+            # Past the next site that differs, it may be that one which spoils them.
+            differing = (order[p] for p in wrong.keys() - right if order[p] > order[place])
+            end = min(differing, default=len(order))
+            counts = ((spoilt[p] & ~wrong[p]).sum() for p in later if order[p] < end)
+            if 4 * max(counts, default=0) > tokens.sum():
+                return True
+            moved = ((seen.sketches[p, False] != self.seen.sketches[p, False]) for p in later)
+            return all(each[tokens].any(axis=1).mean() < 0.5 for each in moved)
 
-        repaired = {p for p in lenient if is_wrong(lenient, p) and is_repaired(p)}
+        repaired = {place for place in wrong if wrong[place].any() and is_repaired(place)}
         if repaired:
             self.job = dataclasses.replace(self.job, released=self.job.released | repaired)
             self.seen, self._probes = self.baseline.run(self.arrangement, self.job), None

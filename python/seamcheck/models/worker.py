@@ -30,6 +30,7 @@ from .subject import ForwardSubject, Step, Subject
 
 # Longer than any way, since it is the supervisor that watches the time.
 _GROUP_TIMEOUT_SECONDS = 24 * 3600
+_GROUP_NAMES = {"group", "cp_group"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def _is_builder(request: Request) -> bool:
 
 
 def _takes_group(function: Any) -> bool:
-    return bool({"group", "cp_group"} & {*inspect.signature(function).parameters})
+    return not _GROUP_NAMES.isdisjoint(inspect.signature(function).parameters)
 
 
 def _subject(request: Request, group: Any) -> Subject:
@@ -113,7 +114,8 @@ class _Worker:
             request.forward or getattr(model, "forward", None),
             _is_builder(request) and model,
         ]
-        if own.size == 1 and not any(map(_takes_group, filter(None, functions))):
+        is_named = not _GROUP_NAMES.isdisjoint(request.names.values())
+        if own.size == 1 and not (is_named or any(map(_takes_group, filter(None, functions)))):
             return
         weight = None if _is_builder(request) else next(model.parameters(), None)
         default = "cuda" if _is_builder(request) and torch.cuda.is_available() else "cpu"

@@ -75,6 +75,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     memory.pipeline.initialize(kGroups);
     memory.ordered = work.schedule.order->orders_queries;
     memory.score_pipeline.initialize(Memory::kKeys / kGroupRows);
+    memory.weights_stored.initialize(kGroupThreads);
+    memory.weights_read.initialize(kGroupThreads);
     for (QueryTarget& target : memory.targets) {
       target.ready.initialize(1);
       target.done.initialize(kGroupThreads);

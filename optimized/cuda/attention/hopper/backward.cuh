@@ -74,6 +74,7 @@ struct BackwardMemory {
   WorkTileQueue<1> queue;
   Pipeline<kStages, Arrival::every_thread> pipeline;
   ScorePipeline<kScoreStages> score_pipeline;
+  Barrier weights_stored, weights_read;
   QueryTarget targets[kGroups];
   int32_t first_query[kStages];
   bool ordered;

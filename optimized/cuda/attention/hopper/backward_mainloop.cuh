@@ -41,11 +41,6 @@ class BackwardMainloop {
   using Fragments = uint32_t[kQueries / 16][4];
   using ScoreState = PipelineState<Memory::kScoreStages>;
 
-  // Named barriers, for both warpgroups.
-  static constexpr int kWeightsStored = 1;
-  static constexpr int kWeightsRead = 2;
-  static constexpr int kThreads = kGroups * kGroupThreads;
-
   __device__ __forceinline__ void find_both_gradients() {
     while (next_job()) {
       KeySums dk = {};
@@ -59,7 +54,6 @@ class BackwardMainloop {
   }
 
   __device__ __forceinline__ void find_one_gradient() {
-    if (group_ == 1) named_barrier_arrive(kWeightsRead, kThreads);
     while (next_job()) {
       KeySums sums = {};
       if (group_ == 0) {
@@ -71,7 +65,6 @@ class BackwardMainloop {
       reduction.deliver<T>(group_ == 0 ? work_.dv : work_.dk, sums);
       reduction.release();
     }
-    if (group_ == 0) named_barrier_sync(kWeightsRead, kThreads);  // Leaves no barrier half full.
   }
 
   __device__ __forceinline__ int key_row() const {
@@ -140,6 +133,12 @@ class BackwardMainloop {
     end_step(start_sums, dk, dv);
   }
 
+  // Of the steps of all jobs so far.
+  __device__ __forceinline__ uint32_t step_parity() const {
+    static_assert(Memory::kScoreStages == 2);
+    return score_state_.stage;
+  }
+
   __device__ __forceinline__ void step_values(ValueSums& dv) {
     Scores scores;
     Fragments weights;
@@ -155,10 +154,10 @@ class BackwardMainloop {
     } else {
       exponentiate(scores);
     }
-    named_barrier_sync(kWeightsRead, kThreads);
+    memory_.weights_read.wait(step_parity() ^ 1);
     for_each_quad(memory_.weights, scores,
                   [](float4* quad, float* four) { *quad = quad_of(four); });
-    named_barrier_arrive(kWeightsStored, kThreads);
+    memory_.weights_stored.arrive();
     if constexpr (!kCapped) round_to_fragments<T>(weights, scores);
     end_step([&] { start_weighted_sum<T>(dv, weights, memory_.d_o[pipe_state_.stage]); }, dv);
   }
@@ -168,14 +167,14 @@ class BackwardMainloop {
     Fragments d_fragments;
     start_row_products<T>(d_scores, memory_.v, 0, memory_.d_o[pipe_state_.stage]);
     wait_for_products<0>(d_scores);
-    named_barrier_sync(kWeightsStored, kThreads);
+    memory_.weights_stored.wait(step_parity());
     for_each_quad(memory_.weights, scores, [](float4* quad, float* four) {
       const float4 value = *quad;
       memcpy(four, &value, sizeof value);
     });
     differentiate(d_fragments, d_scores, scores);
     pin(d_fragments);
-    named_barrier_arrive(kWeightsRead, kThreads);
+    memory_.weights_read.arrive();
     memory_.score_pipeline.wait_for_room(score_state_);
     share(d_fragments);
     end_step([&] { start_weighted_sum<T>(dk, d_fragments, memory_.q[pipe_state_.stage]); }, dk);

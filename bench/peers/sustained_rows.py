@@ -213,8 +213,8 @@ ROWS = [
     dense("Dv 128, 1 x 8192", [8192], (32, 32), 192, 128),
     dense("1 x 8192", [8192], (32, 32), 96),
     # The overlaps are those that the noises give, at the sequence's end.
-    sparse(0.92, noise=0.03),
-    sparse(0.92, noise=0.03, deterministic=True),
+    sparse(0.91, noise=0.03),
+    sparse(0.91, noise=0.03, deterministic=True),
     sparse(0.43, noise=0.4),
     sparse(0.03, noise=100),
     *(indexer(hi, di, False) for hi, di in ((4, 128), (4, 256), (16, 256))),

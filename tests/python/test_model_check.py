@@ -320,3 +320,15 @@ def test_where_a_fork_will_not_do_the_model_is_sent_to_new_interpreters(monkeypa
     model.lock = threading.Lock()
     with pytest.raises(seamcheck.InvalidInput, match="give a function that builds it"):
         seamcheck.check_model(model, width=WIDTH)
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_a_hook_that_was_numbered_in_another_process_is_kept(number, monkeypatch):
+    model = nn.Sequential(nn.Linear(4, 4))
+    monkeypatch.setattr(torch.utils.hooks.RemovableHandle, "next_id", number)
+    model[0].register_forward_hook(lambda module, inputs, output: output.cumsum(0))
+    torch.utils.hooks.RemovableHandle.next_id = 0  # As in a worker that unpickles the model.
+    result = seamcheck.check_model(
+        model, lambda model, x, cu_seqlens: model(x), width=4, ways="packed", lens=[3, 5]
+    )
+    assert result.ways["packed"].status == "fail"

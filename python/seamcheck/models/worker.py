@@ -53,6 +53,14 @@ def _takes_group(function: Any) -> bool:
     return not _GROUP_NAMES.isdisjoint(inspect.signature(function).parameters)
 
 
+def _reserve_hook_numbers(model: torch.nn.Module) -> None:
+    """An unpickled hook keeps its number, and a new hook with the same number would replace it."""
+    handle = torch.utils.hooks.RemovableHandle
+    for module in model.modules():
+        for number in (*module._forward_pre_hooks, *module._forward_hooks):
+            handle.next_id = max(handle.next_id, number + 1)
+
+
 def _subject(request: Request, group: Any) -> Subject:
     model = request.model
     if _is_builder(request):
@@ -60,6 +68,7 @@ def _subject(request: Request, group: Any) -> Subject:
         model = model(group) if _takes_group(model) else model()
     if not isinstance(model, torch.nn.Module):
         raise InvalidInput(f"the function must build a torch.nn.Module, not {type(model).__name__}")
+    _reserve_hook_numbers(model)
     if request.forward or request.width or request.vocab:
         return ForwardSubject(model, request)
     if not hasattr(model, "can_generate"):

@@ -172,6 +172,7 @@ class _Experiments:
         # Some kernels take no fp32, and then the experiment says nothing.
         with contextlib.suppress(Exception), bench.subject.in_fp32():
             wide = Bench(bench.subject, bench.request, bench.group, bench.beat)
+            wide.rounding = bench.rounding / 4  # Its tables, such as decays, stay rounded.
             if not Trial(Baseline(wide, lens, wants_loss, gradients), self.arrangement).judge():
                 return "precision", "a value is held in 16 bits on the way: in fp32 this way passes"
         return None

@@ -30,6 +30,10 @@ from .subject import ForwardSubject, Step, Subject
 
 # Longer than any way, since it is the supervisor that watches the time.
 _GROUP_TIMEOUT_SECONDS = 24 * 3600
+
+# Weights times tokens. With less, threads mostly wait for each other, for minutes on a busy host.
+_WORK_OF_A_THREAD = 10**10
+
 _GROUP_NAMES = {"group", "cp_group"}
 
 
@@ -147,7 +151,10 @@ class _Worker:
         """A function that takes the group builds a model for each number of ranks."""
         key = cp if _is_builder(self.request) and _takes_group(self.request.model) else 1
         if key not in self.subjects:
-            self.subjects[key] = _subject(self.request, self.groups.get(cp))
+            subject = self.subjects[key] = _subject(self.request, self.groups.get(cp))
+            weights = sum(weight.numel() for weight in subject.model.parameters())
+            threads = weights * sum(self.request.lens or [128]) // _WORK_OF_A_THREAD
+            torch.set_num_threads(min(max(threads, 1), self.assignment.threads))
         return self.subjects[key]
 
     def _examine(self) -> None:

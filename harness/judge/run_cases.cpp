@@ -11,6 +11,7 @@
 
 #include "cases/words.hpp"
 #include "core/plugin.h"
+#include "core/text.hpp"
 #include "harness/judge/explain.hpp"
 #include "harness/judge/judge.hpp"
 #include "harness/judge/known.hpp"
@@ -54,6 +55,18 @@ std::vector<Group> groups_of(const std::vector<Case>& cases) {
   return groups;
 }
 
+// A pattern that was written before an option existed does not demand it. So an option that is
+// newer than plug-in ABI 1, and unknown to the backend, is required only by name.
+bool needs_unnamed_option(const Problem& problem, Features known, const cases::Words& named) {
+  known.insert(first_features().begin(), first_features().end());
+  known.insert(problem.op);
+  for (const std::string& feature : features_of(problem.signature())) {
+    const std::string key = split(split(feature, "=").at(0), ".").back();
+    if (named.contains(problem.extras.contains(key) ? "with" : key)) known.insert(feature);
+  }
+  return missing_feature(problem, known).has_value();
+}
+
 class Run {
  public:
   Run(const std::vector<Case>& cases, const ExecutorFactory& backend, const RunOptions& options)
@@ -75,6 +88,7 @@ class Run {
     std::unique_ptr<Executor> executor = backend_(std::max(cores / lanes, 1));
     const BackendInfo info = executor->info();
     if (options_.started) options_.started(info);
+    features_ = info.features;
     const bool on_gpu = (info.flags & SEAMCHECK_CUDA_TENSORS) != 0;
     if (on_gpu && options_.jobs == 0) lanes = std::min(lanes, kMostGpuLanes);
 
@@ -138,6 +152,7 @@ class Run {
   // A pattern that names `grad` or `with` also requires the outputs that those add.
   void insist(const Case& c, Verdict& verdict) const {
     const cases::Words named = cases::read_words(options_.required);
+    if (needs_unnamed_option(c.problem, features_, named)) return;
     std::string lack =
         verdict.status == Status::unsupported ? "unsupported: " + verdict.reason : "";
     for (const std::string& name : verdict.absent) {
@@ -192,6 +207,7 @@ class Run {
   const ExecutorFactory& backend_;
   const RunOptions& options_;
   Pattern required_;
+  Features features_;  // The backend's.
   KnownFailures known_;
   std::vector<Group> groups_;
   std::vector<Verdict> verdicts_;

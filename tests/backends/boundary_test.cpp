@@ -66,6 +66,8 @@ TEST(Boundary, AProblemArrivesWholeWithItsDefaults) {
     const Job sent = job_for(problem);
     const Job job = decode_request(encode(Order{}, sent)).job;
     for (const ParameterSpec& spec : problem.signature().parameters) {
+      // The recorder lists no features, so it is told of no later option.
+      if (!knows_parameter(first_features(), problem.signature(), spec)) continue;
       problem.parameters.emplace(spec.name, problem.value(spec.name));
     }
     for (int rank = 0; rank < 3; ++rank) {

@@ -47,7 +47,7 @@ TEST_F(Cli, RunNamesItsBackendAndWritesReports) {
 TEST_F(Cli, ListPrintsDescriptorsAndNothingElse) {
   ASSERT_EQ(run("list --tier smoke --op gdn --where cp=2"), 0);
   const std::vector<std::string> lines = split(file("out"), "\n");
-  ASSERT_EQ(lines.size(), 15);
+  ASSERT_EQ(lines.size(), 18);
   EXPECT_THAT(lines, testing::Each(AllOf(testing::StartsWith("gdn "), HasSubstr(" cp=2"))));
   EXPECT_EQ(run("run --backend cpu --case '" + lines.back() + "'"), 0);
 }

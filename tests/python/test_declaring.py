@@ -165,3 +165,19 @@ def test_a_module_goes_to_the_worker_with_its_state():
     assert statuses(seamcheck.run(functions[0], cases=f"{ROLL} lens=1")) == ["pass"]
     layer.fill = 1
     assert seamcheck.run(functions[1], cases=f"{ROLL} lens=1").exit_code == 1
+
+
+def test_a_later_option_is_required_only_by_name():
+    @seamcheck.implements("attention")
+    def attention(q, k, v):
+        raise AssertionError("it takes neither option, so it is never called")
+
+    cases = ["attention format=bshd lens=4 softcap=2", "attention format=bshd lens=4 with=sinks"]
+
+    def statuses(pattern):
+        result = seamcheck.run(attention, cases=cases, require=pattern)
+        return [verdict.status for verdict in result.verdicts]
+
+    assert statuses("format=bshd") == ["unsupported", "unsupported"]
+    assert statuses("softcap=2") == ["fail", "unsupported"]
+    assert statuses("with=sinks") == ["unsupported", "fail"]

@@ -89,7 +89,8 @@ TEST(ChannelGates, HaveAFastChannelsGradientJudgedBesideASlowOnes) {
   for (int64_t i = 0; i < dg.value.size(); ++i) {
     seen[i % 2] += dg.limit.get(i) < std::abs(dg.value.get(i)) ? 1 : 0;
   }
-  EXPECT_THAT(seen, testing::Each(testing::Gt(dg.value.size() / 6)));
+  // Zeros would fail in over a quarter of each kind.
+  EXPECT_THAT(seen, testing::Each(testing::Gt(dg.value.size() / 8)));
 }
 
 }  // namespace

@@ -59,7 +59,7 @@ class _Batches:
             return f"No selected case gave evidence, and a skip is no pass.\n{result}"
         return None
 
-    def settle(self, descriptor: str, is_required: bool) -> None:
+    def settle(self, descriptor: str, is_required: bool = False) -> None:
         """Passes, fails or skips the running test."""
         import pytest
 
@@ -101,6 +101,9 @@ def as_tests(
     descriptors = list(dict.fromkeys(list_cases(function, **selection)))
     judge = functools.partial(run, function, timeout=timeout, known=known)
 
+    def judge_batch(cases: list[str]) -> Result:
+        return judge(cases=cases, require=require if required.intersection(cases) else None)
+
     @functools.cache
     def batches_of(session: Any) -> _Batches:
         own = [item for item in session.items if getattr(item, "obj", None) is test]
@@ -108,10 +111,10 @@ def as_tests(
         if known and len(selected) == len(descriptors):
             # Only a run of the whole tier can show that a known failure is gone.
             return _Batches(lambda _: judge(**selection), selected, len(selected))
-        return _Batches(lambda cases: judge(cases=cases), selected, _BATCH)
+        return _Batches(judge_batch, selected, _BATCH)
 
     def test(descriptor: str, request: Any) -> None:
-        batches_of(request.session).settle(descriptor, descriptor in required)
+        batches_of(request.session).settle(descriptor)
 
     # Left to itself, pytest numbers the long ones.
     cases = [pytest.param(descriptor, id=descriptor) for descriptor in descriptors]

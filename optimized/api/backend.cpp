@@ -14,6 +14,20 @@ namespace {
 constexpr uint32_t kFlags = SEAMCHECK_STRIDED_TENSORS | SEAMCHECK_ZERO_PADDING |
                             SEAMCHECK_DETERMINISTIC | SEAMCHECK_SCHEMES;
 
+// A ring's plan keeps a table for each step, and the judge's ranks may all share one host.
+void check_ring_tables(const Problem& problem) {
+  constexpr double kBytesPerPiece = 160;
+  const std::vector<Scheme>& schemes = problem.signature().schemes;
+  if (std::ranges::count(schemes, Scheme::ring) == 0 ||
+      (problem.scheme != Scheme::automatic && problem.scheme != Scheme::ring)) {
+    return;
+  }
+  const double ranks = problem.sharding.ranks();
+  const double pieces = ranks * ranks * static_cast<double>(problem.layout.sequences());
+  if (kBytesPerPiece * pieces <= static_cast<double>(memory_limit())) return;
+  throw Unsupported("a ring's tables for so many ranks and sequences would not fit in memory");
+}
+
 class KernelBackend : public Backend {
  public:
   KernelBackend(std::string name, Kernels kernels, uint32_t flags)
@@ -41,6 +55,7 @@ class KernelBackend : public Backend {
 
  private:
   CallPlan plan_for(const Call& call) const {
+    check_ring_tables(call.problem);
     CallPlan plan(kernels_, call);
     for (const auto& specs : {call.problem.inputs(), call.problem.outputs()}) {
       for (const TensorSpec* spec : specs) {

@@ -172,7 +172,14 @@ Json place_rows(const Json& request, Reply& reply) {
 }
 
 Json evaluate(const Json& request, Reply& reply) {
-  const files::CaseFile call = files::read_call(archive_from(request));
+  files::CaseFile call = files::read_call(archive_from(request));
+  // A call that takes a cache, or its gradient, also gets the new one.
+  std::set<std::string>& extras = call.observation.problem.extras;
+  const Signature& op = call.observation.problem.signature();
+  if ((extras.contains(op.first_state) || extras.contains("d" + op.last_state)) &&
+      op.output(op.last_state)->optional) {
+    extras.insert(op.last_state);
+  }
   return archive_json(files::export_expected(call.observation), reply);
 }
 

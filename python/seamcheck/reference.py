@@ -2,6 +2,7 @@
 
 Each takes whole tensors, by position or by name, with offsets and options as for `seamcheck.save`.
 Given the outputs' gradients, such as `do`, it returns the inputs' too. Output padding holds zeros.
+`conv1d` returns its cache `xt` if it is given `x0`, which may be zeros, or `dxt`.
 """
 
 from collections.abc import Callable

@@ -102,9 +102,9 @@ def test_gates_and_states(function, conventions):
     ]
     fills = sorted({case.split(" data=")[1].split()[0] for case in cases})
     base = "gdn format=bshd lens=19,19 hk=2 hv=2 k=8 v=16 with=h0,dht grad=1"
-    if conventions.beta == "raw":
-        fills.remove("zeros")
-        (verdict,) = seamcheck.run(implementation, cases=f"{base} data=zeros").verdicts
+    for fill in ["zeros", "overshoot", "reflecting"] if conventions.beta == "raw" else []:
+        fills.remove(fill)
+        (verdict,) = seamcheck.run(implementation, cases=f"{base} data={fill}").verdicts
         assert verdict.status == "unsupported" and "beta of exactly 0" in verdict.reason
     result = seamcheck.run(implementation, cases=[base, *(f"{base} data={fill}" for fill in fills)])
     assert {"ht", "dg", "dbeta", "dh0"} <= judged(result)

@@ -107,12 +107,16 @@ def test_a_million_tokens_on_1024_ranks_are_within_the_limits():
     assert code == 0, text
 
 
-def test_a_ring_keeps_no_table_from_its_earlier_steps():
+def test_a_rings_tables_take_what_is_stated_or_are_declined():
     def peak_kib(op):
         # `time` is small, whereas a child of this process would start with its size.
         case = f"--case={op} lens=0x1000,128 cp=64"
         command = ["time", "--format=%M", program(), "run", "--backend=cpu", case]
         return int(subprocess.run(command, capture_output=True, check=True).stderr)
 
-    # Those tables would take 140 MiB.
-    assert peak_kib("attention d=8 scheme=ring") < peak_kib("conv1d c=8") + 50_000
+    tables = 160 * 1001 * 64 * 64 / 1024
+    assert peak_kib("attention d=8 scheme=ring") < peak_kib("conv1d c=8") + tables + 50_000
+
+    case = "--case=attention d=8 lens=0x4000,512 cp=256"
+    done = subprocess.run([program(), "run", "--backend=cpu", case], capture_output=True, text=True)
+    assert done.returncode == 2 and "would not fit in memory" in done.stdout, done.stdout

@@ -130,9 +130,14 @@ def test_every_golden_loads_and_the_callable_reference_agrees():
         op = settings.pop("op")
         del settings["seamcheck_format"], settings["descriptor"]
         offsets = {name: array for name, array in golden.arrays.items() if "/" not in name}
-        results = getattr(seamcheck.reference, op)(**golden.inputs, **offsets, **settings)
-        assert results.keys() == golden.expected.keys()
-        assert results.limits.keys() == golden.limits.keys()
+        inputs, unstored = dict(golden.inputs), set()
+        if "xt" in golden.expected or inputs.keys() & {"x0", "dxt"}:
+            if "xt" in golden.expected:
+                inputs.setdefault("x0", 0 * golden.expected["xt"])
+            unstored = {"xt", "dx0"} - golden.expected.keys()
+        results = getattr(seamcheck.reference, op)(**inputs, **offsets, **settings)
+        assert results.keys() - unstored == golden.expected.keys()
+        assert results.limits.keys() - unstored == golden.limits.keys()
         for name, expected in golden.expected.items():
             np.testing.assert_allclose(results[name], expected, rtol=1e-9, atol=1e-11)
 

@@ -81,18 +81,18 @@ def _sum_over_ranks(name: str, request: Request, arena: memoryview) -> None:
         copy[...] = total
 
 
-def _has_zero_beta(request: Request, arena: memoryview) -> bool:
+def _has_beta_past_sigmoid(request: Request, arena: memoryview) -> bool:
     """In a real token of any rank. The nearest raw value would give another result."""
     case = case_of(request)
-    inputs = signature_of(case.op).inputs.values()
-    return case.is_valid and any(
-        not view(slots_of(request, rank)[spec.name], memory_of(request, rank, arena))[
+    betas = (
+        view(slots_of(request, rank)[spec.name], memory_of(request, rank, arena))[
             case.layout.is_real(rank)
-        ].all()
-        for spec in inputs
+        ]
+        for spec in signature_of(case.op).inputs.values()
         if spec.role == "write_strength"
         for rank in range(case.layout.ranks)
     )
+    return case.is_valid and any(((beta == 0) | (beta > 1)).any() for beta in betas)
 
 
 def _merge(outcomes: list[Outcome], request: Request, arena: memoryview) -> dict[str, Any]:
@@ -145,8 +145,9 @@ class Server:
             return {"status": "ok"}
         assert self._run_ranks is not None
         arena = memoryview(mmap.mmap(self._arena, request["arena_bytes"]))
-        if self._declaration.conventions.beta == "raw" and _has_zero_beta(request, arena):
-            return {"status": "unsupported", "message": "a sigmoid cannot give a beta of exactly 0"}
+        if self._declaration.conventions.beta == "raw" and _has_beta_past_sigmoid(request, arena):
+            message = "a sigmoid cannot give a beta of exactly 0, or above 1"
+            return {"status": "unsupported", "message": message}
         outcomes = self._run_ranks(request, arena, self._arena)
         restart = any(outcome.poisoned for outcome in outcomes) and not needs_groups(
             self._declaration

@@ -232,6 +232,7 @@ void conv_cache_gradient(const ConvCacheGradient& args) {
   const ConvBackward backward{.forward = args.forward, .dy = args.dy, .dxt = args.dxt};
   const int32_t margin = args.forward.width - 1;
   std::vector<RowTile> tiles;
+  tiles.reserve(args.forward.pieces.count);
   for (int32_t entry = 0; entry < args.forward.pieces.count; ++entry)
     tiles.push_back({entry, -margin, margin});
   const double work = 4 * kElementWork * args.dx0.tokens * args.dx0.heads * margin;

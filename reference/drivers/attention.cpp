@@ -127,7 +127,7 @@ class Block {
     const auto [o, o_error] = takes_given ? given_output(errors) : output(errors);
     if (!block_.serves_queries) {
       const std::vector<int64_t> columns = mask_.keep_keys(call_.plan.keys);
-      p_ = p_(Eigen::all, columns).eval();
+      p_ = p_(Eigen::indexing::all, columns).eval();
       errors.keep_columns(columns);
     }
     if (call_.request.problem.gradients) backward(errors, o, o_error, key_sums);
@@ -292,9 +292,10 @@ class Block {
     std::vector<Array> parts;
     for (int64_t head = 0; head < heads_.size(); ++head) {
       const auto rows = Eigen::seqN(head, block_.slots.size(), heads_.size());
-      parts.push_back(heads_.size() == 1 ? values
-                                         : matmul(Array(left(rows, Eigen::all)).transpose(),
-                                                  Array(right(rows, Eigen::all))));
+      parts.push_back(heads_.size() == 1
+                          ? values
+                          : matmul(Array(left(rows, Eigen::indexing::all)).transpose(),
+                                   Array(right(rows, Eigen::indexing::all))));
     }
     for (int64_t j = 0; j < tile.size(); ++j) {
       if (const auto slot = call_.plan.keys.slot(mask_.key_rows[tile.begin + j])) {

@@ -116,7 +116,7 @@ class SoftmaxErrors {
     moved_ = std::move(rounded.p);
   }
   void keep_columns(const std::vector<int64_t>& columns) {
-    if (moved_.size() > 0) moved_ = moved_(Eigen::all, columns).eval();
+    if (moved_.size() > 0) moved_ = moved_(Eigen::indexing::all, columns).eval();
   }
 
   // How far rounded scores can move the tile of P that starts at a column.

@@ -21,16 +21,18 @@ inline Array limit(const Precision& precision, const Array& x, const ops::rope::
   };
   const Row cos = entry_error(angles.cos());
   const Row sin = entry_error(angles.sin());
-  const Array a = x(Eigen::all, pairs.a).abs();
-  const Array b = x(Eigen::all, pairs.b).abs();
+  const Array a = x(Eigen::indexing::all, pairs.a).abs();
+  const Array b = x(Eigen::indexing::all, pairs.b).abs();
   // A wrong angle moves a pair in proportion to its length.
   const Row angle_error = std::abs(factor) * precision.w * (kAngle * angles.abs() + kSteps);
   const Array rest =
       (a.square() + b.square()).sqrt().rowwise() * angle_error + kRotation * precision.underflow;
 
   Array result = Array::Zero(x.rows(), x.cols());
-  result(Eigen::all, pairs.a) = kRotation * (a.rowwise() * cos + b.rowwise() * sin) + rest;
-  result(Eigen::all, pairs.b) = kRotation * (b.rowwise() * cos + a.rowwise() * sin) + rest;
+  result(Eigen::indexing::all, pairs.a) =
+      kRotation * (a.rowwise() * cos + b.rowwise() * sin) + rest;
+  result(Eigen::indexing::all, pairs.b) =
+      kRotation * (b.rowwise() * cos + a.rowwise() * sin) + rest;
   return result;
 }
 

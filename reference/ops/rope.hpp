@@ -26,11 +26,11 @@ inline Pairs pairs(int64_t first, int64_t count, bool adjacent) {
 inline Array rotate(const Array& x, const Pairs& pairs, const Row& angles, double factor) {
   const Row cos = factor * angles.cos();
   const Row sin = factor * angles.sin();
-  const Array a = x(Eigen::all, pairs.a);
-  const Array b = x(Eigen::all, pairs.b);
+  const Array a = x(Eigen::indexing::all, pairs.a);
+  const Array b = x(Eigen::indexing::all, pairs.b);
   Array y = x;
-  y(Eigen::all, pairs.a) = a.rowwise() * cos - b.rowwise() * sin;
-  y(Eigen::all, pairs.b) = b.rowwise() * cos + a.rowwise() * sin;
+  y(Eigen::indexing::all, pairs.a) = a.rowwise() * cos - b.rowwise() * sin;
+  y(Eigen::indexing::all, pairs.b) = b.rowwise() * cos + a.rowwise() * sin;
   return y;
 }
 

@@ -63,7 +63,6 @@ function modelDetails(row) {
     ways.flatMap(([name, way]) => [
       element("p", {}, verdictBadge(wayVerdict(way)), ` ${name}: `, way.reason || way.cause || ""),
       paragraph(way.reason && way.cause ? `Cause: ${way.cause.replaceAll("_", " ")}.` : ""),
-      paragraph(way.direct ? `Called directly, with no hooks, it differs by ${formatNumber(way.direct)}.` : ""),
       command(way.status === "unsupported" ? "" : way.command ?? row.command),
     ]),
   );

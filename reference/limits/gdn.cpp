@@ -154,11 +154,11 @@ class Magnitudes {
     double variance = 0;
     double decay = 1;
     for (int64_t s = t; s < std::min(t + kChunk, length_); ++s) {
-      variance += square(std::max(unit_ * decay, cancelled) * terms[s].reading);
+      variance += square(std::max(std::max(unit_ * decay, cancelled) * terms[s].reading,
+                                  kOneSidedRounding * precision_.u * terms[s].recalling));
       decay *= tokens_[s].decay;
       variance += square(std::max(unit_ * decay, cancelled) * terms[s].being_read);
       variance += square(cancelled * terms[s].own);
-      variance += square(kOneSidedRounding * precision_.u * terms[s].recalling);
     }
     return std::sqrt(variance);
   }

@@ -151,7 +151,7 @@ class Builder {
 // Sweeps take the heads of one tensor-parallel shard, so that the longest stays under a second.
 std::vector<Configuration> cuda_suite() {
   Builder add("cuda", "bf16");
-  add.rows("partition", 4096).beside_copy({"lens=65536 cp=2", "lens=16x4096 cp=2"});
+  add.rows("partition", 4096).beside_copy({"lens=65536", "lens=65536 cp=2", "lens=16x4096 cp=2"});
   add.rows("roll", 4096).beside_copy({"lens=65536", "lens=16x4096"});
   for (const char* op : {"partition", "roll"})
     add.rows(op, 2048).ragged_and_sharded(16384).swept(8192);
@@ -182,7 +182,7 @@ std::vector<Configuration> cuda_suite() {
   add.attention(32, 8, 128, "_key_range", "with=key_range data=prefix").with({"lens=16384"});
   add.attention(4, 1, 128).swept(16384);
 
-  add.qsa_compress().ragged_and_sharded(32768).swept(32768);
+  add.qsa_compress().beside_copy({"lens=32768"}).ragged_and_sharded(32768).swept(32768);
   add.qsa_select().beside_peers({"lens=8192", "lens=32768"}).ragged_and_sharded(32768).swept(8192);
   for (const int heads : {4, 16}) add.qsa_select(heads, 256).with({"lens=32768"});
   add.weighted_select().with({"lens=16384"});
@@ -190,6 +190,7 @@ std::vector<Configuration> cuda_suite() {
     add.sparse("qsa_attention", 24, 2, selection).beside_peers({"lens=8192", "lens=32768"});
   }
   add.sparse("qsa_attention", 24, 2, "correlated").beside_peers({"lens=131072"});
+  add.sparse("qsa", 24, 2, "correlated").beside_peers({"lens=8192"});
   for (const char* op : {"qsa_attention", "qsa"}) {
     add.sparse(op, 24, 2, "correlated").with({"lens=8192"}).ragged_and_sharded(8192);
     add.sparse(op, 3, 1, "correlated").swept(8192);

@@ -7,124 +7,80 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import functools
 import importlib.metadata
 import importlib.util
+import itertools
 import json
-import shutil
+import re
 import signal
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from our_run import OurRun, listing
-from peer_rows import Row, error_row, median_of, repetitions_by_name, timed_rows
-from peer_table import figure, markdown
-from peer_warm_up import WarmUp
+import kernel_by_kernel
+import peer_table
+import sustained_table
 
 DEFAULT_PROGRAM = Path(__file__).resolve().parents[2] / "build/bin/seamcheck_bench"
-DIRECTIONS = ("forward", "backward", "forward_backward")
-PACKAGES = ("torch", "triton", "flash-attn-4", "fla-core", "mcore-bridge")
+PACKAGES = "torch triton flash-attn-4 fla-core flash-qla flashinfer-python mcore-bridge"
+# The rows of the sustained table that seamcheck_bench times, by a pattern of their names.
+MOVING_ROWS = {
+    "partition of 4096 sequences at cp 2": "^partition/[a-z]*/cuda/.*/sequences:4096/cp:2/",
+    "partition at cp 2 on the CPU": "^partition/[a-z]*/cpu/",
+    "roll on the CPU": "^roll/[a-z]*/cpu/",
+}
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(prog="bench/peers", description=__doc__, allow_abbrev=False)
     parser.add_argument("--program", type=Path, default=DEFAULT_PROGRAM, help="seamcheck_bench")
-    parser.add_argument("--json", type=Path, help="keeps our rows and the peers' in this file")
     parser.add_argument("--markdown", type=Path, help="keeps the tables in this file")
-    parser.add_argument("--repetitions", type=int, default=10)
-    parser.add_argument("--all", action="store_true", help="also times what has no peer")
-    parser.add_argument(
+    parser.add_argument("--repetitions", type=int, help="10, or 3 turns with --sustained")
+    kernels = parser.add_argument_group("kernel by kernel, on an idle device")
+    kernels.add_argument("--json", type=Path, help="keeps our rows and the peers' in this file")
+    kernels.add_argument("--all", action="store_true", help="also times what has no peer")
+    kernels.add_argument(
         "--through-pytorch", action="store_true", help="times seamcheck.kernels as the only peer"
     )
+    trainer = parser.add_argument_group("as a trainer meets them, on a GPU")
+    trainer.add_argument("--sustained", action="store_true", help="back to back by the wall clock")
+    trainer.add_argument("--seconds", type=float, default=0.3, help="of one turn (0.3)")
+    trainer.add_argument("--rows", type=re.compile, default="", help="keeps those that match")
+    trainer.add_argument("--without", nargs="+", default=[], metavar="PEER", help="left out")
+    trainer.add_argument("--activations", type=Path, help="a file of activations.py")
     arguments, others = parser.parse_known_args()
     if not arguments.program.is_file():
         parser.error(f"{arguments.program} does not exist; build it, or name it with --program")
     for path in (arguments.json, arguments.markdown):
         if path and (path.is_dir() or not path.parent.is_dir()):
             parser.error(f"cannot write {path}")
-    if arguments.repetitions < 1:
-        parser.error("--repetitions must be positive")
+    if arguments.activations and not arguments.activations.is_file():
+        parser.error(f"cannot read {arguments.activations}")
+    if arguments.repetitions is None:
+        arguments.repetitions = 3 if arguments.sustained else 10
+    if arguments.repetitions < 1 or not 0 < arguments.seconds < 3600:
+        parser.error("--repetitions must be positive, and --seconds within an hour")
+    if "ours" in arguments.without:
+        parser.error("--without leaves out peers only")
+    if not arguments.sustained:
+        if arguments.rows.pattern or arguments.without or arguments.activations:
+            parser.error("--rows, --without and --activations need --sustained")
+    elif others or arguments.json or arguments.all or arguments.through_pytorch:
+        parser.error(
+            "--sustained takes only its own flags, --program, --markdown and --repetitions"
+        )
+    elif (
+        not importlib.util.find_spec("torch")
+        or not importlib.import_module("torch").cuda.is_available()
+    ):
+        parser.error("--sustained needs PyTorch and a GPU")
     return arguments, others
-
-
-def rows_or_error(name: str, ours: Row, measure: Callable[[], list[float]]) -> list[Row]:
-    began = time.monotonic()
-    try:
-        rows = timed_rows(name, measure(), ours)
-    except ImportError as error:
-        rows = [error_row(name, f"missing: {error}")]
-    except Exception as error:  # A peer may fail in any way, and the others must still run.
-        rows = [error_row(name, f"not timed: {' '.join(str(error).split())[:300]}")]
-    median = median_of(rows, "real_time")
-    outcome = rows[0]["error_message"] if median is None else f"{figure(median)} ms"
-    print(f"{name}: {outcome}, after {time.monotonic() - began:.1f} s", file=sys.stderr, flush=True)
-    return rows
-
-
-def time_peers(
-    folder: Path, ours: dict[str, list[Row]], arguments: argparse.Namespace
-) -> Iterator[Row]:
-    """Of the configuration that was exported to `folder`."""
-    # These need PyTorch, which may be missing.
-    from exported import Exported
-    from peer_kernels import Prepare, peers_of
-    from peer_timing import copy_seconds, kernel_seconds
-    from through_pytorch import through_pytorch
-
-    case, repetitions = Exported(folder), arguments.repetitions
-    peers = (through_pytorch if arguments.through_pytorch else peers_of)(case)
-
-    def measure(prepare: Prepare, direction: str) -> list[float]:
-        return kernel_seconds(case, prepare(case), direction, repetitions)
-
-    for direction in DIRECTIONS:
-        our_row = ours.get(case.name(direction), [{}])[0]
-        if "bytes_per_second" not in our_row:
-            continue
-        moved = our_row["bytes_per_second"] * our_row["real_time"] / 1e3
-        measures = {
-            peer: functools.partial(measure, prepare, direction) for peer, prepare in peers.items()
-        } or {"copy": functools.partial(copy_seconds, moved, repetitions)}
-        for peer, measure_peer in measures.items():
-            yield from rows_or_error(case.name(direction, peer), our_row, measure_peer)
-
-
-def names_in(folder: Path) -> list[str]:
-    case = json.loads((folder / "case.json").read_text())
-    return [f"{case['op']}/{way}/{case['backend']}/{case['shape']}" for way in DIRECTIONS]
-
-
-def missing_torch(name: str) -> Row:
-    op, direction, backend, shape = name.split("/", 3)
-    peer_name = f"{op}/{direction}/{backend}/peer:pytorch/{shape}/manual_time"
-    return error_row(peer_name, "missing: every peer needs torch")
-
-
-def new_peer_rows(
-    scratch: Path,
-    listed: Container[str],
-    ours: dict[str, list[Row]],
-    arguments: argparse.Namespace,
-) -> Iterator[Row]:
-    """For each exported configuration that has all of our rows. Its inputs are then deleted."""
-    for folder in sorted(path.parent for path in scratch.glob("*/case.json")):
-        names = [name for name in names_in(folder) if name in listed]
-        if any(f"{name}/manual_time" not in ours for name in names):
-            continue
-        if importlib.util.find_spec("torch") is None:
-            yield from map(missing_torch, names)
-        else:
-            yield from time_peers(folder, ours, arguments)
-            importlib.import_module("torch").cuda.empty_cache()
-        shutil.rmtree(folder)
 
 
 def peer_versions() -> str:
     found = []
-    for name in PACKAGES:
+    for name in PACKAGES.split():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found.append(f"{name} {importlib.metadata.version(name)}")
     return ", ".join(found)
@@ -142,50 +98,81 @@ def keep(path: Path | None, text: str, is_final: bool) -> None:
         path.write_text(text)
 
 
-def compare(arguments: argparse.Namespace, others: list[str], scratch: Path) -> int:
-    began = time.monotonic()
-    command = [
-        str(arguments.program),
-        *([] if arguments.all else ["--with-peers"]),
-        f"--export={scratch}",
-        f"--benchmark_repetitions={arguments.repetitions}",
-        *others,
-    ]
-    listed = listing(command)
-    run = OurRun(command, scratch / "results.json")
-    peer_rows: list[Row] = []
-    tables = ""
+def compare_kernels(arguments: argparse.Namespace, flags: list[str]) -> int:
+    began, tables, status = time.monotonic(), "", None
     try:
-        on_card = {name: text for name, text in listed.items() if "/cuda/" in name}
-        warm_up = WarmUp([] if arguments.through_pytorch else list(dict.fromkeys(on_card.values())))
-        for _ in run.turns():
-            warm_up.wait()  # The first turn comes after the checks, and before any timing.
-            if (results := run.results()) is None:
-                continue
-            ours = repetitions_by_name(results["benchmarks"])
-            peer_rows += new_peer_rows(scratch, listed, ours, arguments)
-            results["benchmarks"] += peer_rows
-            results["context"]["peers"] = peer_versions()
-            extent = "" if len(ours) == len(listed) else f" for {len(ours)} of {len(listed)} rows"
-            seconds = time.monotonic() - began
-            tables = markdown(
-                results, f"Medians of {arguments.repetitions}. It took {seconds:.0f} s{extent}."
-            )
-            is_final = run.process.returncode is not None
-            keep(arguments.json, json.dumps(results, indent=1) + "\n", is_final)
-            keep(arguments.markdown, tables, is_final)
+        with contextlib.closing(kernel_by_kernel.results(arguments, flags)) as progress:
+            for file, extent, status in progress:
+                file["context"]["peers"] = peer_versions()
+                took = f"It took {time.monotonic() - began:.0f} s{extent}."
+                tables = peer_table.markdown(file, f"Medians of {arguments.repetitions}. {took}")
+                keep(arguments.json, json.dumps(file, indent=1) + "\n", status is not None)
+                keep(arguments.markdown, tables, status is not None)
     finally:
-        run.stop()
         print(tables, end="", flush=True)
-    return run.process.returncode if tables and run.process.returncode in (0, 1) else 2
+    return status if status in (0, 1) else 2
+
+
+def moving_rows(
+    arguments: argparse.Namespace, context: dict[str, str]
+) -> Iterator[sustained_table.Result]:
+    """Adds the machine's description to `context`."""
+    rows = {
+        title: pattern
+        for title, pattern in MOVING_ROWS.items()
+        if arguments.rows.search(f"Moving rows: {title}")
+    }
+    if not rows:
+        return
+    flags = ["--backend=cuda,cpu", f"--benchmark_filter={'|'.join(rows.values())}"]
+    options = argparse.Namespace(**vars(arguments) | {"repetitions": 5 * arguments.repetitions})
+    progress = list(kernel_by_kernel.results(options, flags))
+    if not progress:
+        raise RuntimeError(f"{arguments.program} timed nothing")
+    context |= progress[-1].file["context"]
+    for one in peer_table.benchmarks_of(progress[-1].file["benchmarks"]):
+        title = next(title for title, pattern in rows.items() if re.match(pattern, one.name))
+        yield sustained_table.result_of(one, title)
+
+
+def compare_sustained(arguments: argparse.Namespace) -> int:
+    import sustained
+    import torch
+
+    context = {"card": torch.cuda.get_device_name()}
+    versions = f"{peer_versions()}, cuDNN {torch.backends.cudnn.version()}"
+    method = f"Medians of {arguments.repetitions} turns of {arguments.seconds} s."
+    results: list[sustained_table.Result] = []
+    began, is_whole = time.monotonic(), False
+
+    def tables() -> str:
+        machine = peer_table.conditions(context | {"peers": versions})
+        took = f"It {'took' if is_whole else 'stopped after'} {time.monotonic() - began:.0f} s."
+        return sustained_table.markdown(results, f"{machine}. {method} {took}")
+
+    try:
+        for result in itertools.chain(
+            sustained.results(arguments), moving_rows(arguments, context)
+        ):
+            results.append(result)
+            keep(arguments.markdown, tables(), False)
+        is_whole = True
+    finally:
+        if results:
+            keep(arguments.markdown, tables(), True)
+            print(tables(), end="", flush=True)
+    if not results:
+        print(f"bench/peers: --rows {arguments.rows.pattern} matches no row", file=sys.stderr)
+    return 0 if results else 2
 
 
 def main() -> int:
     arguments, others = parse_arguments()
     # A run that is told to end still prints what it has, and clears its inputs away.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
-    with tempfile.TemporaryDirectory(prefix="seamcheck-peers-") as scratch:
-        return compare(arguments, others, Path(scratch))
+    if arguments.sustained:
+        return compare_sustained(arguments)
+    return compare_kernels(arguments, others)
 
 
 if __name__ == "__main__":

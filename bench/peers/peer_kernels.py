@@ -5,20 +5,23 @@ from __future__ import annotations
 import functools
 import importlib.metadata
 import importlib.util
-import itertools
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from types import ModuleType
+from typing import Any
 
 import torch
-from exported import Exported
+from case import Case
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 # Its time and its bitmap grow with the square of the length.
 MCORE_BRIDGE_TOKENS = 32768
+
+os.environ["FLA_FLASH_QLA"] = "0"  # Or flash-linear-attention hands its work to FlashQLA.
 
 
 @dataclass
@@ -32,14 +35,17 @@ class Kernel:
     tokens_first: Callable[[Tensor], Tensor] = lambda tensor: tensor
     same_function: bool = True  # As ours, so that the results must agree.
 
+    def first_result(self, direction: str) -> str:
+        return self.output if direction == "forward" else "d" + next(iter(self.leaves))
+
 
 def leaves_of(
-    case: Exported, names: str, arrange: Callable[[Tensor], Tensor] = lambda tensor: tensor
+    case: Case, names: str, arrange: Callable[[Tensor], Tensor] = lambda tensor: tensor
 ) -> dict[str, Tensor]:
     return {name: arrange(case.input(name)).requires_grad_() for name in names.split()}
 
 
-def attention(case: Exported, backend: SDPBackend, mask: Tensor | None = None) -> Kernel:
+def attention(case: Case, backend: SDPBackend, mask: Tensor | None = None) -> Kernel:
     def heads_first(tensor: Tensor) -> Tensor:
         return tensor.unflatten(0, (len(case.lengths), -1)).transpose(1, 2)
 
@@ -56,14 +62,10 @@ def attention(case: Exported, backend: SDPBackend, mask: Tensor | None = None) -
     return Kernel(run, "o", leaves, (heads_first(case.input("do")),), lambda t: t.transpose(1, 2))
 
 
-def offsets_of(case: Exported, dtype: torch.dtype) -> Tensor:
-    return torch.tensor([0, *itertools.accumulate(case.lengths)], dtype=dtype, device=case.device)
-
-
-def variable_length_attention(case: Exported) -> Kernel:
+def variable_length_attention(case: Case) -> Kernel:
     """By its operator, since PyTorch's `varlen_attn` is free to choose another kernel."""
     leaves = leaves_of(case, "q k v")
-    offsets, longest = offsets_of(case, torch.int32), max(case.lengths)
+    offsets, longest = case.offsets(), max(case.lengths)
     left = case.integer("window_left")
     window = {"window_size_left": left, "window_size_right": 0} if left >= 0 else {}
 
@@ -84,39 +86,30 @@ def variable_length_attention(case: Exported) -> Kernel:
     return Kernel(run, "o", leaves, (case.input("do"),))
 
 
-def flash_attention_4(case: Exported) -> Kernel:
+def flash_attention_4(case: Case) -> Kernel:
     package = importlib.import_module("flash_attn.cute")
     left = case.integer("window_left")
-    options = {
+    options: dict[str, Any] = {
         "causal": True,
         "window_size": (left, 0) if left >= 0 else (None, None),
         "deterministic": case.deterministic,
     }
-    leaves = leaves_of(case, "q k v")
-    offsets, longest = offsets_of(case, torch.int32), max(case.lengths)
-
-    def run() -> tuple[Tensor, ...]:
-        if len(case.lengths) == 1:
-            o, _ = package.flash_attn_func(*(leaf[None] for leaf in leaves.values()), **options)
-            return (o.squeeze(0),)
-        o, _ = package.flash_attn_varlen_func(
-            *leaves.values(),
-            cu_seqlens_q=offsets,
-            cu_seqlens_k=offsets,
-            max_seqlen_q=longest,
-            max_seqlen_k=longest,
-            **options,
-        )
-        return (o,)
-
-    return Kernel(run, "o", leaves, (case.input("do"),))
+    if len(set(case.lengths)) == 1:
+        attend, batch = package.flash_attn_func, [len(case.lengths), -1]
+    else:
+        attend, batch = package.flash_attn_varlen_func, [-1]
+        options |= dict.fromkeys(("cu_seqlens_q", "cu_seqlens_k"), case.offsets())
+        options |= dict.fromkeys(("max_seqlen_q", "max_seqlen_k"), max(case.lengths))
+    leaves = leaves_of(case, "q k v", lambda tensor: tensor.unflatten(0, batch))
+    upstream = (case.input("do").unflatten(0, batch),)
+    return Kernel(lambda: attend(**leaves, **options)[:1], "o", leaves, upstream)
 
 
-def dense_in_place_of_sparse(case: Exported) -> Kernel:
+def dense_in_place_of_sparse(case: Case) -> Kernel:
     return replace(cudnn_attention(case), same_function=False)
 
 
-def block_bitmap(case: Exported) -> Tensor:
+def block_bitmap(case: Case) -> Tensor:
     """For one sequence: [token, block] flags of the selected blocks and of the tail's block."""
     size = case.integer("block_size")
     blocks = case.input("blocks").long()
@@ -128,7 +121,7 @@ def block_bitmap(case: Exported) -> Tensor:
     return flags.scatter_(1, 1 + torch.cat([blocks, tails[:, None]], 1), 1)[:, 1:].contiguous()
 
 
-def masked_attention(case: Exported) -> Kernel:
+def masked_attention(case: Case) -> Kernel:
     by_token = block_bitmap(case).repeat_interleave(case.integer("block_size"), 1)
     return attention(case, SDPBackend.FLASH_ATTENTION, by_token[:, : len(by_token)].tril().bool())
 
@@ -147,7 +140,7 @@ def mcore_bridge_kernels() -> ModuleType:
     return module
 
 
-def mcore_bridge(case: Exported) -> Kernel:
+def mcore_bridge(case: Case) -> Kernel:
     attend = mcore_bridge_kernels().qsa_block_sparse_attention_triton
     leaves = leaves_of(case, "q k v")
     bitmap = block_bitmap(case)
@@ -162,7 +155,7 @@ def mcore_bridge(case: Exported) -> Kernel:
     )
 
 
-def top_k(case: Exported) -> Kernel:
+def top_k(case: Case) -> Kernel:
     q, k_blocks = case.input("q"), case.input("k_blocks")
     candidates = torch.arange(1, len(q) + 1, device=case.device) // case.integer("block_size")
     hidden = torch.arange(len(k_blocks), device=case.device) >= candidates[:, None]
@@ -175,20 +168,30 @@ def top_k(case: Exported) -> Kernel:
     return Kernel(run, "blocks")
 
 
-def flash_linear_attention(case: Exported) -> Kernel:
-    chunked = importlib.import_module("fla.ops.gated_delta_rule").chunk_gated_delta_rule
+def chunked_gdn(case: Case, module: str, **options: Any) -> Kernel:
+    """Through any module that has flash-linear-attention's function."""
+    chunked = importlib.import_module(module).chunk_gated_delta_rule
     leaves = leaves_of(case, "q k v g beta", lambda tensor: tensor[None])
-    h0 = case.input("h0").requires_grad_()
-    offsets = offsets_of(case, torch.int64)
+    upstream = [case.input("do")[None]]
+    options |= {**leaves, "use_qk_l2norm_in_kernel": bool(case.integer("l2norm"))}
+    options["cu_seqlens"] = case.offsets()
+    if "h0" in case.tensors:
+        leaves["h0"] = options["initial_state"] = case.input("h0").requires_grad_()
+        upstream.append(case.input("dht"))
+    options["output_final_state"] = case.parameters.get("final_state", "h0" in case.tensors)
+    return Kernel(lambda: chunked(**options)[: len(upstream)], "o", leaves, tuple(upstream))
+
+
+def flashinfer(case: Case) -> Kernel:
+    prefill = importlib.import_module("flashinfer.gdn_prefill").chunk_gated_delta_rule
+    inputs = {name: case.input(name) for name in ("q", "k", "v", "g", "beta")}
+    pack = {"cu_seqlens": case.offsets(torch.int64), "max_seqlen": max(case.lengths)}
     return Kernel(
-        lambda: chunked(**leaves, initial_state=h0, output_final_state=True, cu_seqlens=offsets),
-        "o",
-        {**leaves, "h0": h0},
-        (case.input("do")[None], case.input("dht")),
+        lambda: prefill(**inputs, **pack, output_final_state=True, gate_domain="log")[:1], "o"
     )
 
 
-def gdn_loop(case: Exported) -> Kernel:
+def gdn_loop(case: Case) -> Kernel:
     """The recurrence for one sequence, a token at a time and all heads at once."""
     leaves = leaves_of(case, "q k v g beta h0")
     group = case.integer("hv") // case.integer("hk")
@@ -207,7 +210,7 @@ def gdn_loop(case: Exported) -> Kernel:
     return Kernel(run, "o", leaves, (case.input("do"), case.input("dht")))
 
 
-def conv1d(case: Exported) -> Kernel:
+def conv1d(case: Case) -> Kernel:
     leaves = leaves_of(case, "x weight bias")
 
     def run() -> tuple[Tensor, ...]:
@@ -219,7 +222,7 @@ def conv1d(case: Exported) -> Kernel:
     return Kernel(run, "y", leaves, (case.input("dy"),))
 
 
-def roll(case: Exported) -> Kernel:
+def roll(case: Case) -> Kernel:
     leaves = leaves_of(case, "x")
 
     def run() -> tuple[Tensor, ...]:
@@ -230,7 +233,7 @@ def roll(case: Exported) -> Kernel:
     return Kernel(run, "y", leaves, (case.input("dy"),))
 
 
-def partition(case: Exported) -> Kernel:
+def partition(case: Case) -> Kernel:
     """Cuts every rank's zigzag shard."""
     leaves = leaves_of(case, "x")
 
@@ -241,7 +244,7 @@ def partition(case: Exported) -> Kernel:
     return Kernel(lambda: shards(leaves["x"]), "y", leaves, shards(case.input("dy")))
 
 
-Prepare = Callable[[Exported], Kernel]
+Prepare = Callable[[Case], Kernel]
 
 cudnn_attention = functools.partial(attention, backend=SDPBackend.CUDNN_ATTENTION)
 flash_attention = functools.partial(attention, backend=SDPBackend.FLASH_ATTENTION)
@@ -249,7 +252,11 @@ flash_attention = functools.partial(attention, backend=SDPBackend.FLASH_ATTENTIO
 CUDA_PEERS: dict[str, dict[str, Prepare]] = {
     "qsa_select": {"pytorch": top_k},
     "qsa_attention": {"cudnn_dense": dense_in_place_of_sparse, "mcore_bridge": mcore_bridge},
-    "gdn": {"fla": flash_linear_attention},
+    "qsa": {"cudnn_dense": dense_in_place_of_sparse},
+    "gdn": {
+        "fla": functools.partial(chunked_gdn, module="fla.ops.gated_delta_rule"),
+        "flash_qla": functools.partial(chunked_gdn, module="flash_qla"),
+    },
 }
 
 CPU_PEERS: dict[str, Prepare] = {
@@ -263,7 +270,7 @@ CPU_PEERS: dict[str, Prepare] = {
 }
 
 
-def attention_peers(case: Exported) -> dict[str, Prepare]:
+def attention_peers(case: Case) -> dict[str, Prepare]:
     """Those that can compute the case on a card."""
     peers: dict[str, Prepare] = {}
     if not case.deterministic:
@@ -275,7 +282,7 @@ def attention_peers(case: Exported) -> dict[str, Prepare]:
     return {**peers, "flash_attention_4": flash_attention_4}
 
 
-def peers_of(case: Exported) -> dict[str, Prepare]:
+def peers_of(case: Case) -> dict[str, Prepare]:
     """Empty for an op whose peer is a plain copy."""
     if case.device != "cuda":
         return {"pytorch": CPU_PEERS[case.op]}

@@ -13,6 +13,7 @@ from peer_rows import Row, median_of, repetitions_by_name
 CUDA_TITLES = {
     "attention": "Dense attention",
     "qsa_attention": "Sparse attention",
+    "qsa": "Sparse attention",
     "qsa_select": "Selection",
     "gdn": "Gated DeltaNet",
 }
@@ -143,7 +144,7 @@ def conditions(context: dict[str, Any]) -> str:
 def markdown(results: dict[str, Any], method: str) -> str:
     benchmarks = benchmarks_of(results["benchmarks"])
     parts = [f"{conditions(results['context'])}. {method}"]
-    for title in (*CUDA_TITLES.values(), *OTHER_TITLES.values()):
+    for title in dict.fromkeys((*CUDA_TITLES.values(), *OTHER_TITLES.values())):
         if group := [one for one in benchmarks if one.title() == title]:
             notes = dict.fromkeys([*means_over_cudnn(group), *twin_ratios(group), *errors(group)])
             parts += [f"### {title}", "\n".join(table(group)), "\n".join(notes)]

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 import torch
-from exported import Exported
+from case import Case
 from peer_kernels import Kernel
 from torch import Tensor
 
@@ -60,7 +60,7 @@ def copy_seconds(moved_bytes: float, repetitions: int) -> list[float]:
     return cuda_seconds(lambda: target.copy_(source), repetitions)
 
 
-def step_of(case: Exported, kernel: Kernel, direction: str) -> Callable[[], tuple[Tensor, ...]]:
+def step_of(case: Case, kernel: Kernel, direction: str) -> Callable[[], tuple[Tensor, ...]]:
     leaves = list(kernel.leaves.values())
     if direction == "forward":
         # On a card, a training step also keeps what its backward pass needs, as ours keeps lse.
@@ -71,10 +71,8 @@ def step_of(case: Exported, kernel: Kernel, direction: str) -> Callable[[], tupl
     return lambda: torch.autograd.grad(outputs, leaves, kernel.upstream, retain_graph=True)
 
 
-def require_agreement(case: Exported, name: str, result: Tensor) -> None:
-    ours = case.last_rows(name)
-    if ours is None:
-        return
+def require_agreement(name: str, result: Tensor, ours: Tensor) -> None:
+    """`ours` holds the last rows of the result, as a matrix."""
     theirs = result.detach().reshape(-1, ours.shape[1])[-len(ours) :]
     if ours.is_floating_point():
         difference = float((theirs.float() - ours.float()).norm() / ours.float().norm())
@@ -84,11 +82,11 @@ def require_agreement(case: Exported, name: str, result: Tensor) -> None:
         raise ValueError(f"its {name} differs from ours by {difference:.2g}")
 
 
-def kernel_seconds(case: Exported, kernel: Kernel, direction: str, repetitions: int) -> list[float]:
+def kernel_seconds(case: Case, kernel: Kernel, direction: str, repetitions: int) -> list[float]:
     step = step_of(case, kernel, direction)
-    name = kernel.output if direction == "forward" else "d" + next(iter(kernel.leaves))
+    name = kernel.first_result(direction)
     result = kernel.tokens_first(step()[0])
-    if kernel.same_function:
-        require_agreement(case, name, result)
+    if kernel.same_function and name in case.last_rows:
+        require_agreement(name, result, case.last_rows[name])
     del result  # So that the timed steps reuse its memory.
     return (cuda_seconds if case.device == "cuda" else cpu_seconds)(step, repetitions)

@@ -1,124 +1,105 @@
-"""Times seamcheck.kernels beside peers as a trainer meets them, and prints a table.
+"""Times seamcheck.kernels beside peers as a trainer meets them.
 
 Calls run back to back by the wall clock, so the host's work counts, and so does the card's limit
-on power. The contenders take turns, in a new order each time. A step is both passes.
+on power. The contenders take turns, in a new order each time.
 """
 
 from __future__ import annotations
 
 import argparse
-import functools
 import random
-import re
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
+from case import Case
+from our_kernels import OURS
 from peer_kernels import Kernel
-from peer_table import figure
-from peer_timing import LARGEST_DIFFERENCE
-from sustained_rows import OURS, ROWS, Row
+from peer_timing import require_agreement, step_of
+from sustained_rows import ROWS, Row, on_activations
+from sustained_table import Result
 
 Call = Callable[[], object]
 
+# A peer whose best time is this many times another peer's first turn gets no more turns.
+FAR_BEHIND = 1.5
 
-def seconds_for(call: Call, count: int, device: str) -> float:
+
+def seconds_for(call: Call, count: int) -> float:
+    torch.cuda.synchronize()
     began = time.perf_counter()
     for _ in range(count):
         call()
-    if device == "cuda":
-        torch.cuda.synchronize()
+    torch.cuda.synchronize()
     return (time.perf_counter() - began) / count
 
 
-def race(calls: dict[str, Call], arguments: argparse.Namespace) -> dict[str, float]:
+def race(calls: dict[str, Call], turns: int, seconds: float) -> dict[str, float]:
     """The median time of each, in ms."""
-    timed = functools.partial(seconds_for, device=arguments.device)
-    counts = {name: int(arguments.seconds / timed(call, 2)) + 1 for name, call in calls.items()}
+    least = {name: seconds_for(call, 1) for name, call in calls.items()}
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for turn in range(arguments.turns):
-        for name in random.Random(turn).sample(list(calls), len(calls)):
-            times[name].append(timed(calls[name], counts[name]) * 1e3)
-    return {name: statistics.median(own) for name, own in times.items()}
+    names = list(calls)
+    for turn in range(turns):
+        for name in random.Random(turn).sample(names, len(names)):
+            times[name].append(seconds_for(calls[name], int(seconds / least[name]) + 1))
+            least[name] = min(least[name], times[name][-1])
+        best = min((times[name][0] for name in calls if name != "ours"), default=0)
+        names = [name for name in names if name == "ours" or least[name] < FAR_BEHIND * best]
+    return {name: 1e3 * statistics.median(own) for name, own in times.items()}
 
 
-def call_of(kernel: Kernel, is_step: bool) -> Callable[[], tuple[torch.Tensor, ...]]:
-    leaves = list(kernel.leaves.values())
-    if is_step:
-        return lambda: torch.autograd.grad(kernel.run(), leaves, kernel.upstream)
-    return torch.no_grad()(kernel.run)
+def backward_workspace(kernel: Kernel) -> int:
+    """The bytes that the backward pass holds beyond inputs, outputs and gradients."""
+    outputs = kernel.run()
+    torch.cuda.reset_peak_memory_stats()
+    gradients = torch.autograd.grad(outputs, list(kernel.leaves.values()), kernel.upstream)
+    held = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    del gradients
+    return held
 
 
-def agreeing_calls(row: Row, is_step: bool, arguments: argparse.Namespace) -> dict[str, Call]:
-    """Ours, and those of the peers that run and whose first result is close to ours."""
+def agreeing_calls(
+    row: Row, case: Case, direction: str, without: list[str]
+) -> tuple[dict[str, Call], dict[str, str]]:
+    """Ours and those of the peers that run and agree with it, and why each other peer is out."""
     calls: dict[str, Call] = {}
-    for name, prepare in row.contenders(arguments.device).items():
-        if name in arguments.without:
+    errors = {}
+    for name, prepare in {"ours": OURS[case.op], **row.peers_of(case)}.items():
+        if name in without:
             continue
         try:
-            kernel = prepare()
-            call = call_of(kernel, is_step)
-            result = kernel.tokens_first(call()[0]).flatten().float()
-            if name == OURS:
-                ours = result
+            kernel = prepare(case)
+            call = step_of(case, kernel, direction)
+            if direction == "forward":
+                call = torch.no_grad()(call)
+            result = kernel.tokens_first(call()[0])
+            if name == "ours":
+                ours = result.detach().flatten(end_dim=-2)
             elif kernel.same_function:
-                difference = float((result - ours).norm() / ours.norm())
-                if not difference <= LARGEST_DIFFERENCE:
-                    raise ValueError(f"it differs from ours by {difference:.2g}")
+                require_agreement(kernel.first_result(direction), result, ours)
+            call()  # A peer may tune or compile again, and the allocator may grow.
             calls[name] = call
         except Exception as error:  # A peer may fail in any way, and the others must still run.
-            if name == OURS:
+            if name == "ours":
                 raise
-            print(f"{row.title}: {name} is not timed: {error!r:.300}", file=sys.stderr)
-    return calls
+            errors[name] = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+    return calls, errors
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=re.compile, default="", help="keeps the titles that match")
-    parser.add_argument("--without", nargs="+", default=[], metavar="PEER", help="leaves these out")
-    parser.add_argument("--seconds", type=float, default=0.3, help="of one turn (0.3)")
-    parser.add_argument("--turns", type=int, default=3, help="of each contender (3)")
-    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-    arguments = parser.parse_args()
-    if arguments.turns < 1 or OURS in arguments.without:
-        parser.error("our kernels need at least one turn")
-    if not any(arguments.rows.search(row.title) for row in ROWS):
-        parser.error("--rows matches none of: " + "; ".join(row.title for row in ROWS))
-    if arguments.device == "cuda" and not torch.cuda.is_available():
-        parser.error("PyTorch finds no GPU")
-    return arguments
+def chosen_rows(arguments: argparse.Namespace) -> list[Row]:
+    rows = ROWS + (on_activations(arguments.activations) if arguments.activations else [])
+    return [row for row in rows if arguments.rows.search(f"{row.group}: {row.title}")]
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    card = torch.cuda.get_device_name() if arguments.device == "cuda" else "CPU"
-    print(f"{card}; torch {torch.__version__}. Medians of {arguments.turns} turns", end=" ")
-    print(f"of {arguments.seconds} s.\n")
-    print(
-        "| Row | Pass | Ours, ms | Peers, ms | Our speed over the fastest |\n|---|---|--:|---|--:|"
-    )
-    speeds: dict[tuple[str, str], list[float]] = {}
-    for row in ROWS:
-        for name in row.passes if arguments.rows.search(row.title) else ():
-            times = race(agreeing_calls(row, name == "step", arguments), arguments)
-            ours = times.pop(OURS)
-            peers = ", ".join(f"{peer} {figure(own)}" for peer, own in times.items())
-            speed = ""
-            if times:
-                speeds.setdefault((row.title.split(":")[0], name), []).append(
-                    min(times.values()) / ours
-                )
-                speed = f"**{min(times.values()) / ours:.2f}**"
-            print(f"| {row.title} | {name} | {figure(ours)} | {peers} | {speed} |", flush=True)
-    print()
-    for (group, name), own in speeds.items():
-        mean = statistics.geometric_mean(own)
-        print(f"- {group}, {name}, over {len(own)} rows: **{mean:.2f}**", end=" ")
-        print(f"in the geometric mean, and {min(own):.2f} at worst.")
-
-
-if __name__ == "__main__":
-    main()
+def results(arguments: argparse.Namespace) -> Iterator[Result]:
+    for row in chosen_rows(arguments):
+        torch.manual_seed(0)
+        case = row.case("cuda")
+        for direction in row.directions:
+            calls, errors = agreeing_calls(row, case, direction, arguments.without)
+            times = race(calls, arguments.repetitions, arguments.seconds)
+            print(f"{row.group}: {row.title}: {direction}: {times}", file=sys.stderr, flush=True)
+            held = None if direction == "forward" else backward_workspace(OURS[case.op](case))
+            yield Result(row.group, row.title, direction, times.pop("ours"), times, errors, held)

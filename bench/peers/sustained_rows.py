@@ -1,61 +1,35 @@
-"""The rows of sustained.py: causal shapes in bf16 on normal data, and who computes each."""
+"""The rows of the sustained table: causal shapes in bf16, and the peers of each."""
 
 from __future__ import annotations
 
 import functools
-import importlib
 import random
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-import through_pytorch
 import torch
-from peer_kernels import Kernel, attention_peers, dense_in_place_of_sparse, offsets_of
-from torch import Tensor
+from case import Case
+from our_kernels import qsa_attention
+from peer_kernels import Prepare, dense_in_place_of_sparse, flashinfer, peers_of
 from torch.nn import functional
 
-OURS = "ours"
 TOKENS = 32768
-BLOCK_SIZE = 4
-KEPT_BLOCKS = 512
-GDN_SIZES = {"hk": 16, "hv": 48, "k": 128}
-GDN_MODULES = {"fla": "fla.ops.gated_delta_rule", "flash_qla": "flash_qla"}
-
-Contenders = dict[str, Callable[[], Kernel]]
+SELECTION = {"block_size": 4, "topk": 512}
+BOTH = ("forward", "forward_backward")
+FORWARD, STEP = BOTH[:1], BOTH[1:]
 
 
 @dataclass
 class Row:
-    title: str  # Its group comes before the colon.
-    contenders: Callable[[str], Contenders]  # On this device. Ours come first.
-    passes: tuple[str, ...] = ("forward", "step")
+    group: str
+    title: str
+    case: Callable[[str], Case]  # On this device.
+    directions: tuple[str, ...] = BOTH
+    peers: dict[str, Prepare] | None = None  # In place of all that serve the case.
 
-
-@dataclass
-class Drawn:
-    """Has what a peer asks of an exported configuration."""
-
-    lengths: list[int]
-    sizes: dict[str, int]
-    device: str
-    deterministic: bool = False
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-
-    def draw(self, **shapes: tuple[int, ...]) -> None:
-        for name, shape in shapes.items():
-            self.tensors[name] = torch.randn(
-                sum(self.lengths), *shape, dtype=torch.bfloat16, device=self.device
-            )
-
-    def integer(self, name: str) -> int:
-        return self.sizes[name]
-
-    def input(self, name: str) -> Tensor:
-        return self.tensors[name].detach()
-
-    def bind(self, prepares: dict[str, Callable[[Any], Kernel]]) -> Contenders:
-        return {name: functools.partial(prepare, self) for name, prepare in prepares.items()}
+    def peers_of(self, case: Case) -> dict[str, Prepare]:
+        return peers_of(case) if self.peers is None else self.peers
 
 
 def pack(mean: int) -> list[int]:
@@ -79,126 +53,100 @@ def dense(
     deviation: float = 1,
     deterministic: bool = False,
 ) -> Row:
-    def contenders(device: str) -> Contenders:
+    hq, hkv = heads
+
+    def draw(device: str) -> Case:
         sizes = {"d": d, "dv": dv or d, "window_left": window_left}
-        case: Any = Drawn(lengths, sizes, device, deterministic)
-        hq, hkv = heads
+        case = Case("attention", lengths, sizes, device, deterministic)
         case.draw(q=(hq, d), k=(hkv, d), v=(hkv, dv or d), do=(hq, dv or d))
         case.tensors["q"] *= deviation
-        return dict(case.bind({OURS: through_pytorch.attention, **attention_peers(case)}))
+        return case
 
-    row = Row(f"Dense: {heads[0]}/{heads[1]}, D {d}, {title}", contenders)
-    row.passes = row.passes[deterministic:]
-    return row
-
-
-def sparse_case(device: str, deterministic: bool = False) -> Drawn:
-    case = Drawn([TOKENS], {"block_size": BLOCK_SIZE}, device, deterministic)
-    case.draw(q=(24, 256), k=(2, 256), v=(2, 256), do=(24, 256))
-    return case
+    title = f"{hq}/{hkv}, D {d}, {title}"
+    return Row("Dense attention", title, draw, STEP if deterministic else BOTH)
 
 
-def selection(noise: float, device: str) -> Tensor:
+def on_activations(path: Path) -> list[Row]:
+    """A small model's heads and its one sequence are repeated 4 times each, to fill the card."""
+    saved = torch.load(path, weights_only=True, mmap=True)
+    (tokens, hq, d), hkv = saved["q"].shape, saved["k"].shape[1]
+    normal = dense(f"4 x {tokens}", [tokens] * 4, (4 * hq, 4 * hkv), d, saved["v"].shape[2])
+
+    def load(device: str) -> Case:
+        case = normal.case(device)
+        case.tensors |= {name: saved[name].to(case.device).repeat(4, 4, 1) for name in "qkv"}
+        return case
+
+    group = "A real model's activations"
+    return [
+        Row(group, f"{normal.title}, {saved['source']}", load),
+        Row(group, f"{normal.title}, normal data", normal.case),
+    ]
+
+
+def sparse_case(op: str, device: str) -> Case:
+    case = Case(op, [TOKENS], SELECTION, device)
+    return case.draw(q=(24, 256), k=(2, 256), v=(2, 256), do=(24, 256))
+
+
+def selected(noise: float, device: str, deterministic: bool = False) -> Case:
     """Each 64 queries share their scores, but for the noise."""
-    blocks = TOKENS // BLOCK_SIZE
+    blocks = TOKENS // SELECTION["block_size"]
     scores = torch.randn(TOKENS // 64, blocks, device=device).repeat_interleave(64, 0)
     scores += noise * torch.randn_like(scores)
-    complete = torch.arange(1, TOKENS + 1, device=device)[:, None] // BLOCK_SIZE
+    complete = torch.arange(1, TOKENS + 1, device=device)[:, None] // SELECTION["block_size"]
     scores.masked_fill_(torch.arange(blocks, device=device) >= complete, -torch.inf)
-    best, ids = scores.topk(KEPT_BLOCKS)
-    return ids.masked_fill(best == -torch.inf, -1).int()
-
-
-def sparse(overlap: float, noise: float, deterministic: bool = False) -> Row:
-    def contenders(device: str) -> Contenders:
-        case = sparse_case(device, deterministic)
-        case.tensors["blocks"] = selection(noise, device)
-        peers = {} if deterministic else {"cudnn_dense": dense_in_place_of_sparse}
-        return case.bind({OURS: through_pytorch.qsa_attention, **peers})
-
-    row = Row(f"Sparse: overlap {overlap}{', deterministic' * deterministic}", contenders)
-    row.passes = row.passes[deterministic:]
-    return row
-
-
-def indexer(hi: int, di: int, whole_layer: bool) -> Row:
-    def ours(case: Any) -> Kernel:
-        kernels = importlib.import_module(through_pytorch.PACKAGE)
-        case.draw(index_q=(hi, di), index_k=(di,))
-        q, k = case.input("index_q"), case.input("index_k")
-        offsets = offsets_of(case, torch.int32)
-        if not whole_layer:
-            keys = k[: TOKENS // BLOCK_SIZE]
-            return Kernel(lambda: (kernels.qsa_select(q, keys, offsets),), "blocks")
-        leaves = {name: case.input(name).requires_grad_() for name in "qkv"}
-        weight = torch.zeros(di, device=case.device)
-        arguments = (*leaves.values(), q, k, weight, weight, offsets)
-        return Kernel(lambda: kernels.qsa(*arguments)[1:2], "o", leaves, (case.input("do"),))
-
-    title = f"{'Sparse layer' if whole_layer else 'Selection'}: {hi} heads, Di {di}"
-    row = Row(title, lambda device: sparse_case(device).bind({OURS: ours}))
-    row.passes = row.passes[: 1 + whole_layer]
-    return row
-
-
-def gdn_case(lengths: list[int], device: str) -> Drawn:
-    case = Drawn(lengths, GDN_SIZES, device)
-    keys, values = ((GDN_SIZES[heads], GDN_SIZES["k"]) for heads in ("hk", "hv"))
-    case.draw(q=keys, k=keys, v=values, do=values)
-    g, beta = torch.rand(2, sum(case.lengths), GDN_SIZES["hv"], device=device)
-    case.tensors.update(g=-0.1 * g, beta=beta)
+    best, ids = scores.topk(SELECTION["topk"])
+    case = replace(sparse_case("qsa_attention", device), deterministic=deterministic)
+    case.tensors["blocks"] = ids.masked_fill(best == -torch.inf, -1).int()
     return case
 
 
-def chunked_gdn(case: Any, module: str, **options: bool) -> Kernel:
-    chunked = importlib.import_module(module).chunk_gated_delta_rule
-    names = ("q", "k", "v", "g", "beta")
-    leaves = {name: case.input(name)[None].requires_grad_() for name in names}
-    offsets = offsets_of(case, torch.int32 if module == through_pytorch.PACKAGE else torch.int64)
-    return Kernel(
-        lambda: chunked(**leaves, cu_seqlens=offsets, **options)[:1],
-        "o",
-        leaves,
-        (case.input("do")[None],),
-    )
+def selection(hi: int, di: int) -> Row:
+    def draw(device: str) -> Case:
+        case = Case("qsa_select", [TOKENS], SELECTION, device).draw(q=(hi, di), k=(di,))
+        case.tensors["k_blocks"] = case.tensors["k"][: TOKENS // SELECTION["block_size"]]
+        return case
 
-
-def training_gdn(title: str, lengths: list[int]) -> Row:
-    prepares: dict[str, Callable[[Any], Kernel]] = {
-        name: functools.partial(chunked_gdn, module=module, use_qk_l2norm_in_kernel=True)
-        for name, module in {OURS: through_pytorch.PACKAGE, **GDN_MODULES}.items()
-    }
-    return Row(f"GDN: {title}", lambda device: gdn_case(lengths, device).bind(prepares))
-
-
-def flashinfer(case: Any) -> Kernel:
-    prefill = importlib.import_module("flashinfer.gdn_prefill").chunk_gated_delta_rule
-    inputs = {name: case.input(name) for name in ("q", "k", "v", "g", "beta")}
-    options = {"cu_seqlens": offsets_of(case, torch.int64), "gate_domain": "log"}
-    return Kernel(lambda: prefill(**inputs, output_final_state=True, **options)[:1], "o")
-
-
-def prefill_gdn(title: str, lengths: list[int]) -> Row:
-    """FlashInfer takes unit q and k, and gives the final states."""
-
-    def contenders(device: str) -> Contenders:
-        case = gdn_case(lengths, device)
-        for name in "qk":
-            case.tensors[name] = functional.normalize(case.tensors[name], dim=-1)
-        ours = functools.partial(
-            chunked_gdn, module=through_pytorch.PACKAGE, output_final_state=True
+    sparse_forward: dict[str, Prepare] = {
+        "our_sparse_forward": lambda case: replace(
+            qsa_attention(selected(NOISES[0.94], case.device)), same_function=False
         )
-        return case.bind({OURS: ours, "flashinfer": flashinfer})
+    }
+    return Row("Selection", f"{hi} heads, Di {di}", draw, FORWARD, sparse_forward)
 
-    return Row(f"GDN prefill: {title}", contenders, ("forward",))
+
+def sparse_layer(hi: int, di: int) -> Row:
+    def draw(device: str) -> Case:
+        case = sparse_case("qsa", device).draw(index_q=(hi, di), index_k=(di,))
+        for name in ("index_q_weight", "index_k_weight"):
+            case.tensors[name] = torch.zeros(di, device=device)
+        return case
+
+    return Row("The whole sparse layer", f"{hi} heads, Di {di}", draw)
 
 
-GDN_PACKS = {
-    "1 x 32768": [TOKENS],
-    "8 x 4096": [4096] * 8,
-    "pack of mean 600": pack(600),
-    "pack of mean 100": pack(100),
-}
+def gdn_case(lengths: list[int], l2norm: bool, device: str) -> Case:
+    """Without `l2norm` it is a prefill, which has unit q and k and gives the final states."""
+    case = Case("gdn", lengths, {"l2norm": l2norm, "final_state": not l2norm}, device)
+    case.draw(q=(16, 128), k=(16, 128), v=(48, 128), do=(48, 128))
+    g, beta = torch.rand(2, sum(case.lengths), 48, device=device)
+    case.tensors.update(g=-0.1 * g, beta=beta)
+    for name in () if l2norm else "qk":
+        case.tensors[name] = functional.normalize(case.tensors[name], dim=-1)
+    return case
+
+
+def gdn(title: str, lengths: list[int]) -> list[Row]:
+    training, prefill = (functools.partial(gdn_case, lengths, l2norm) for l2norm in (True, False))
+    return [
+        Row("Gated DeltaNet", title, training),
+        Row("Gated DeltaNet", f"{title}, prefill", prefill, FORWARD, {"flashinfer": flashinfer}),
+    ]
+
+
+# By the overlap that it gives to neighbours among the last 64 queries.
+NOISES = {0.94: 0.03, 0.43: 0.4, 0.03: 100.0}
 ROWS = [
     dense("1 x 16384", [16384], (32, 8), 128),
     dense("1 x 16384, deterministic", [16384], (32, 8), 128, deterministic=True),
@@ -212,13 +160,26 @@ ROWS = [
     dense("1 x 16384, window 128", [16384], (64, 8), 64, window_left=127),
     dense("Dv 128, 1 x 8192", [8192], (32, 32), 192, 128),
     dense("1 x 8192", [8192], (32, 32), 96),
-    # The overlaps are those that the noises give, at the sequence's end.
-    sparse(0.91, noise=0.03),
-    sparse(0.91, noise=0.03, deterministic=True),
-    sparse(0.43, noise=0.4),
-    sparse(0.03, noise=100),
-    *(indexer(hi, di, False) for hi, di in ((4, 128), (4, 256), (16, 256))),
-    *(indexer(hi, 256, True) for hi in (4, 16)),
-    *(training_gdn(*item) for item in GDN_PACKS.items()),
-    *(prefill_gdn(*item) for item in GDN_PACKS.items()),
+    *gdn("1 x 32768", [TOKENS]),
+    *gdn("8 x 4096", [4096] * 8),
+    *gdn("pack of mean 600", pack(600)),
+    *gdn("pack of mean 100", pack(100)),
+    *(
+        Row(
+            "Sparse attention",
+            f"overlap {overlap}",
+            functools.partial(selected, noise),
+            peers={"cudnn_dense": dense_in_place_of_sparse},
+        )
+        for overlap, noise in NOISES.items()
+    ),
+    Row(
+        "Deterministic sparse attention",
+        "overlap 0.94",
+        functools.partial(selected, NOISES[0.94], deterministic=True),
+        STEP,
+        {"our_ordinary_step": lambda case: qsa_attention(replace(case, deterministic=False))},
+    ),
+    *(selection(hi, di) for hi, di in ((4, 128), (4, 256), (16, 256))),
+    *(sparse_layer(hi, 256) for hi in (4, 16)),
 ]

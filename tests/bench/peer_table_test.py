@@ -10,6 +10,8 @@ from pathlib import Path
 from our_run import OurRun
 from peer_rows import Row, blank_row, timed_rows
 from peer_table import markdown
+from sustained_table import Result
+from sustained_table import markdown as sustained_markdown
 
 
 def beside(kind: str, shape: str, milliseconds: float, **peers: float) -> list[Row]:
@@ -22,6 +24,28 @@ def beside(kind: str, shape: str, milliseconds: float, **peers: float) -> list[R
 
 def text_of(rows: list[Row]) -> str:
     return markdown({"context": {}, "benchmarks": rows}, "")
+
+
+class Sustained(unittest.TestCase):
+    def test_each_row_counts_against_its_own_fastest_peer(self) -> None:
+        results = [
+            Result("Dense attention", "long", "forward", 1, {"cudnn": 8, "flash": 9}),
+            Result("Dense attention", "short", "forward", 2, {"cudnn": 6, "flash": 1}),
+            Result("Dense attention", "short", "forward_backward", 2, {"cudnn": 6, "flash": 7}),
+        ]
+        text = sustained_markdown(results, "")
+        self.assertIn("geometric mean of 2 rows | cudnn, flash | **2.00** | **3.00** |", text)
+        self.assertIn("worst row | cudnn, flash | **0.50** | **3.00** |", text)
+
+    def test_a_peer_that_failed_is_named_beside_the_summary(self) -> None:
+        results = [
+            Result("Gated DeltaNet", "a", "forward", 1, {"fla": 3}, {"flash_qla": "no `module`"}),
+            Result("Gated DeltaNet", "b", "forward_backward", 1, {}, workspace=1_500_000_000),
+        ]
+        summary = sustained_markdown(results, "").split("### Gated DeltaNet")[0]
+        self.assertIn("**flash_qla was not timed** on a (forward): `no module`", summary)
+        self.assertIn("| Gated DeltaNet, a | fla | **3.00** |  |", summary)
+        self.assertIn("at most **1.50 GB**", summary)
 
 
 class Ratios(unittest.TestCase):

@@ -41,8 +41,11 @@ std::vector<Case> decoys_of(const Case& c) {
   Problem& reordered = decoys.emplace_back(c).problem;
   rotate(reordered.layout);
   if (reordered.key_layout) rotate(*reordered.key_layout);
-  // Last, since it has the case's own options and offsets, which would fill a cache rightly.
-  decoys.emplace_back(c).memory = c.memory == Memory::dense ? Memory::strided : Memory::dense;
+  // Each decoy shares with the case what another changes, and only the first fills a cache that
+  // keeps its first entry. So a dense case tries the options first, and a strided one the strides.
+  const bool is_dense = c.memory == Memory::dense;
+  decoys.insert(is_dense ? decoys.end() : decoys.begin(), c)->memory =
+      is_dense ? Memory::strided : Memory::dense;
   std::erase_if(decoys, [&](const Case& decoy) {
     try {
       validate(decoy.problem);

@@ -49,8 +49,13 @@ void Explainer::explain(const Case& c, Verdict& verdict) const {
 void Explainer::blame_history(const Case& c, Verdict& verdict) const {
   if (judge_alone(with_probe(c, c.probe == Probe::history ? Probe::none : c.probe)).failed())
     return;
-  const Case after_decoys = with_probe(c, Probe::history);
-  if (judge_alone(after_decoys).failed()) {
+  Case after_decoys = with_probe(c, Probe::history);
+  bool fails_again = judge_alone(after_decoys).failed();
+  if (!fails_again && c.memory != Memory::dense) {
+    after_decoys.memory = Memory::dense;  // Its decoys come in another order.
+    fails_again = judge_alone(after_decoys).failed();
+  }
+  if (fails_again) {
     verdict.command = command_for(describe(after_decoys));
     verdict.diagnosis.cause_id = "earlier_call";
     verdict.diagnosis.cause =

@@ -244,17 +244,19 @@ def test_an_interrupted_run_reports_what_it_judged(tmp_path, signal_number):
     assert judge.returncode == 2 and report["interrupted"] and report["summary"]["pass"] == 2
 
 
-def test_a_plan_that_is_kept_without_its_strides_gets_a_command_that_fails_again():
-    """As in PyTorch's cuDNN attention, whose graphs are cached without those of the gradient."""
+@pytest.mark.parametrize("omitted", ["strides", "option"])
+def test_a_plan_that_is_kept_under_too_short_a_key_gets_a_command_that_fails_again(omitted):
+    """As in PyTorch's cuDNN attention, whose graphs are cached without the gradient's strides."""
     plans = {}
 
     @seamcheck.implements("roll", strided=True, gradients=False, arrays="numpy")
-    def roll(x):
-        y = np.zeros_like(x)
+    def roll(x, fill):
+        y = np.full_like(x, fill)
         y[:, :-1] = x[:, 1:]
-        return y + (plans.setdefault(x.shape, x.strides) != x.strides)
+        kept = x.strides if omitted == "strides" else fill
+        return y + (plans.setdefault(x.shape, kept) != kept)
 
     case = "roll format=bshd lens=9 c=3"
-    [failure] = seamcheck.run(roll, cases=[case, f"{case} memory=strided"]).failures
+    [failure] = seamcheck.run(roll, cases=[case, f"{case} fill=2 memory=strided"]).failures
     assert failure.details["diagnosis"]["cause_id"] == "earlier_call"
     assert "probe=history" in failure.details["command"]

@@ -1,6 +1,7 @@
 """The adapters' catalogue and `seamcheck doctor`. scripts/test-adapters runs every adapter."""
 
 import dataclasses
+import importlib
 import json
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 import seamcheck
 from seamcheck import adapters
 from seamcheck.adapters.catalogue import Library
+from seamcheck.adapters.importing import resolve_alone
 from seamcheck.adapters.rows import row_of
 
 CASE = "attention format=bshd lens=40,40 d=16 causal=1 data=sharp"
@@ -80,6 +82,27 @@ def test_a_failure_that_found_no_time_is_not_called_wrong():
     ).report
     report["cases"][0]["warnings"] = ["it may be imprecise, as others alike are"]
     assert row_of(SDPA, report, "")["verdict"] == "undiagnosed"
+
+
+def test_a_failure_that_passes_alone_gets_the_command_of_its_run():
+    report = seamcheck.run(
+        dataclasses.replace(SDPA, function=unmasked).load(cp=1), cases=CASE
+    ).report
+    report["cases"][0]["diagnosis"]["cause_id"] = "not_repeatable"
+    [failure] = row_of(SDPA, report, "--tier=smoke")["failures"]
+    assert failure["command"] == "seamcheck run --backend torch:sdpa --tier=smoke --jobs=1"
+
+
+def test_a_kernel_loads_though_its_package_does_not(tmp_path, monkeypatch):
+    folder = tmp_path / "broken_library/kernels"
+    folder.mkdir(parents=True)
+    (folder.parent / "__init__.py").write_text("raise ImportError('it needs more')")
+    (folder / "helpers.py").write_text("kernel = 7")
+    (folder / "ring.py").write_text("from .helpers import kernel")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert resolve_alone("broken_library.kernels.ring.kernel") == 7
+    with pytest.raises(ImportError, match="it needs more"):
+        importlib.import_module("broken_library")
 
 
 def test_doctor(python, tmp_path):

@@ -45,6 +45,8 @@ class Library:
     device: Callable[[], tuple[str, str]] = torch_device
     prepare: Callable[[], None] = lambda: None
     """Runs before the library is imported."""
+    resolve: Callable[[str], Any] = pkgutil.resolve_name
+    """Imports a kernel by its dotted name."""
     optional: tuple[str, ...] = ()
     """Packages that change which kernels run, if they are installed."""
 
@@ -117,7 +119,7 @@ class Adapter:
         try:
             device, hardware = self.library.device()
             self.library.prepare()
-            kernel = pkgutil.resolve_name(self.kernel)
+            kernel = self.library.resolve(self.kernel)
         except Exception as error:
             cause = describe_exception(error)
             raise self._not_run(f"{self.kernel} does not load: {cause}") from error

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..declaring.conventions import Conventions
 from .catalogue import HALVES, Library
+from .importing import resolve_alone
 from .pytorch import flash_serves
 
 _PACKED: dict[str, Any] = {
@@ -61,6 +62,7 @@ def second(
     d=128,
     hq=4,
     hkv=2,
+    deterministic=True,
     **_PACKED,
 )
 def fourth(
@@ -77,6 +79,7 @@ def fourth(
     scale: float,
     softcap: float,
     sinks: Any,
+    deterministic: bool,
 ) -> Any:
     return kernel(
         *(q, k, v),
@@ -89,16 +92,18 @@ def fourth(
         window_size=tuple(None if side < 0 else side for side in window_size),
         softcap=softcap,
         learnable_sink=sinks,
+        deterministic=deterministic,
         return_lse=True,
     )
 
 
-@Library(("ring-flash-attn", "flash-attn", "torch")).adapter(
+@Library(("ring-flash-attn", "flash-attn", "torch"), resolve=resolve_alone).adapter(
     "ring-flash-attn",
-    "ring_flash_attn.zigzag_ring_flash_attn_varlen_func",
+    "ring_flash_attn.zigzag_ring_flash_attn_varlen.zigzag_ring_flash_attn_varlen_func",
     "attention",
     needs_gpu=True,
-    note="Its zigzag ring is documented as causal only, with no window.",
+    note="Its zigzag ring is documented as causal only, with no window. The package does not "
+    "import beside transformers 5, so the adapter imports the ring's module alone.",
     dtypes=HALVES,
     d=range(8, 257, 8),
     causal=True,

@@ -104,9 +104,19 @@ def bounded_kda(
     **_DELTA,
 )
 def prefill(
-    kernel: Any, q: Any, k: Any, v: Any, g: Any, beta: Any, h0: Any, cu_seqlens: Any, scale: float
+    kernel: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    g: Any,
+    beta: Any,
+    h0: Any,
+    cu_seqlens: Any,
+    scale: float,
+    l2norm: int,
 ) -> Any:
-    return kernel(q, k, v, g, beta, scale, h0, True, cu_seqlens.long(), gate_domain="log")
+    in_log = functools.partial(kernel, gate_domain="log")
+    return delta_rule(in_log, q, k, v, g, beta, h0, cu_seqlens, scale, l2norm)
 
 
 @FLA.adapter(

@@ -3,14 +3,17 @@
 Ran with megatron-core 0.16.1 and 0.21.0. The adapter for mcore-bridge 1.8.0 has not been run.
 """
 
-import dataclasses
 import functools
 import inspect
+import logging
+import sys
+import types
 from typing import Any
 
 from ..declaring.case import Case
 from ..declaring.conventions import Conventions
 from .catalogue import HALVES, Library, has_tokens, torch_device
+from .importing import resolve_alone
 
 
 def _device() -> tuple[str, str]:
@@ -170,14 +173,23 @@ def loss_per_token(kernel: Any, x: Any, mask: Any, is_real: Any, group: Any) -> 
     return total / count.clamp(min=1), count
 
 
-BRIDGE = dataclasses.replace(MEGATRON, packages=("mcore-bridge", *MEGATRON.packages))
+def _resolve_bridge(name: str) -> Any:
+    """The kernel's module takes two helpers, and would import all of Megatron with them."""
+    helpers: Any = types.SimpleNamespace(get_logger=logging.getLogger, get_env_args=None)
+    sys.modules.setdefault("mcore_bridge.utils", helpers)
+    try:
+        return resolve_alone(name)
+    finally:
+        if sys.modules["mcore_bridge.utils"] is helpers:
+            del sys.modules["mcore_bridge.utils"]
 
 
-@BRIDGE.adapter(
+@Library(("mcore-bridge", "triton", "torch"), resolve=_resolve_bridge).adapter(
     "mcore-bridge",
     "mcore_bridge.model.modules.kernels.qsa_kernels.qsa_sparse_attention",
     "qsa_attention",
     needs_gpu=True,
+    note="The adapter imports the kernel's module alone, so it needs no Transformer Engine.",
     dtypes=HALVES[0],
     d=128,
     dv=128,

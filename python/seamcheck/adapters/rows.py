@@ -34,16 +34,17 @@ def _class_of(case: Mapping[str, Any]) -> str:
     return "imprecise" if case["diagnosis"]["cause_id"] == "precision" else "wrong"
 
 
-def _failure(alike: list[Mapping[str, Any]]) -> dict[str, Any]:
+def _failure(alike: list[Mapping[str, Any]], whole_run: str) -> dict[str, Any]:
     first = next((case for case in alike if "shrunk" in case), alike[0])
     smallest = first.get("shrunk", first)
     findings = smallest["findings"]
+    passes_alone = first["diagnosis"]["cause_id"] == "not_repeatable"
     return {
         "verdict": _class_of(first),
         "count": len(alike),
         "is_shrunk": "shrunk" in first,
         "case": smallest["name"],
-        "command": smallest["command"],
+        "command": whole_run if passes_alone else smallest["command"],
         "message": findings[0]["message"] if findings else first["reason"],
         "cause": first["diagnosis"]["cause"] or smallest["diagnosis"]["cause"],
     }
@@ -57,7 +58,8 @@ def row_of(adapter: Adapter, report: Mapping[str, Any], selection: str) -> Row:
     for case in cases:
         if _class_of(case) in FAILURES:
             kinds.setdefault((_class_of(case), case["kind"]), []).append(case)
-    failures = [_failure(alike) for alike in kinds.values()]
+    whole_run = f"seamcheck run --backend {adapter.name} {selection} --jobs=1"
+    failures = [_failure(alike, whole_run) for alike in kinds.values()]
     failures.sort(key=lambda failure: (FAILURES.index(failure["verdict"]), -failure["count"]))
 
     commonest = next(iter(declined.most_common(1)), ("nothing was judged",))[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import time
 from collections.abc import Callable
@@ -18,6 +19,9 @@ LONGEST_LEAD_SECONDS = 0.02
 # A slow peer on a card stops early, once it has had both.
 ENOUGH_SECONDS = 1.0
 ENOUGH_REPETITIONS = 3
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From malloc.h.
+HEAP_GROWING_STEPS = 3
 
 # Wide, since it only has to tell another function from the same one in other roundings.
 LARGEST_DIFFERENCE = 0.05
@@ -45,6 +49,12 @@ def cuda_seconds(step: Callable[[], object], repetitions: int) -> list[float]:
 
 
 def cpu_seconds(step: Callable[[], object], repetitions: int) -> list[float]:
+    """Our kernels write to mapped pages, so malloc must keep a peer's freed outputs mapped."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(M_MMAP_MAX, 0)
+    mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    for _ in range(HEAP_GROWING_STEPS):
+        step()
     times = []
     for _ in range(repetitions):
         began = time.perf_counter()

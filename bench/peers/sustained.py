@@ -7,6 +7,7 @@ on power. The contenders take turns, in a new order each time.
 from __future__ import annotations
 
 import argparse
+import math
 import random
 import statistics
 import sys
@@ -25,6 +26,8 @@ Call = Callable[[], object]
 
 # A peer whose best time is this many times another peer's first turn gets no more turns.
 FAR_BEHIND = 1.5
+# This share of a turn is not timed, as the card's clock still follows the last contender's power.
+LEAD_IN = 1 / 3
 
 
 def seconds_for(call: Call, count: int) -> float:
@@ -41,9 +44,11 @@ def race(calls: dict[str, Call], turns: int, seconds: float) -> dict[str, float]
     least = {name: seconds_for(call, 1) for name, call in calls.items()}
     times: dict[str, list[float]] = {name: [] for name in calls}
     names = list(calls)
-    for turn in range(turns):
-        for name in random.Random(turn).sample(names, len(names)):
-            times[name].append(seconds_for(calls[name], int(seconds / least[name]) + 1))
+    for _ in range(turns):
+        for name in random.sample(names, len(names)):
+            count = seconds / least[name]
+            seconds_for(calls[name], math.ceil(LEAD_IN * count))
+            times[name].append(seconds_for(calls[name], math.ceil((1 - LEAD_IN) * count)))
             least[name] = min(least[name], times[name][-1])
         best = min((times[name][0] for name in calls if name != "ours"), default=0)
         names = [name for name in names if name == "ours" or least[name] < FAR_BEHIND * best]

@@ -54,12 +54,13 @@ def gdn(case: Case) -> Kernel:
     return chunked_gdn(case, "seamcheck.kernels", max_seqlen=max(case.lengths))
 
 
-# The ops below are bound by memory. Their inputs are not exported, and their values do not matter.
+# The ops below are bound by memory. On a card their inputs are not exported, and any will do.
 
 
 def _with_rows(case: Case, *sizes: str) -> tuple[torch.Tensor, tuple[torch.Tensor]]:
     row = tuple(map(case.integer, sizes))
-    case.draw(x=row, dy=row)
+    if "x" not in case.tensors:
+        case.draw(x=row, dy=row)
     return case.input("x").requires_grad_(), (case.input("dy"),)
 
 
@@ -73,6 +74,7 @@ def conv1d(case: Case) -> Kernel:
     x, (dy,) = _with_rows(case, "c")
     weight = torch.randn(case.integer("c"), case.integer("w"), device=case.device)
     inputs = {"x": x[None], "weight": weight, "bias": weight[:, 0].clone()}
+    inputs |= {name: case.input(name) for name in ("weight", "bias") if name in case.tensors}
     leaves = {name: tensor.detach().requires_grad_() for name, tensor in inputs.items()}
     options = {**leaves, "activation": case.parameters["activation"], "cu_seqlens": case.offsets()}
     return Kernel(lambda: kernels.causal_conv1d(**options)[:1], "y", leaves, (dy[None],))

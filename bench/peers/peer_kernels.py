@@ -233,15 +233,25 @@ def roll(case: Case) -> Kernel:
     return Kernel(run, "y", leaves, (case.input("dy"),))
 
 
+class ZigzagShards(torch.autograd.Function):  # type: ignore[misc]
+    """Each rank cuts its shard from its own tensor, and gets the whole gradient, as with our op."""
+
+    @staticmethod
+    def forward(_context: Any, *wholes: Tensor) -> tuple[Tensor, ...]:
+        chunks = [whole.chunk(2 * len(wholes)) for whole in wholes]
+        return tuple(torch.cat([own[rank], own[-1 - rank]]) for rank, own in enumerate(chunks))
+
+    @staticmethod
+    def backward(_context: Any, *shards: Tensor) -> tuple[Tensor, ...]:
+        fronts, backs = zip(*(shard.chunk(2) for shard in shards), strict=True)
+        return tuple(torch.cat(fronts + backs[::-1]) for _ in shards)
+
+
 def partition(case: Case) -> Kernel:
-    """Cuts every rank's zigzag shard."""
-    leaves = leaves_of(case, "x")
-
-    def shards(whole: Tensor) -> tuple[Tensor, ...]:
-        chunks = whole.chunk(2 * case.cp)
-        return tuple(torch.cat([chunks[rank], chunks[-1 - rank]]) for rank in range(case.cp))
-
-    return Kernel(lambda: shards(leaves["x"]), "y", leaves, shards(case.input("dy")))
+    names = ["x", *(f"x of rank {rank}" for rank in range(1, case.cp))]
+    leaves = {name: case.input("x").requires_grad_() for name in names}
+    upstream = ZigzagShards.apply(*[case.input("dy")] * case.cp)
+    return Kernel(lambda: ZigzagShards.apply(*leaves.values()), "y", leaves, upstream)
 
 
 Prepare = Callable[[Case], Kernel]

@@ -157,6 +157,12 @@ def library_of(row: Row) -> str:
     return " ".join(next(iter(row["versions"].items())))
 
 
+def label_of(row: Row) -> str:
+    """The cases are named if they are not those of the doctor's default."""
+    name, selection = row["name"].rpartition(":")[2], row["selection"]
+    return name if selection == "--tier=smoke" else f"{name} ({selection})"
+
+
 def table(kernels: list[Row], models: list[Row]) -> str:
     columns = ("pass", "wrong", "imprecise", "raises", "unsupported")
     libraries = collections.defaultdict(list)
@@ -170,7 +176,7 @@ def table(kernels: list[Row], models: list[Row]) -> str:
     for (library, hardware), rows in sorted(libraries.items()):
         names = collections.defaultdict(set)
         for row in rows:
-            names[row["verdict"]].add(row["name"].rpartition(":")[2])
+            names[row["verdict"]].add(label_of(row))
         ratios = [float(row["worst_ratio"] or 0) for row in rows if row["verdict"] == "pass"]
         listed = [", ".join(sorted(names[verdict])) for verdict in columns]
         lines.append([library, hardware, *listed, f"{max(ratios):.2f}" if ratios else ""])

@@ -17,6 +17,8 @@ TOKENS = torch.arange(5, 25)[None]
 
 
 def build(model_type, **settings):
+    if model_type not in transformers.CONFIG_MAPPING:
+        raise ImportError(f"this version has no {model_type}")
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(model_type, **settings)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
@@ -62,6 +64,23 @@ def left_padded_state():
     return difference(model(ids, attention_mask=ids > 0).logits[:, 3:], model(TOKENS).logits)
 
 
+def right_padded_selection():
+    index = {"index_topk": 4, "index_num_local_tokens": 4, "index_num_sink_tokens": 2}
+    experts = {"num_experts": 6, "moe_intermediate_size": 8, "mlp_only_intermediate_size": 8}
+    layers = {"layer_types": ["indexed_attention"] * 2, "index_num_heads": 2, "head_dim": 16}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    model = build("kolibri1_1", **SMALL, **heads, **index, **experts, **layers)
+    ids = torch.nn.functional.pad(TOKENS, (0, 3))
+    return difference(model(ids, attention_mask=ids > 0).logits[:, :-3], model(TOKENS).logits)
+
+
+def later_tokens():
+    sizes = {"vocab_size": 99, "hidden_size": 64, "decoder_ffn_dim": 64, "init_std": 0.2}
+    model = build("prophetnet", **sizes, num_decoder_layers=2)
+    whole, start = (model(ids, use_cache=False).logits for ids in (TOKENS, TOKENS[:, :9]))
+    return difference(whole[:, :9], start)
+
+
 def accumulated_loss():
     model, count = build("bart", **BART), torch.tensor(4 * TOKENS.numel())
     got = model(TOKENS, labels=TOKENS, num_items_in_batch=count).loss
@@ -92,14 +111,20 @@ def text_labels():
     return 0.0
 
 
+def odd_length():
+    model, ids = build("reformer", is_decoder=True), torch.full((1, 65), 5)
+    model(ids, position_ids=torch.arange(65)[None])
+    return 0.0
+
+
 def chunks_in_bf16():
     build("xlstm", **SMALL, num_heads=4, chunk_size=16).bfloat16()(TOKENS, use_cache=False)
     return 0.0
 
 
 KINDS = [packed_state, packed_attention, left_padded_positions, left_padded_state]
-KINDS += [accumulated_loss, chunked_prefill, window, earlier_prompt]
-KINDS += [deep_decoder, text_labels, chunks_in_bf16]
+KINDS += [right_padded_selection, later_tokens, accumulated_loss, chunked_prefill, window]
+KINDS += [earlier_prompt, deep_decoder, text_labels, odd_length, chunks_in_bf16]
 
 transformers.logging.set_verbosity_error()
 torch.set_grad_enabled(False)
@@ -112,6 +137,9 @@ for kind in [kind for kind in KINDS if kind.__name__ in sys.argv or len(sys.argv
     try:
         figure = kind()
         print(f"{kind.__name__}: differs by {figure:.1e}")
+    except ImportError as error:
+        figure = 0
+        print(f"{kind.__name__}: not run, since {error}")
     except (IndexError, RuntimeError, ValueError) as error:
         figure = 1
         print(f"{kind.__name__}: raises {type(error).__name__}: {error}")

@@ -102,6 +102,11 @@ class Scoreboard(unittest.TestCase):
         self.assertIn("| lib 1.0 | A card | b |  |  |  |  | 0.25 |", self.manual.read_text())
         self.assertIn("have not been run: c.", self.manual.read_text())
 
+    def test_a_row_of_another_tier_says_so(self):
+        deeper = {**kernel("a", "wrong"), "selection": "--tier=standard"}
+        self.add({"kernels": [kernel("a", "pass"), deeper]})
+        self.assertIn("| a | a (--tier=standard) |", self.manual.read_text())
+
     def test_a_changed_verdict_and_a_lost_adapter_are_noticed(self):
         rows = [kernel("a", "pass"), kernel("b", "wrong")]
         self.add({"kernels": rows})

@@ -1,7 +1,6 @@
 """FlashAttention, and the rings that are built on it.
 
-Ran with yunchang 0.6.4. The others need a GPU, and have not run on one yet. They are written for
-flash-attn 2.8.3, flash-attn-4 4.0.0b43 and ring-flash-attn 0.1.8.
+Ran with flash-attn 2.8.3, flash-attn-4 4.0.0b43, ring-flash-attn 0.1.8 and yunchang 0.6.4.
 """
 
 from typing import Any

@@ -1,12 +1,14 @@
 """flash-linear-attention, and the other kernels for the gated delta rule.
 
-Ran with fla-core 0.6.2. The adapters for flash-qla 0.1.3 and flashinfer-python 0.7.8 have not
-been run. Each size compiles anew, for up to a minute, so the adapters keep to one.
+Ran with fla-core 0.6.2, flash-qla 0.1.3 and flashinfer-python 0.7.8. Each size compiles anew, for
+a minute or more, so the adapters keep to one.
 """
 
+import contextlib
 import dataclasses
 import functools
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from ..declaring.conventions import Conventions
@@ -93,12 +95,26 @@ def bounded_kda(
     return delta_rule(bounded, q, k, v, g, beta, h0, cu_seqlens, scale, l2norm)
 
 
+@contextlib.contextmanager
+def _empty_as_nan() -> Iterator[None]:
+    """In this mode `torch.empty` gives NaN, so a result that is never written fails every time."""
+    import torch
+
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
+
+
 @Library(("flashinfer-python", "torch")).adapter(
     "flashinfer",
     "flashinfer.gdn_prefill.chunk_gated_delta_rule",
     "gdn",
     needs_gpu=True,
-    note="It has no backward pass.",
+    note="It has no backward pass. The adapter has PyTorch fill new memory with NaN.",
     gradients=False,
     conventions=Conventions(padding_as_tokens=True, state="vk"),
     **_DELTA,
@@ -116,7 +132,8 @@ def prefill(
     l2norm: int,
 ) -> Any:
     in_log = functools.partial(kernel, gate_domain="log")
-    return delta_rule(in_log, q, k, v, g, beta, h0, cu_seqlens, scale, l2norm)
+    with _empty_as_nan():
+        return delta_rule(in_log, q, k, v, g, beta, h0, cu_seqlens, scale, l2norm)
 
 
 @FLA.adapter(

@@ -1,6 +1,6 @@
 """megatron-core's handling of context parallelism, and mcore-bridge's sparse attention.
 
-Ran with megatron-core 0.16.1 and 0.21.0. The adapter for mcore-bridge 1.8.0 has not been run.
+Ran with megatron-core 0.16.1 and 0.21.0, and with mcore-bridge 1.8.0.
 """
 
 import functools

@@ -82,6 +82,19 @@ def test_both_passes_follow_the_current_stream(name):
     assert_close(results, expected)
 
 
+@pytest.mark.parametrize("block_size", [1, 4])
+def test_the_rows_after_the_last_block_are_zero(block_size):
+    k = torch.randn(256, 128, dtype=torch.bfloat16, device="cuda")
+    weight, offsets = torch.zeros(128, device="cuda"), offsets_of([7, 0, 90], "cuda")
+    blocks = 7 // block_size + 90 // block_size
+    for _ in range(2):  # The second result gets the memory of the first.
+        result = kernels.qsa_compress(k, weight, offsets, block_size=block_size)
+        assert result[:blocks].any(dim=1).all() and not result[blocks:].any()
+        assert len(result) == 256 // block_size
+        result.fill_(1)
+        del result
+
+
 def test_a_new_thread_needs_no_context_of_its_own():
     q = torch.randn(1, 256, 2, 128, dtype=torch.bfloat16, device="cuda")
     expected = kernels.flash_attn_func(q, q, q)

@@ -47,7 +47,16 @@ template <class T>
 __global__ void __launch_bounds__(kWarps* kWarpSize)
     norm_and_rotate(const __grid_constant__ NormRotate arguments, double log2_ratio) {
   const int64_t flat_row = int64_t{blockIdx.x} * kWarps + warp_index();
-  if (flat_row >= held_rows(arguments.y_pieces)) return;
+  const int column = lane_index() * 8;
+  if (flat_row >= held_rows(arguments.y_pieces)) {
+    // Blocks have a table of their own. Clearing their spare rows here saves the caller a launch.
+    if (arguments.y_pieces.device != arguments.x_pieces.device &&
+        flat_row < arguments.y_pieces.rows && column < arguments.y.dim) {
+      const float zeros[8] = {};
+      store_8(arguments.y.at<T>(0, static_cast<int32_t>(flat_row), 0) + column, zeros);
+    }
+    return;
+  }
   const TablePlace place = find_row(arguments.y_pieces, flat_row);
   const Piece x_piece = arguments.x_pieces.device[place.entry];
   const Piece y_piece = arguments.y_pieces.device[place.entry];
@@ -59,7 +68,6 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     memory.rotations[pair] = rotation_by(x_piece.position(first_row) * exp2(pair * log2_ratio));
   }
 
-  const int column = lane_index() * 8;
   for (int32_t head = 0; head < arguments.x.heads; ++head) {
     float values[8] = {};
     pool_and_norm<T>(values, arguments, x_piece, first_row, head);

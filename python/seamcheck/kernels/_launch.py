@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
+from torch._C._dynamo import guards
 
 from ..core.errors import InvalidInput
 from ..core.signature import KEY_OFFSETS, OFFSETS
@@ -109,7 +110,10 @@ class Launch:
             self._outputs.append((shape, strides, dtype, is_wanted))
             if is_wanted:
                 tensors[spec.name] = Form(shape, strides, dtype, self.device)
-        self._has_spare_rows = pass_.outputs[0].axis == BLOCK
+        # On one rank the CUDA kernel clears them, as far as the longest sequence lets blocks reach.
+        self._clears_spare_rows = pass_.outputs[0].axis == BLOCK and (
+            self._card is None or ranks > 1 or given["max_seqlen"] is not None
+        )
 
         spare = {
             each.name: shapes.spare_axes for each in pass_.inputs + pass_.outputs if each.has_tokens
@@ -161,12 +165,14 @@ class Launch:
                 self._copies.append((place, torch.int32))
         self._pack = struct.Struct(f"{5 + len(tensors)}Q").pack
         self._run = self._library.seamcheck_kernels_run
+        # Inductor's way to PyTorch's allocator, in under half the time of torch.empty.
+        self._allocate = getattr(guards, f"_empty_strided_{self.device.type}")
 
-    def __call__(self, arguments: tuple[Any, ...], group: Any) -> list[torch.Tensor]:
+    def run(self, arguments: tuple[Any, ...], group: Any) -> list[torch.Tensor]:
         device, card = self.device, self._card
         if card is not None and torch._C._cuda_getDevice() != card:
             with torch.cuda.device(card):
-                return self(arguments, group)
+                return self.run(arguments, group)
         tensors = [arguments[i] for i in self._used]
         for place, dtype in self._copies:
             tensors[place] = tensors[place].to(
@@ -176,14 +182,14 @@ class Launch:
                 copy=True,
                 memory_format=torch.contiguous_format,
             )
-        outputs, allocate = [], tensors[0].new_empty_strided
+        outputs, allocate = [], self._allocate
         for shape, strides, dtype, is_wanted in self._outputs:
-            outputs.append(allocate(shape, strides, dtype=dtype))
+            outputs.append(allocate(shape, strides, dtype))
             if is_wanted:
                 tensors.append(outputs[-1])
-        if self._has_spare_rows:
+        if self._clears_spare_rows:
             outputs[0].zero_()
-        workspace = allocate((self._workspace_bytes,), (1,), dtype=torch.uint8)
+        workspace = allocate((self._workspace_bytes,), (1,), torch.uint8)
         if card is None:
             head = (workspace.data_ptr(), 0, torch.get_num_threads())
         else:
@@ -211,7 +217,7 @@ def run(pass_: Pass, arguments: tuple[Any, ...]) -> list[torch.Tensor]:
         None if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % _ALIGNMENT)
         for t in arguments[:count]
     ]
-    group = group_named(arguments[-2])
+    group = None if arguments[-2] is None else group_named(arguments[-2])
     sharding: tuple[int, int, tuple[Any, ...]] = (0, 1, ())
     if group is not None and group.size() > 1:
         offsets = zip(pass_.offsets, arguments[len(pass_.inputs) :], strict=False)
@@ -227,7 +233,7 @@ def run(pass_: Pass, arguments: tuple[Any, ...]) -> list[torch.Tensor]:
         raise Planned
     if group is not None and pass_.backward:
         return _run_backward_over_ranks(pass_, launch, arguments, group)
-    return launch(arguments, group)
+    return launch.run(arguments, group)
 
 
 def _run_backward_over_ranks(
@@ -242,7 +248,7 @@ def _run_backward_over_ranks(
         if spec.gradient_of and spec.axis == SEQUENCE and summed[i] is not None:
             summed[i] = summed[i].clone(memory_format=torch.contiguous_format)
             torch.distributed.all_reduce(summed[i], group=group)
-    outputs = launch(tuple(summed), group)
+    outputs = launch.run(tuple(summed), group)
     for spec, output in zip(pass_.outputs, outputs, strict=True):
         if spec.axis in (SEQUENCE, SHARED) or spec.whole:
             output /= group.size()

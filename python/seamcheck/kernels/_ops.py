@@ -66,7 +66,8 @@ def _define(pass_: Pass, adjoint: tuple[Pass, Callable[..., Any]] | None) -> Cal
     op = getattr(torch.ops.seamcheck, pass_.name).default
     function = function_of(pass_, adjoint)
     count = pass_.tensor_count
-    bind = collections.namedtuple("bind", pass_.names, defaults=pass_.defaults)  # type: ignore[misc]
+    # A named tuple's constructor sorts keywords into places, and fills in the defaults.
+    bind = collections.namedtuple("bind", pass_.names, defaults=pass_.defaults).__new__
 
     def execute(arguments: tuple[Any, ...]) -> Any:
         outputs = run(pass_, arguments)
@@ -97,7 +98,7 @@ def _define(pass_: Pass, adjoint: tuple[Pass, Callable[..., Any]] | None) -> Cal
     def call(*first: Any, **keywords: Any) -> Any:
         if torch.compiler.is_compiling():
             return op(*first, **keywords)
-        arguments = bind(*first, **keywords)
+        arguments = bind(tuple, *first, **keywords)
         if _needs_dispatcher(arguments[:count], arguments[count:]):
             return op(*arguments)
         tracer = set_eval_frame(None)  # What _untraced does, in a tenth of the time.

@@ -91,12 +91,25 @@ def unpacked_loss(model, paragraphs, device):
     return F.cross_entropy(torch.cat(logits).float(), targets)
 
 
+def select_on_the_host(indexer):
+    """transformers' indexer waits for its device at every query, so a CPU runs it much faster."""
+    select = torch.no_grad()(indexer.cpu().forward)
+
+    def forward(hidden, rotations, mask, cache):
+        on_host = hidden.float().cpu(), [each.float().cpu() for each in rotations], mask.cpu()
+        return select(*on_host, cache).to(mask.device)
+
+    indexer.forward = forward
+
+
 def train(options, seed, patched):
     torch.set_num_threads(1)  # The model is small, and the three runs go side by side.
-    device = options.device if patched else options.unpatched_device or options.device
+    device = options.device
     model = hybrid(options.width, seed).to(device)
     if patched:
         kernels.patch(model)
+    else:
+        select_on_the_host(model.model.layers[2].self_attn.indexer)
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.2 / options.width)
     losses = []
     for paragraphs in steps_of_text(options.steps, options.tokens):
@@ -130,11 +143,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", choices=["cpu", "cuda"], default=device)
-    parser.add_argument(
-        "--unpatched-device",
-        choices=["cpu", "cuda"],
-        help="transformers' QSA waits for the device at every query, so cpu can be faster",
-    )
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--tokens", type=int, default=384, help="the least bytes in a step")
     parser.add_argument("--width", type=int, default=64)

@@ -2,10 +2,10 @@
 #include <omp.h>
 
 #include <algorithm>
-#include <cstring>
 #include <vector>
 
 #include "bench/platform.hpp"
+#include "optimized/cpu/streaming.hpp"
 
 namespace seamcheck::bench {
 namespace {
@@ -25,10 +25,11 @@ double best_seconds(const Work& work) {
 
 double copy_rate(int threads) {
   const std::size_t share = (std::size_t{256} << 20) / threads;
-  const std::vector<char> from(share * threads, 1);
-  std::vector<char> to(from.size());
+  const std::vector<std::byte> from(share * threads, std::byte{1});
+  std::vector<std::byte> to(from.size());
   return 2.0 * static_cast<double>(from.size()) / best_seconds([&](int thread) {
-           std::memcpy(&to[thread * share], &from[thread * share], share);
+           optimized::cpu::copy_streaming(&to[thread * share], &from[thread * share], share);
+           optimized::cpu::finish_streaming();
          });
 }
 
@@ -63,13 +64,16 @@ class CpuPlatform final : public Platform {
   Ceilings measure_ceilings() override { return {arithmetic_rate(threads_), copy_rate(threads_)}; }
 
   Timing time(int ranks, const transport::ThreadRanks::Body& body) override {
+    std::vector<double> starts(ranks);
+    std::vector<double> ends(ranks);
     const auto on_own_cores = [&](Communicator& communicator, void* stream) {
       omp_set_num_threads(std::max(1, threads_ / ranks));
+      starts[communicator.rank()] = omp_get_wtime();
       body(communicator, stream);
+      ends[communicator.rank()] = omp_get_wtime();
     };
-    const double start = omp_get_wtime();
     ranks_.run(ranks, on_own_cores, {kNoDeadline});
-    return {.seconds = omp_get_wtime() - start};
+    return {.seconds = std::ranges::max(ends) - std::ranges::min(starts)};
   }
 
  private:

@@ -56,6 +56,9 @@ struct RankStreams {
   Handle copied;   // An event: the copies that this rank queued are done.
 };
 
+// From this size on, the host copies on all of the calling thread's OpenMP team.
+inline constexpr std::size_t kLeastSharedBytes = std::size_t{4} << 20;
+
 // Does everything at once, and has null streams.
 Device& host_device();
 

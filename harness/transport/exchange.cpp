@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <set>
+#include <utility>
 
 namespace seamcheck::transport {
 
@@ -13,12 +14,26 @@ void Exchange::complete(int rank, const Batch& batch, const RankStreams& streams
   RankState& self = ranks_[rank];
   self.streams = &streams;
   self.stream = stream;
-  std::vector<Copy> copies;
-  for (const Transfer& send : batch.sends) post(rank, send, true, copies);
-  for (const Transfer& receive : batch.receives) post(rank, receive, false, copies);
+  for (const Transfer& send : batch.sends) post(rank, send, true);
+  for (const Transfer& receive : batch.receives) post(rank, receive, false);
   check_progress();
 
-  if (!copies.empty() && failure_.empty()) {
+  const auto is_done = [&] {
+    return self.copying == 0 && (self.unmatched == 0 || !failure_.empty());
+  };
+  while (!self.copies.empty() || !is_done()) {
+    if (self.copies.empty()) {
+      self.changed.wait(lock);
+    } else {
+      make_copies(rank, lock);
+    }
+  }
+  if (!failure_.empty()) throw CommunicationError(failure_);
+}
+
+void Exchange::make_copies(int rank, std::unique_lock<std::mutex>& lock) {
+  const std::vector<Copy> copies = std::exchange(ranks_[rank].copies, {});
+  if (failure_.empty()) {
     lock.unlock();
     try {
       queue_copies(rank, copies);
@@ -33,13 +48,9 @@ void Exchange::complete(int rank, const Batch& batch, const RankStreams& streams
       peer.changed.notify_one();
     }
   }
-
-  self.changed.wait(
-      lock, [&] { return self.copying == 0 && (self.unmatched == 0 || !failure_.empty()); });
-  if (!failure_.empty()) throw CommunicationError(failure_);
 }
 
-void Exchange::post(int rank, const Transfer& transfer, bool is_send, std::vector<Copy>& copies) {
+void Exchange::post(int rank, const Transfer& transfer, bool is_send) {
   if (!failure_.empty()) return;
   const int peer = transfer.peer;
   const Key wanted{peer, rank, !is_send};
@@ -56,10 +67,14 @@ void Exchange::post(int rank, const Transfer& transfer, bool is_send, std::vecto
     fail_locked(size_mismatch(receive.peer, send.bytes, send.peer, receive.bytes));
     return;
   }
-  copies.push_back({.peer = peer, .to = receive.data, .from = send.data, .bytes = send.bytes});
+  // The rank that comes second is awake, but a long copy on the host is worth the receiver's cores.
+  const bool peer_copies = is_send && device_.is_host() && send.bytes >= kLeastSharedBytes;
+  const auto [copier, held] = peer_copies ? std::pair{peer, rank} : std::pair{rank, peer};
+  ranks_[copier].copies.push_back({held, receive.data, send.data, send.bytes});
+  ++ranks_[held].copying;
   unmatched_.erase(found);
   --ranks_[peer].unmatched;
-  ++ranks_[peer].copying;
+  if (peer_copies) ranks_[peer].changed.notify_one();
 }
 
 // The peers are held inside complete() meanwhile, so their streams and events stand still.

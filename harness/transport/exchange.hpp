@@ -31,25 +31,27 @@ class Exchange {
   std::vector<int> busy_ranks() const;
 
  private:
-  struct RankState {
-    std::condition_variable changed;
-    int unmatched = 0;
-    int copying = 0;
-    bool left = false;
-    const RankStreams* streams = nullptr;
-    void* stream = nullptr;
-  };
   struct Copy {
     int peer;
     void* to;
     const void* from;
     std::size_t bytes;
   };
+  struct RankState {
+    std::condition_variable changed;
+    int unmatched = 0;
+    std::vector<Copy> copies;  // Those that this rank has yet to make.
+    int copying = 0;           // Its transfers that peers have yet to copy.
+    bool left = false;
+    const RankStreams* streams = nullptr;
+    void* stream = nullptr;
+  };
   // The owner of a transfer, its peer, and whether it is a send.
   using Key = std::tuple<int, int, bool>;
 
   // These need the lock.
-  void post(int rank, const Transfer& transfer, bool is_send, std::vector<Copy>& copies);
+  void post(int rank, const Transfer& transfer, bool is_send);
+  void make_copies(int rank, std::unique_lock<std::mutex>& lock);
   void check_progress();
   void fail_locked(const std::string& message);
 

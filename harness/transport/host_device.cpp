@@ -33,18 +33,23 @@ class HostDevice final : public Device {
   Handle make_event() override { return {}; }
 
   void copy(void* to, const void* from, std::size_t bytes, void* /*stream*/) override {
-    // One thread cannot keep the memory busy, and the ranks at both ends are waiting.
     constexpr std::size_t kShare = std::size_t{256} << 10;
-    if (bytes < 16 * kShare) {
+    if (bytes < kLeastSharedBytes) {
       if (bytes > 0) std::memcpy(to, from, bytes);
       return;
     }
+    const bool streams = static_cast<int64_t>(bytes) >= optimized::cpu::least_streamed_bytes();
 #pragma omp parallel for
     for (std::size_t first = 0; first < bytes; first += kShare) {
-      optimized::cpu::copy_streaming(static_cast<std::byte*>(to) + first,
-                                     static_cast<const std::byte*>(from) + first,
-                                     std::min(kShare, bytes - first));
-      optimized::cpu::finish_streaming();
+      std::byte* target = static_cast<std::byte*>(to) + first;
+      const std::byte* source = static_cast<const std::byte*>(from) + first;
+      const std::size_t size = std::min(kShare, bytes - first);
+      if (streams) {
+        optimized::cpu::copy_streaming(target, source, size);
+        optimized::cpu::finish_streaming();
+      } else {
+        std::memcpy(target, source, size);
+      }
     }
   }
   void fill(void* to, uint8_t value, std::size_t bytes, void* /*stream*/) override {

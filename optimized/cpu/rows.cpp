@@ -146,7 +146,7 @@ void move_rows(const MoveRows& args) {
   constexpr int64_t kTileBytes = 256 << 10;
   const int64_t size = int64_t{args.to.heads} * args.to.dim;
   const int64_t row_bytes = std::max<int64_t>(1, size * size_of(args.to.dtype));
-  const bool is_large = args.runs.rows * row_bytes >= kLeastStreamedBytes;
+  const bool is_large = args.runs.rows * row_bytes >= least_streamed_bytes();
   run_tiles(tiles_of(args.runs, divide_up(kTileBytes, row_bytes)), 1,
             kElementWork * args.runs.rows * size,
             [&](const RowTile& tile, int64_t /*part*/) { move_tile(args, tile, is_large); });

@@ -3,6 +3,8 @@
 // single call that is large, and ours come in rows and in threads' shares.
 #pragma once
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -15,7 +17,10 @@
 namespace seamcheck::optimized::cpu {
 
 // A smaller destination is better left in the cache, for whoever reads it next.
-inline constexpr int64_t kLeastStreamedBytes = int64_t{8} << 20;
+inline int64_t least_streamed_bytes() {
+  static const int64_t cache = sysconf(_SC_LEVEL3_CACHE_SIZE);  // Not positive if it is unknown.
+  return std::max(cache / 4, int64_t{8} << 20);
+}
 
 // The two do not overlap. Other threads may read `to` only after finish_streaming().
 inline void copy_streaming(std::byte* to, const std::byte* from, std::size_t bytes) {

@@ -38,13 +38,13 @@ TEST(CpuRows, MovesFillsAndSumsIntegers) {
 
 TEST(CpuRows, StreamsLargeMovesAtAnyAlignment) {
   constexpr int32_t kDim = 1031;
-  constexpr int32_t kRows = cpu::kLeastStreamedBytes / kDim + 1;
-  std::vector<uint8_t> from(int64_t{kRows} * kDim);
+  const auto rows = static_cast<int32_t>(cpu::least_streamed_bytes() / kDim + 1);
+  std::vector<uint8_t> from(int64_t{rows} * kDim);
   for (std::size_t i = 0; i < from.size(); ++i) from[i] = i % 251;
   for (const int32_t gap : {0, 2}) {
-    std::vector<uint8_t> to(int64_t{kRows} * (kDim + gap), 255);
+    std::vector<uint8_t> to(int64_t{rows} * (kDim + gap), 255);
     std::vector<uint8_t> expected = to;
-    for (int64_t row = 0; row < kRows; ++row)
+    for (int64_t row = 0; row < rows; ++row)
       std::copy_n(&from[row * kDim], kDim, &expected[row * (kDim + gap)]);
     View target = rows_of(to, DType::uint8, kDim + gap);
     target.dim = kDim;

@@ -4,13 +4,21 @@
 #include <iterator>
 
 #include "cases/matrix.hpp"
+#include "cases/reach.hpp"
 #include "core/features.hpp"
 
 namespace seamcheck {
 namespace {
 
 void add_needs(Features& needs, const Problem& problem, const std::vector<std::string>& absent) {
+  Features idle;
+  for (const cases::Reach& reach : cases::reaches_of(problem)) {
+    const std::string feature = problem.op + "." + reach.option;
+    if (!needs.contains(feature) && !reach.is_exceeded) idle.insert(feature);
+    needs.insert(feature);
+  }
   while (const auto feature = missing_feature(problem, needs)) needs.insert(*feature);
+  for (const std::string& feature : idle) needs.erase(feature);
   needs.insert("cp=" + std::to_string(problem.sharding.cp));
   for (const TensorSpec* spec : problem.outputs()) {
     if (std::ranges::count(absent, spec->name) == 0) needs.insert("output " + spec->name);

@@ -9,7 +9,8 @@
 
 namespace seamcheck::perf {
 
-inline constexpr const char* dashboard_mark = "<title>Seamcheck performance</title>";
+inline constexpr const char* dashboard_mark =
+    "<!DOCTYPE html>*<title>Seamcheck performance</title>";
 
 struct DashboardOptions {
   GateOptions gate;

@@ -108,10 +108,13 @@ Comparison compare(Run before, Run after, const GateOptions& options,
                     "  old: {}\n  new: {}",
                     before.hardware, after.hardware));
   }
+  const bool is_told_apart = acceptance_key(before) != acceptance_key(after);
   Timeline timeline(accepted);
   timeline.add(std::move(before));
   timeline.add(std::move(after), true);
-  return judge(timeline, 1, options);
+  Comparison comparison = judge(timeline, 1, options);
+  if (!is_told_apart) comparison.acceptance_key.clear();
+  return comparison;
 }
 
 Comparison compare_with_history(const std::filesystem::path& history, Run after,

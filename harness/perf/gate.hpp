@@ -52,7 +52,7 @@ struct Comparison {
   std::string hardware;
   std::string old_label;  // commit and date, where known
   std::string new_label;
-  std::string acceptance_key;      // of the new run
+  std::string acceptance_key;      // of the new run; empty if no line could name it
   std::vector<Change> changes;     // a removal that was accepted earlier has none
   std::vector<std::string> notes;  // other things that differ, and could explain a change
   std::string needed;              // what would settle the rest
@@ -81,7 +81,7 @@ Run selected(Run run, const std::string& pattern);
 std::string render_text(const Comparison& comparison);
 
 // Short enough for a comment on a pull request.
-inline constexpr const char* markdown_mark = "### Performance: ";
+inline constexpr const char* markdown_mark = "### Performance: *- Hardware: `";
 std::string render_markdown(const Comparison& comparison);
 
 }  // namespace seamcheck::perf

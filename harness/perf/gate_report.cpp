@@ -82,8 +82,11 @@ std::vector<std::string> acceptance_lines(const Comparison& comparison) {
   return lines;
 }
 
-constexpr const char* how_to_accept =
-    "If a slowdown or a removal is meant, add a line like this to the history's accepted.txt:";
+std::string how_to_accept(const Comparison& comparison) {
+  return fmt::format(
+      "If a slowdown or a removal is meant, {}add a line like this to the history's accepted.txt:",
+      comparison.acceptance_key.empty() ? "name the new revision with --commit COMMIT, and " : "");
+}
 
 std::string summary(const Comparison& comparison) {
   std::string text;
@@ -135,14 +138,14 @@ std::string render_text(const Comparison& comparison) {
                         printable(change.name + (change.error.empty() ? "" : ": " + change.error)));
   }
   if (const auto lines = acceptance_lines(comparison); !lines.empty()) {
-    text += fmt::format("\n{}\n", how_to_accept);
+    text += fmt::format("\n{}\n", how_to_accept(comparison));
     for (const std::string& line : lines) text += "  " + line + "\n";
   }
   return text + fmt::format("\n{}: {}\n", verdicts.at(comparison.exit_code()), summary(comparison));
 }
 
 std::string render_markdown(const Comparison& comparison) {
-  std::string text = fmt::format("{}{}\n\n{}\n\n- Hardware: {}\n", markdown_mark,
+  std::string text = fmt::format("### Performance: {}\n\n{}\n\n- Hardware: {}\n",
                                  verdicts.at(comparison.exit_code()), summary(comparison),
                                  markdown_code(comparison.hardware));
   if (!comparison.old_label.empty()) text += "- Old: " + markdown_code(comparison.old_label) + "\n";
@@ -158,7 +161,7 @@ std::string render_markdown(const Comparison& comparison) {
   }
   if (!notable.empty()) text += "\n" + markdown_table(notable);
   if (const auto lines = acceptance_lines(comparison); !lines.empty()) {
-    text += fmt::format("\n{} {}\n", how_to_accept, markdown_code(lines.front()));
+    text += fmt::format("\n{} {}\n", how_to_accept(comparison), markdown_code(lines.front()));
   }
   if (!others.empty()) {
     text += fmt::format("\n<details><summary>Other benchmarks ({})</summary>\n\n{}\n</details>\n",

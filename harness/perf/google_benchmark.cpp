@@ -250,7 +250,7 @@ std::string export_medians(const std::filesystem::path& path) {
     }
     rows.push_back(std::move(row));
   }
-  const page::Json file = {{export_mark, 1}, {"context", context}, {"benchmarks", rows}};
+  const page::Json file = {{"seamcheck_export", 1}, {"context", context}, {"benchmarks", rows}};
   return file.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

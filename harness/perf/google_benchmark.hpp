@@ -15,7 +15,7 @@ Run read_google_benchmark(const std::filesystem::path& path);
 
 // Strict JSON with one row for each timed benchmark, holding its median in nanoseconds: for tools
 // that would take every repetition and aggregate for a benchmark of its own.
-inline constexpr const char* export_mark = "seamcheck_export";  // its first key
+inline constexpr const char* export_mark = R"({"seamcheck_export")";
 std::string export_medians(const std::filesystem::path& path);
 
 }  // namespace seamcheck::perf

@@ -52,6 +52,7 @@ class Experiment {
   void add(Run before, Run after) {
     after.hardware = before.hardware;  // It is one machine, however the programs describe it.
     if (!options_.commit.empty()) after.commit = options_.commit;
+    after.date.clear();  // It would name this pair alone.
     const Comparison pair =
         compare(std::move(before), std::move(after), options_.gate, options_.accepted);
     if (++pairs_ == 1) start(pair);

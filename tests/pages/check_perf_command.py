@@ -65,6 +65,11 @@ class PerfCommand(unittest.TestCase):
             self.expect(0, "1 accepted", f"{command} --commit def")
             self.expect(1, "1 slower", f"{command} --commit another")
 
+    def test_a_revision_that_no_line_could_name_is_asked_for(self):
+        programs = f"ab '{REPLAY} old.json' '{REPLAY} slow.json'"
+        self.expect(1, "--commit COMMIT", programs)
+        self.expect(1, "  def op # why", f"{programs} --commit def")
+
     def test_ab_names_the_program_that_failed(self):
         good, crash = f"'{REPLAY} old.json\n'", "'echo no memory; exit 3; :'"
         self.expect(0, "6 pairs", f"ab {good} {good}")

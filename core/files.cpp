@@ -30,13 +30,12 @@ bool write_all(const FileDescriptor& file, std::string_view content) {
   return static_cast<bool>(file);
 }
 
-// Such as /dev/stdout, which may lead to a log that the shell has open.
+}  // namespace
+
 bool names_a_descriptor(const std::string& path) {
   return path == "/dev/stdout" || path == "/dev/stderr" || path.starts_with("/dev/fd/") ||
          path.starts_with("/proc/self/fd/");
 }
-
-}  // namespace
 
 FileDescriptor::FileDescriptor(const fs::path& path, int flags)
     : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}

@@ -32,6 +32,9 @@ class FileDescriptor {
 // Throws std::system_error for errno: "cannot `action`".
 [[noreturn]] void throw_system_error(const char* action);
 
+// Such as /dev/stdout, which may lead to a log that the shell has open.
+bool names_a_descriptor(const std::string& path);
+
 // Also takes a pipe. Throws InvalidInput with the path and the reason.
 std::string read_file(const std::filesystem::path& path, std::size_t max_bytes = SIZE_MAX);
 

@@ -94,7 +94,7 @@ bool detect(const std::vector<KnownFault>& faults, bool with_baseline, Json& rep
 }
 
 int run_faults(const FaultsFlags& flags) {
-  if (!flags.json.empty()) claim_output(flags.json, R"("gradients_only":)", flags.force);
+  if (!flags.json.empty()) claim_output(flags.json, R"({"faults":*"gradients_only":)", flags.force);
   const std::vector<KnownFault> faults = chosen_faults(flags.names);
   Json report;
   for (const KnownFault& fault : faults) report["faults"].push_back(to_json(fault));

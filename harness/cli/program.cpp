@@ -32,9 +32,13 @@ std::pair<CLI::App*, Flags*> add_command(CLI::App& app, const std::string& name,
 }
 
 CLI::Validator at_least(double least) {
-  const auto check = [least](const std::string& text) {
-    return parse_real("a flag's value", text) >= least ? ""
-                                                       : fmt::format("must be at least {}", least);
+  const auto check = [least](const std::string& text) -> std::string {
+    try {
+      return parse_real("its value", text) >= least ? ""
+                                                    : fmt::format("must be at least {}", least);
+    } catch (const InvalidInput& error) {
+      return error.what();  // CLI11 adds the flag's name.
+    }
   };
   return {check, ""};
 }

@@ -1,6 +1,7 @@
 #include "harness/report/report_files.hpp"
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 
 #include <cstdio>
 #include <filesystem>
@@ -8,6 +9,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <sstream>
 
 #include "core/error.hpp"
 #include "core/files.hpp"
@@ -23,6 +25,16 @@ namespace {
 std::map<std::string, fs::perms>& former_permissions() {
   static std::map<std::string, fs::perms> permissions;
   return permissions;
+}
+
+bool starts_as(const std::string& path, std::string_view mark) {
+  std::string start(1024, ' ');
+  start.resize(
+      std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start)).gcount());
+  std::istringstream lines(start);
+  std::string joined;
+  for (std::string line; std::getline(lines >> std::ws, line);) joined += line;
+  return fnmatch(fmt::format("{}*", mark).c_str(), joined.c_str(), 0) == 0;
 }
 
 void write_report(const std::string& path, std::string_view content) {
@@ -42,12 +54,8 @@ void claim_output(const std::string& path, std::string_view mark, bool force) {
     throw InvalidInput(fmt::format("a report needs the name of a file, not '{}'", path));
   }
   // A log that the shell has opened is appended to.
-  if (!fs::is_regular_file(path, error) || path.starts_with("/dev/") || path.starts_with("/proc/"))
-    return;
-  std::string start(1024, ' ');
-  start.resize(
-      std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start)).gcount());
-  if (!force && fs::file_size(path, error) != 0 && start.find(mark) == std::string::npos) {
+  if (!fs::is_regular_file(path, error) || names_a_descriptor(path)) return;
+  if (!force && fs::file_size(path, error) != 0 && !starts_as(path, mark)) {
     throw InvalidInput(
         fmt::format("{} exists, and is no report of this kind; --force replaces it", path));
   }
@@ -60,9 +68,10 @@ void claim_output(const std::string& path, std::string_view mark, bool force) {
 void claim_reports(const ReportFlags& flags) {
   std::set<fs::path> seen;
   std::optional<InvalidInput> refusal;
-  for (const auto& [path, mark] : {std::pair{flags.json, R"("seamcheck_report")"},
-                                   {flags.junit, R"(<testsuites name="seamcheck")"},
-                                   {flags.html, "<title>Seamcheck report</title>"}}) {
+  for (const auto& [path, mark] :
+       {std::pair{flags.json, R"({"seamcheck_report")"},
+        {flags.junit, R"(<?xml *?><testsuites name="seamcheck")"},
+        {flags.html, "<!DOCTYPE html>*<title>Seamcheck report</title>"}}) {
     if (path.empty()) continue;
     try {
       claim_output(path, mark, flags.force);

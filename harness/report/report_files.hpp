@@ -16,7 +16,7 @@ struct ReportFlags {
 
 // Call these before the work. They remove the output of an earlier run, so that it cannot be taken
 // for this one's, and refuse to replace any other file unless forced. An output of the same kind
-// has `mark` near its start.
+// starts as the glob `mark` says, once its lines are joined without their indents.
 void claim_output(const std::string& path, std::string_view mark, bool force);
 void claim_reports(const ReportFlags& flags);
 

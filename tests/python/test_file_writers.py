@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -155,3 +156,28 @@ def test_no_rank_process_outlives_the_command(tmp_path, ending):
     # The worker and its ranks hold the pipe too, so it closes only when all of them have ended.
     process.communicate(timeout=30)
     assert process.returncode == (2 if ending == signal.SIGINT else -ending)
+
+
+@pytest.mark.parametrize("place", [None, "/dev/shm"])
+@pytest.mark.parametrize(
+    ("command", "notes"),
+    [
+        ([*RUN, "--json"], '{"monday": {"seamcheck_report": 1}}'),
+        ([*RUN, "--junit"], 'It starts with <testsuites name="seamcheck">.'),
+        (["perf", "compare", RESULTS, RESULTS, "--markdown"], "### Performance: what we learned"),
+    ],
+)
+def test_a_file_that_only_speaks_of_a_report_is_kept(place, command, notes):
+    with tempfile.TemporaryDirectory(dir=place) as folder:
+        path = Path(folder, "notes")
+        path.write_text(notes)
+        code, text = call(*command, path)
+        assert code == 2 and "no report of this kind" in text and path.read_text() == notes
+
+
+@pytest.mark.parametrize("flag", ["--timeout", "--jobs", "--seed"])
+def test_a_report_does_not_outlive_a_mistyped_number(tmp_path, flag):
+    report = tmp_path / "report.xml"
+    assert call(*RUN, "--junit", report)[0] == 0
+    code, text = call(*RUN, "--junit", report, flag, "1m")
+    assert code == 2 and flag in text and not report.exists()

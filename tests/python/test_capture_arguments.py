@@ -300,3 +300,44 @@ def test_transformer_engine(judge):
     assert judge(DotProductAttention(window_size=(2, 0)), "attention", q, k, v) == "fail"
     sinks = DotProductAttention(softmax_type="learnable")
     assert "`softmax_type`" in judge(sinks, "attention", q, k, v)
+
+
+def test_a_chunk_size_may_be_a_mask_in_attention(judge):
+    def chunked(q, k, v, cu_seqlens, chunk_size):
+        return attend(q, k, v, together(cu_seqlens))
+
+    assert "`chunk_size`" in judge(chunked, "attention", *randn(12, 2, 8), OFFSETS, 4)
+
+
+def test_a_window_may_be_a_numpy_integer(judge):
+    def local(q, k, v, cu_seqlens, causal, sliding_window):
+        back = torch.arange(12)[:, None] - torch.arange(12)
+        return attend(q, k, v, together(cu_seqlens) & (back >= 0) & (back < sliding_window))
+
+    assert judge(local, "attention", *randn(12, 2, 8), OFFSETS, True, np.int64(3)) == "pass"
+
+
+def test_a_returned_tensor_is_judged_or_refused_by_its_name(judge):
+    def roll(x):
+        return {"y": F.pad(x[:, 1:], (0, 0, 0, 1)), "out": x}
+
+    call = roll, "roll", torch.randn(2, 9, 3)
+    assert "`out`" in judge(*call)
+    assert judge(*call, capture={"names": {"out": None}}) == "pass"
+    assert judge(*call, capture={"names": {"out": "y", "y": None}}) == "fail"
+
+
+def test_an_input_that_is_changed_in_place_gives_no_false_failure(judge):
+    def roll(x):
+        return x.copy_(F.pad(x[:, 1:], (0, 0, 0, 1)))
+
+    [x] = randn(2, 9, 3, count=1)
+    assert "changes x in place" in judge(roll, "roll", x * 1)
+    assert judge(lambda x: roll(x.clone()), "roll", x) == "pass"
+    assert judge(roll, "roll", x * 1, capture={"gradients": False}) == "pass"
+
+
+def test_a_call_whose_arguments_cannot_be_read_leaves_a_refusal(judge):
+    with pytest.warns(UserWarning, match="division by zero"):
+        reason = judge(lambda x: x, "roll", torch.randn(2, 9), capture={"values": lambda x: 1 / 0})
+    assert "could not record it: division by zero" in reason

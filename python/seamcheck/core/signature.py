@@ -64,6 +64,13 @@ class Signature:
         return "x0" if ours == "h0" and "x0" in self.inputs else ours
 
     @property
+    def harmless(self) -> set[str]:
+        """Other libraries' arguments that do not change this op's result."""
+        is_recurrent = any(spec.axis == "sequence" for spec in self.inputs.values())
+        # Elsewhere it may be a mask, as in chunked attention.
+        return set(vocabulary().harmless) - (set() if is_recurrent else {"chunk_size"})
+
+    @property
     def additions(self) -> set[str]:
         """The options and optional tensors that an op of the first release has gained since."""
         first = set(vocabulary().first_features)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.errors import InvalidInput
 from ..core.library import call, require_known
-from ..core.signature import KEY_OFFSETS, OFFSETS, Signature, signature_of, vocabulary
+from ..core.signature import KEY_OFFSETS, OFFSETS, Signature, signature_of
 from .conventions import GATE_PARAMETERS, Conventions
 
 GROUPS = ("group", "cp_group", "sp_group")
@@ -65,7 +65,7 @@ def match_parameters(
         elif parameter.default is parameter.empty:
             require_known(f"parameter for {op}:", name, known)
             raise InvalidInput(f"`names` maps {name} to None, but it has no default")
-        elif meaning is not None and name not in (*bound, *vocabulary().harmless):
+        elif meaning is not None and name not in (*bound, *signature.harmless):
             unfilled.append(name)
     if unfilled:
         raise InvalidInput(_unfilled_message(unfilled, known))

@@ -36,7 +36,7 @@ def our_name(name: str, signature: Signature, names: Mapping[str, str | None]) -
     if name in names:
         return names[name]
     ours = signature.meaning_of(name)
-    return ours if ours in (*value_names(signature), *vocabulary().harmless) else name
+    return ours if ours in (*value_names(signature), *signature.harmless) else name
 
 
 def _is_off(value: Any) -> bool:
@@ -83,7 +83,7 @@ class Arguments:
             found: dict[str, Any] = {}
             for theirs, value in layer.items():
                 ours = our_name(theirs, self._signature, self._names)
-                if ours is None or value is None or ours in vocabulary().harmless:
+                if ours is None or value is None or ours in self._signature.harmless:
                     continue
                 if ours in found and not _are_same(found[ours], value):
                     self.refusals.append(f"`{self._theirs[ours]}` and `{theirs}` disagree")
@@ -136,8 +136,8 @@ class Arguments:
             values.update(window_left=left, window_right=-1 if values.get("causal") else right)
         # Without a causal mask, libraries disagree on what it means.
         width = values.get("sliding_window")
-        if isinstance(width, int) and (width < 0 or (width > 0 and values.get("causal"))):
-            values["window_left"] = max(values.pop("sliding_window") - 1, -1)
+        if isinstance(width, int | np.integer) and (width < 0 or (width and values.get("causal"))):
+            values["window_left"] = max(int(values.pop("sliding_window")) - 1, -1)
 
     def _read_mask_type(self, kind: str) -> None:
         """That of Transformer Engine and Megatron, such as padding_causal_bottom_right."""

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import dtype_of, fingerprint, is_torch, snapshot
+from ..core.arrays import dtype_of, fingerprint, is_tensor, is_torch, snapshot
 from ..core.errors import InvalidInput
 from ..core.signature import signature_of
 from ..declaring.conventions import Conventions
@@ -62,13 +62,15 @@ class Recorder:
         self.token = place.job_token()
         self.values: dict[str, Any] = {}
         self.file: tuple[Path, str] | None = None
+        self.file_rank: int | None = None
+        self.arguments = self._unread()
         self.awaited: dict[str, int] = {}  # The fingerprints of the inputs of a call with no graph.
         self.expects_repeat = False
         self.needing_gradients: dict[str, str] = {}  # The name of each one's gradient.
 
     def record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.values, self.awaited, self.expects_repeat = {}, {}, False
-        with _sparing_the_job():
+        with self._refusing_on_error():
             self._note_arguments(args, kwargs)
         aliases: dict[str, Any] = {}
         alias = functools.partial(self._alias, aliases)
@@ -81,12 +83,19 @@ class Recorder:
         kwargs = dict([(name, alias(name, kwargs[name])) for name in reversed(kwargs)][::-1])
         pairs = list(zip(self.callee.positional_names(len(args)), args, strict=True))
         args = tuple([alias(*pair) for pair in reversed(pairs)][::-1])
+        versions = {name: tensor._version for name, tensor in aliases.items()}
         try:
             weights.update(stand_ins)
             returned = backward.separate(self.function(*args, **kwargs))
         finally:
             weights.update(originals)
-        with _sparing_the_job():
+        # Autograd has rewired a tensor that was changed, so a hook would see another gradient.
+        for name in [name for name in aliases if aliases[name]._version != versions[name]]:
+            self.arguments.refusals.append(
+                f"its gradients are lost: it changes {self.signature.tensors[name].primal} in "
+                "place; capture a function that clones it first, or give `capture` gradients=False"
+            )
+        with self._refusing_on_error():
             if self.values:
                 self._note_results(returned, aliases)
         return returned
@@ -102,8 +111,11 @@ class Recorder:
                 self._mark(f"its gradients are lost: no recompute had its inputs; {_IF_MEANT}")
         return False
 
+    def _unread(self) -> Arguments:
+        return Arguments(self.callee, self.signature, self.names, self.conventions)
+
     def _named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
-        arguments = Arguments(self.callee, self.signature, self.names, self.conventions)
+        arguments = self._unread()
         arguments.name(args, kwargs)
         return arguments
 
@@ -144,7 +156,13 @@ class Recorder:
     def _name_results(self, returned: Any) -> dict[str, Any]:
         if isinstance(returned, dict):
             renamed = {self.names.get(name, name): value for name, value in returned.items()}
-            returned = {name: renamed.get(name) for name in self.signature.outputs}
+            returned = {name: renamed.pop(name, None) for name in self.signature.outputs}
+            if unread := [name for name, value in renamed.items() if name and is_tensor(value)]:
+                self.arguments.refusals.append(
+                    f"it returned `{'`, `'.join(map(str, unread))}`, which Seamcheck does not know."
+                    " Give `capture` our name for each, or None where it need not be judged: "
+                    f"names={dict.fromkeys(unread)}"
+                )
         results = self.signature.name_results(returned)
         lse = results.pop("lse", None)
         lse = getattr(lse, "lse", lse)  # FlexAttention returns it in a named tuple.
@@ -172,10 +190,8 @@ class Recorder:
                 if specs[name].has_case_dtype and dtype_of(values[name]) != "fp64":
                     values[name] = values[name].to(dtype)
         values.update({name: snapshot(value) for name, value in results.items()})
-        try:
-            self._write({})
-        finally:
-            self.values = values if aliases and outputs and self.file else {}
+        self._write({})
+        self.values = values if aliases and outputs else {}
         if self.values:
             backward.watch(aliases, outputs, self._begin_backward, self._end_backward)
 
@@ -211,7 +227,7 @@ class Recorder:
         for name, spec in self.signature.incoming_gradients.items():
             if not spec.optional and spec.primal in self.values:
                 gradients.setdefault(name, None)
-        with _sparing_the_job():
+        with self._refusing_on_error():
             for name, gradient in gradients.items():
                 spec = specs[name]
                 if not spec.gradient_of and gradient.any():
@@ -236,34 +252,46 @@ class Recorder:
 
     def _write(self, gradients: Mapping[str, Any]) -> None:
         values = {k: self._with_heads(k, v) for k, v in {**self.values, **gradients}.items()}
+        path, values["dump_id"] = self._claim_file()
+        refusals = self.arguments.refusals
+        values.setdefault("dtype", infer_dtype(self.signature, values))
+        contents = contents_of(
+            self.op, values, self.arguments.conventions, joins_rows=self.arguments.joins_rows
+        )
+        contents.attributes.update({REFUSAL: "; ".join(refusals)} if refusals else {})
+        with drafted(path, contents) as draft:
+            draft.replace(path)
+
+    def _claim_file(self) -> tuple[Path, str]:
         if not self.file:
-            stem = f"{values['origin']}-call{values['call']}"
+            own = place.membership(None)[0]
+            known = {"group": str(own), **self.settings, **self.values}
             self.token = self.token or place.job_token()
             self.file = place.claim(
                 self.folder,
-                stem,
-                self.file_rank,
-                values["group"],
+                f"{known['origin']}-call{known['call']}",
+                own if self.file_rank is None else self.file_rank,
+                str(known["group"]),
                 self.token,
-                values.get("dump_id"),
+                known.get("dump_id"),
             )
-        path, values["dump_id"] = self.file
-        refusals = self.arguments.refusals
-        try:
-            values.setdefault("dtype", infer_dtype(self.signature, values))
-            contents = contents_of(
-                self.op, values, self.arguments.conventions, joins_rows=self.arguments.joins_rows
-            )
-            contents.attributes.update({REFUSAL: "; ".join(refusals)} if refusals else {})
-            with drafted(path, contents) as draft:
-                draft.replace(path)
-        except Exception as error:
-            # A folder that merely lacked this call would pass.
-            reason = f"capture could not record it: {error}"
-            if path.stat().st_size > 0:
-                self._mark(reason)
-            else:
-                labels = {"dump_id": values["dump_id"], REFUSAL: "; ".join([*refusals, reason])}
-                with drafted(path, Contents(labels, iter(()))) as draft:
-                    draft.replace(path)
-            raise InvalidInput(reason) from error
+        return self.file
+
+    @contextlib.contextmanager
+    def _refusing_on_error(self) -> Iterator[None]:
+        """A folder that merely lacked this call would pass."""
+        with _sparing_the_job():
+            try:
+                yield
+            except Exception as error:
+                reason = f"capture could not record it: {error}"
+                path, dump_id = self._claim_file()
+                self.values = {}
+                if path.stat().st_size > 0:
+                    self._mark(reason)
+                else:
+                    refusal = "; ".join([*self.arguments.refusals, reason])
+                    stub = Contents({"dump_id": dump_id, REFUSAL: refusal}, iter(()))
+                    with drafted(path, stub) as draft:
+                        draft.replace(path)
+                raise InvalidInput(reason) from error

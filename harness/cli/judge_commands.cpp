@@ -118,7 +118,8 @@ int run_command(const RunFlags& flags) {
                      },
                  .progress = monitor->progress(),
                  .known = known_to_read(flags.known),
-                 .is_whole = flags.selection.shard.empty() && flags.selection.cases.empty()});
+                 .is_whole = flags.selection.shard.empty() && flags.selection.cases.empty() &&
+                             flags.selection.where.empty()});
   monitor.reset();
   return conclude(std::move(report), flags.known, flags.reports);
 }

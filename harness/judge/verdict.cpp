@@ -33,7 +33,9 @@ void Summary::add(const Verdict& verdict) {
   int64_t* const counts[] = {&pass, &fail, &unsupported, &error, &refused, &known};
   ++*counts[static_cast<int>(verdict.status)];
   invalid_cases += verdict.is_invalid_case ? 1 : 0;
-  with_evidence += verdict.has_evidence || verdict.status == Status::known ? 1 : 0;
+  // A known crash compared nothing.
+  const bool was_compared = verdict.status == Status::known && !verdict.ratios.empty();
+  with_evidence += verdict.has_evidence || was_compared ? 1 : 0;
 }
 
 bool Summary::lacks_evidence() const {

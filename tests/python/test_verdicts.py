@@ -11,6 +11,7 @@ import time
 import h5py
 import numpy as np
 import pytest
+import torch
 
 import seamcheck
 from seamcheck.core.library import program
@@ -260,3 +261,74 @@ def test_a_plan_that_is_kept_under_too_short_a_key_gets_a_command_that_fails_aga
     [failure] = seamcheck.run(roll, cases=[case, f"{case} fill=2 memory=strided"]).failures
     assert failure.details["diagnosis"]["cause_id"] == "earlier_call"
     assert "probe=history" in failure.details["command"]
+
+
+@pytest.mark.parametrize("pack", [lambda y, dy: (y, dy), lambda y, dy: {"y": y}])
+def test_autograd_does_not_stand_in_for_a_backward_pass_of_its_own(pack):
+    @seamcheck.implements("roll")
+    def roll(x, dy):
+        return pack(torch.nn.functional.pad(x[:, 1:], (0, 0, 0, 1)), dy)
+
+    [failure] = seamcheck.run(roll, cases=["roll format=bshd dtype=fp32 lens=9 grad=1"]).failures
+    assert "returned no gradient" in failure.reason
+
+
+@pytest.mark.parametrize(("left", "is_sound"), [(1023, True), (1022, False), (1024, False)])
+def test_a_long_window_is_exceeded_in_the_smallest_tier(left, is_sound):
+    sizes = {"hq": 1, "hkv": 1, "d": 16, "dv": 16, "dtypes": ["bf16"], "gradients": False}
+
+    @seamcheck.implements("attention", causal=True, window_left=1023, **sizes)
+    def local(q, k, v):
+        back = torch.arange(q.shape[1])[:, None] - torch.arange(q.shape[1])
+        heads = (x.transpose(1, 2).float() for x in (q, k, v))
+        o = torch.nn.functional.scaled_dot_product_attention(*heads, (back >= 0) & (back <= left))
+        return o.transpose(1, 2).to(q.dtype)
+
+    result = seamcheck.run(local, tier="smoke")
+    assert bool(result) == is_sound, result
+    assert "window_left" not in result.report["left_out"]["attention"]
+
+
+@pytest.mark.parametrize("topk", [2048, 9000])
+def test_a_selection_that_reads_no_score_fails_or_is_said_to_be_untried(topk):
+    @seamcheck.implements("qsa_select", topk=topk, block_size=1, hi=1, di=8, arrays="numpy")
+    def first_keys(q, k_blocks):
+        ids = np.where(np.arange(topk) <= np.arange(q.shape[1])[:, None], np.arange(topk), -1)
+        return np.broadcast_to(ids.astype(np.int32), (len(q), *ids.shape))
+
+    result = seamcheck.run(first_keys, tier="smoke")
+    is_untried = "topk" in result.report["left_out"]["qsa_select"]
+    assert (bool(result.failures), is_untried) == (topk == 2048, topk == 9000), result
+
+
+def test_a_cache_is_not_asked_of_a_convolution_that_takes_padding_for_tokens():
+    conventions = seamcheck.Conventions(padding_as_tokens=True)
+
+    @seamcheck.implements("conv1d", conventions=conventions, arrays="numpy")
+    def convolve(x, weight, x0): ...
+
+    case = "conv1d format=bshd lens=5,9 c=4 with=x0,xt"
+    [verdict] = seamcheck.run(convolve, cases=[case]).verdicts
+    assert verdict.status == "unsupported" and "padding" in verdict.reason
+
+
+def test_known_crashes_are_no_evidence(tmp_path):
+    @seamcheck.implements("roll", arrays="numpy")
+    def roll(x):
+        raise ImportError("no such kernel")
+
+    (tmp_path / "known.txt").write_text("roll")
+    result = seamcheck.run(roll, tier="smoke", known=tmp_path / "known.txt")
+    assert result.summary["known"] > 0 and result.exit_code == 2
+
+
+def test_a_known_failure_outside_the_selection_is_kept(command, tmp_path):
+    known = tmp_path / "known.txt"
+    known.write_text("roll format=thd  # why\n")
+    assert command("run", *CPU, "--where=cp=1", "--known", known, "--update-known")[0] == 0
+    assert known.read_text() == "roll format=thd  # why\n"
+
+
+def test_a_flat_tensor_without_offsets_is_refused_by_its_name():
+    with pytest.raises(seamcheck.InvalidInput, match=r"x has the shape \(5,\).*cu_seqlens"):
+        seamcheck.reference.evaluate("loss", x=normal(5))

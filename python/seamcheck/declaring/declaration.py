@@ -127,4 +127,5 @@ class Declaration:
             return False
         if signature.moves_rows:
             return case.parameters.get("padding", "shift") == "shift"
-        return is_causal(case)
+        # A convolution's cache would hold the padding, in place of the last tokens.
+        return is_causal(case) and case.extras.isdisjoint(["xt", "dxt"])

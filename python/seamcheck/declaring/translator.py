@@ -103,6 +103,12 @@ class Translator:
             return values
         if self._adds_batch_axis and values.shape[:1] == (1,):
             values = values[0]
+        if values.ndim < self._token_axes:
+            axes = {"thd": "[T]", "bshd": "[B, S]", "sbhd": "[S, B]"}[self.format]
+            raise InvalidInput(
+                f"{spec.name} has the shape {values.shape}, but under {self.format} its tokens are "
+                f"{axes}; a pack of [T] tokens needs cu_seqlens"
+            )
         return np.moveaxis(values, self._their_token_axis(spec), self._token_axis)
 
     def _is_recoded(self, spec: TensorSpec) -> bool:

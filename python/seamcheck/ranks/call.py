@@ -262,8 +262,11 @@ class _Call:
         for output, name in seeds.items():
             if output not in results:
                 raise Unsupported(f"it returns no {output}, so {name} cannot flow back")
-        if not leaves:
-            raise WrongResult("it returned no gradient; if it has none, say gradients=False")
+        # Autograd must not stand in for a backward pass that the function has of its own.
+        if not leaves or self.declaration.own_gradients:
+            raise WrongResult(
+                "it returned no gradient; return them in a dict by name, or say gradients=False"
+            )
 
         def seed(output: str) -> Any:
             name, dtype = seeds[output], results[output].dtype

@@ -173,6 +173,35 @@ def host_microseconds(calls: dict[str, Callable[[], object]], device: str) -> di
     return best
 
 
+def host_calls(device: str, has_gradients: bool, empty: Any) -> dict[str, Callable[[], Any]]:
+    dim = 128 if device == "cuda" else 8  # On the CPU, the kernel's own time is included.
+    x = torch.zeros(1, 1, dim, dtype=torch.bfloat16, device=device, requires_grad=has_gradients)
+    g, taps = torch.zeros(1, 1, 1, device=device), torch.zeros(dim, 4, device=device)
+    k, keys, batch = x.detach(), x.detach()[None], x.detach()[None].requires_grad_(has_gradients)
+    blocks = torch.full((1, 4), -1, dtype=torch.int32, device=device)
+    offsets = torch.tensor([0, 1], dtype=torch.int32, device=device)
+    bind = functools.partial
+    return {
+        "An empty `custom_op` of three tensors": bind(empty, x, k, k),
+        "`flash_attn_varlen_func`": bind(
+            kernels.flash_attn_varlen_func, x, k, k, offsets, offsets, 1, 1, causal=True
+        ),
+        "`qsa_attention`": bind(kernels.qsa_attention, x, k, k, blocks, offsets),
+        "`chunk_gated_delta_rule`": bind(
+            kernels.chunk_gated_delta_rule, batch, keys, keys, g, g, cu_seqlens=offsets
+        ),
+        "`causal_conv1d`": bind(kernels.causal_conv1d, x, taps, cu_seqlens=offsets),
+        "`roll`": bind(kernels.roll, x, offsets),
+    }
+
+
+def backward_of(call: Any) -> Callable[[], object]:
+    """Only the first argument is a leaf, so that the engine does the same for every function."""
+    result = call()
+    y = result[0] if isinstance(result, tuple) else result
+    return functools.partial(torch.autograd.grad, y, call.args[0], y.detach(), retain_graph=True)
+
+
 def time_host(device: str) -> None:
     empty = torch.library.custom_op(
         "bench::empty",
@@ -181,33 +210,17 @@ def time_host(device: str) -> None:
         schema="(Tensor q, Tensor k, Tensor v) -> Tensor",
     )
     empty.register_autograd(
-        lambda _, gradient: (gradient,) * 3, setup_context=lambda ctx, inputs, output: None
+        lambda _, dy: (empty(dy, dy, dy), None, None),
+        setup_context=lambda ctx, inputs, output: None,
     )
-    print(f"Microseconds of the host for a forward call on {device}, on one token\n")
-    print("| Function | No gradients | With gradients |\n|---|--:|--:|")
-    offsets = torch.tensor([0, 1], dtype=torch.int32, device=device)
-    columns = []
-    for has_gradients in (False, True):
-        dim = 128 if device == "cuda" else 8  # On the CPU, the kernel's own time is included.
-        x = torch.zeros(1, 1, dim, dtype=torch.bfloat16, device=device, requires_grad=has_gradients)
-        g, taps = torch.zeros(1, 1, 1, device=device), torch.zeros(dim, 4, device=device)
-        batch, blocks = x[None], torch.full((1, 4), -1, dtype=torch.int32, device=device)
-        bind = functools.partial
-        calls: dict[str, Callable[[], object]] = {
-            "An empty `custom_op` of three tensors": bind(empty, x, x, x),
-            "`flash_attn_varlen_func`": bind(
-                kernels.flash_attn_varlen_func, x, x, x, offsets, offsets, 1, 1, causal=True
-            ),
-            "`qsa_attention`": bind(kernels.qsa_attention, x, x, x, blocks, offsets),
-            "`chunk_gated_delta_rule`": bind(
-                kernels.chunk_gated_delta_rule, batch, batch, batch, g, g, cu_seqlens=offsets
-            ),
-            "`causal_conv1d`": bind(kernels.causal_conv1d, x, taps, cu_seqlens=offsets),
-            "`roll`": bind(kernels.roll, x, offsets),
-        }
-        columns.append(host_microseconds(calls, device))
-    for name in calls:
-        print(f"| {name} | {columns[0][name]:.0f} | {columns[1][name]:.0f} |")
+    plain, recorded = (host_calls(device, wanted, empty) for wanted in (False, True))
+    backward = {name: backward_of(call) for name, call in recorded.items()}
+    with torch.autograd.set_multithreading_enabled(False):  # Waking a thread would add noise.
+        columns = [host_microseconds(calls, device) for calls in (plain, recorded, backward)]
+    print(f"Microseconds of the host for a call on {device}, on one token\n")
+    print("| Function | No gradients | With gradients | Backward |\n|---|--:|--:|--:|")
+    for name in plain:
+        print(f"| {name} | {' | '.join(f'{column[name]:.0f}' for column in columns)} |")
 
 
 def main() -> None:

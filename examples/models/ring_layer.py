@@ -90,6 +90,7 @@ def forward(layer, x, sequences, positions, is_real, group):
 
 
 if __name__ == "__main__":
+    torch.manual_seed(0)
     layer = Layer(is_broken="--broken" in sys.argv).bfloat16()
     result = seamcheck.check_model(layer, forward, width=WIDTH, partitions=["zigzag", "contiguous"])
     print(result)

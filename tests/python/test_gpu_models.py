@@ -46,3 +46,24 @@ def test_two_ranks_share_one_card():
     model = wired(torch.bfloat16).cuda()
     result = seamcheck.check_model(model, width=WIDTH, ways=["sharded"], cp=2, lens=[17, 1, 6])
     assert result, result
+
+
+def test_the_card_holds_the_model_and_one_run(tmp_path):
+    layers, width, lens = 128, 256, [700, 1, 323]
+
+    def build():
+        model = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(layers)))
+        for layer in model:
+            torch.nn.init.eye_(layer.weight)
+        return model
+
+    def forward(model, x, cu_seqlens):
+        y = model(x)
+        (tmp_path / "peak").write_text(str(torch.cuda.max_memory_allocated()))
+        return y
+
+    assert seamcheck.check_model(
+        build, forward, width=width, ways="packed", lens=lens, device="cuda"
+    )
+    one_run, workspaces = 4 * layers * width * (width + sum(lens)), 96 * 2**20
+    assert one_run < int((tmp_path / "peak").read_text()) < one_run + workspaces

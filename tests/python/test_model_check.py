@@ -2,6 +2,8 @@
 
 import json
 import os
+import random
+import runpy
 import signal
 import threading
 import time
@@ -119,6 +121,14 @@ def test_tokens_a_builder_and_other_names():
     assert result.ways["packed"].module == "1.layers.0", result
 
 
+def test_a_module_that_a_function_builds_gets_the_group_that_it_names():
+    class Grouped(nn.Linear):
+        def forward(self, x, positions, group):
+            return super().forward(x) * group.size()
+
+    assert check(lambda: Grouped(8, 8), ways="packed")
+
+
 def test_a_forward_with_a_mask_gets_a_batch_if_it_needs_one():
     def forward(model, x, is_real):
         return (model(x) * is_real[:, :, None]).cumsum(1)
@@ -146,6 +156,23 @@ def test_recompute_changes_no_verdict(reentrant, leaky):
     assert "gradient" in way.details["ratios"]
 
 
+@pytest.mark.parametrize(("kind", "leaky"), [("module", None), ("in place", 1), ("function", None)])
+def test_a_compiled_model_is_checked(kind, leaky):
+    def build():
+        model = Stack(leaky)
+        for layer in model.layers:
+            if kind == "module":
+                layer.into = torch.compile(layer.into, backend="eager", fullgraph=True)
+            elif kind == "in place":
+                layer.into.compile(backend="eager", fullgraph=True)
+            else:
+                layer.forward = torch.compile(layer.forward, backend="eager")
+        return model
+
+    way = check(build, lens=[5, 7], ways="packed").ways["packed"]
+    assert (way.status, way.module) == (("fail", "layers.1") if leaky else ("pass", None))
+
+
 def test_a_position_that_is_rounded_to_16_bits_is_imprecise():
     def forward(model, x, positions):
         rows = torch.arange(len(x))
@@ -165,15 +192,119 @@ def test_batched_is_bit_for_bit():
     assert check(nn.Identity(), forward, ways="packed", lens=[3, 2])
 
 
+def test_a_module_that_is_called_once_more_erases_no_fault():
+    def forward(model, x, cache):
+        y = model[0](x.cumsum(0))  # The sum starts again with each piece.
+        if cache is not None:
+            cache["next"] = model[0](x)
+        return model[1](y)
+
+    model = nn.ModuleList([nn.Linear(8, 8), nn.Linear(8, 8)])
+    assert statuses(check(model, forward, lens=[9])) == {"decoded": "fail", "chunked": "fail"}
+
+
+def test_a_pass_says_what_could_not_have_shown():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0)  # It takes [T, 1, 8].
+    batch = seamcheck.Conventions(batch_axis=True)
+    result = check(layer, lambda model, x, positions: model(x), conventions=batch)
+    assert "no token's result depends on another" in result.text and "x [1, T, 8]" in result.text
+    assert "Warning" not in check(Stack()).text
+
+    model = nn.Sequential(nn.Linear(8, 8, bias=False))
+    nn.init.zeros_(model[0].weight)
+    result = check(model, lambda model, x, cache: x + model(x.cumsum(0)), lens=[9])
+    assert "what feeds 0, which gives only 0" in result.report["left_out"]["model"], result
+
+
+def test_a_layer_that_is_dropped_now_and_then_is_checked_in_eval_mode():
+    def forward(model, x, positions):
+        return x if model.training and random.random() < 0.2 else model(x)
+
+    def build():
+        random.seed(0)  # The first draw below 0.2 is the 26th.
+        return nn.Linear(8, 8)
+
+    result = check(build, forward)
+    assert result and "checked in eval mode" in result.text, result
+
+
+def test_16_bits_inside_a_module_of_fp32_set_the_limits():
+    def forward(model, x, cu_seqlens):
+        y = model(x)
+        # Rounded twice in a pack, and once alone.
+        return (y.bfloat16() * 3 if len(cu_seqlens) > 2 else (y * 3).bfloat16()).float()
+
+    result = check(nn.Linear(8, 8), forward)
+    assert result and "computes in bfloat16 in places" in result.text, result
+
+
+class Spread(torch.autograd.Function):
+    """For two tokens its backward pass adds the terms one by one, as a BLAS library may."""
+
+    @staticmethod
+    def forward(ctx, x):
+        return x.repeat(1, 2**15)
+
+    @staticmethod
+    def backward(ctx, dy):
+        terms = dy.numpy() if len(dy) == 2 else dy.double().numpy()
+        return torch.from_numpy(terms.cumsum(1)[:, -1:]).float()
+
+
+def test_a_gradient_that_sums_over_a_vocabulary_may_lose_its_small_terms():
+    def forward(model, x, positions):
+        logits = model[1](Spread.apply(model[0](x)))
+        return logits[:, 0] + 6e-9 * logits.sum(1)
+
+    model = nn.ModuleList([nn.Linear(8, 1), nn.PReLU(init=1.0).requires_grad_(False)])
+    result = check(model, forward, lens=[2, 5, 6])
+    assert result and result.ways["packed"].details["ratios"]["gradient"] > 0.3, result
+
+
+def test_a_failure_is_explained_though_the_model_takes_no_single_token():
+    way = check(nn.BatchNorm1d(8), lambda m, x, positions: m(x), lens=[5, 7]).ways["packed"]
+    assert way.cause == "boundaries_ignored" and "lens=[2, 2]" in way.details["shrunk"]["command"]
+
+
+def test_a_gradient_that_is_nan_alone_too_is_no_leak():
+    result = check(
+        nn.Linear(8, 8), lambda m, x, positions: (m(x).abs() * positions[:, None]) ** 0.5
+    )
+    way = result.ways["packed"]
+    assert (way.status, way.cause) == ("fail", None) and "nor is it for a sequence" in way.reason
+    assert "the gradient of weight, which is not finite alone" in result.text
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_nested_tensors_inside_and_an_input_that_is_changed_in_place():
+    def forward(model, x, is_real):
+        return model(x.relu_(), src_key_padding_mask=~is_real)
+
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    batch = seamcheck.Conventions(batch_axis=True)
+    result = check(model, forward, conventions=batch, ways=["padded", "batched"], lens=[5, 7])
+    assert result.ways["padded"].status == "pass" and result.summary["error"] == 0, result
+
+
+def test_a_model_with_a_longest_length_says_so_and_is_checked_up_to_it():
+    def forward(model, x, positions):
+        return x + model.weight[: len(x)][positions]
+
+    way = check(nn.Embedding(64, 8), forward).ways["packed"]
+    assert way.status == "error" and "choose others with `lens`" in way.reason
+    assert check(nn.Embedding(64, 8), forward, lens=[64, 3])
+
+
 @pytest.mark.parametrize(
     "forward",
     [
         lambda model, x: model(x),
+        lambda model, x, cache: model(x) + x.cumsum(0) / 300 + torch.randn_like(x) / 10,
         lambda model, x, positions: 0 * model(x),
         lambda model, x, positions: torch.randn_like(x),
         lambda model, x, num_tokens: model(x) / len(x),
     ],
-    ids=["no way", "zeros", "noise", "no micro-batches"],
+    ids=["no way", "a fault under noise", "zeros", "noise", "no micro-batches"],
 )
 def test_without_evidence_there_is_no_pass(forward):
     result = check(nn.Linear(8, 8), forward)
@@ -274,6 +405,14 @@ def test_the_ways_as_pytest_tests():
         ({"forward": lambda model, x: (x, x)}, "returned tuple"),
         ({"forward": "forward"}, "forward must be a function"),
         ({"conventions": {"batch_axis": True}}, "seamcheck.Conventions"),
+        ({"forward": lambda model, x: x @ x.T}, "of one size at any length"),
+        ({"forward": lambda model, x: x[:, :0]}, "no row for each"),
+        ({"forward": lambda model, x: x[:, :, 0]}, r"given x \[T, 8\] \(Conventions\(batch_axis"),
+        ({"names": {"offsets": "cu_seqlens"}}, "parameter in names: 'offsets'"),
+        ({"names": ["x"]}, "names must map"),
+        ({"width": [8, 9]}, "width takes a whole number"),
+        ({"timeout": "3"}, "timeout must be a number"),
+        ({"device": "cuda:99"}, "cuda:99|CUDA"),
         ({"device": "tpu9"}, "tpu9"),
     ],
 )
@@ -305,6 +444,14 @@ def test_the_ring_example(python):
     assert code == 0 and "sharded      pass" in text, text
     code, text = python(EXAMPLES / "ring_layer.py", "--broken")
     assert code == 1 and "in attention.rotary" in text and "local to the rank" in text, text
+
+
+def test_the_blame_does_not_rest_on_a_shrunk_case_that_barely_fails():
+    ring = runpy.run_path(EXAMPLES / "ring_layer.py")
+    torch.manual_seed(19)
+    layer = ring["Layer"](is_broken=True).bfloat16()
+    result = seamcheck.check_model(layer, ring["forward"], width=64, ways="sharded", cp=2)
+    assert result.ways["sharded"].module == "attention.rotary", result
 
 
 def test_the_megatron_example(python):

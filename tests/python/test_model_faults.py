@@ -60,3 +60,9 @@ def test_a_harmless_shift_of_rotary_positions_is_no_fault():
 def test_sorted_tokens_are_no_fault_when_a_route_is_near_a_tie(seed):
     result = seamcheck.check_model(wired(torch.bfloat16), width=WIDTH, ways="decoded", seed=seed)
     assert result, result
+
+
+@pytest.mark.parametrize("lens", [[1, 1], [2, 3]])
+def test_sorted_tokens_are_no_fault_when_only_a_probe_changes_their_order(lens):
+    result = seamcheck.check_model(wired(torch.float32), width=WIDTH, ways="packed", lens=lens)
+    assert result, result

@@ -89,6 +89,20 @@ def test_a_refusal_is_unsupported_with_its_reason():
     assert result.exit_code == 2 and result.ways["packed"].reason == "packing needs a kernel"
 
 
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_a_token_with_no_logits_is_no_pass_and_excuses_no_module(is_faulty):
+    def keep_the_last(module, args, kwargs):
+        return args, {**kwargs, "logits_to_keep": 1 if kwargs.get("use_cache") else 0}
+
+    model = tiny("llama")
+    model.register_forward_pre_hook(keep_the_last, with_kwargs=True)
+    if is_faulty:
+        model.model.layers[1].mlp.register_forward_hook(lambda module, args, y: y.cumsum(1))
+    way = seamcheck.check_model(model, ways="chunked", lens=[8]).ways["chunked"]
+    expected = ("fail", "model.layers.1.mlp") if is_faulty else ("unsupported", None)
+    assert (way.status, way.module) == expected
+
+
 def test_a_tiny_model_has_every_kind_of_layer():
     kinds = ["full_attention"] * 30 + ["linear_attention"]
     config = transformers.Qwen3NextConfig(

@@ -1,6 +1,7 @@
 """A model that is ready to be examined, and its baseline: each sequence alone, with its noise."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
@@ -11,9 +12,10 @@ from ..core.arrays import Array
 from ..core.errors import InvalidInput, Unsupported, WrongResult, describe_exception
 from . import running
 from .arrangements import Arrangement, alone, default_lens, sequence_of_token
+from .first_runs import FirstRuns
 from .request import Request
 from .running import Comparer, Data, Job, Key, Observation, Recorder, Recording
-from .sites import RESULT, Anatomy, Place, Sighting
+from .sites import RESULT, Place
 from .subject import Step, Subject
 
 MARGIN = 3
@@ -22,7 +24,11 @@ MARGIN = 3
 FINEST_ROUNDING = 2.0**-15
 """Stands for one rounding in fp32, where sums in another order differ by many."""
 
+_ROUNDING_OF_A_TERM = 2.0**-28
+"""A gradient that sums over a vocabulary in fp32 loses small terms, in some orders of summation."""
+
 _WIDE_SHAKE = 3
+_NOTABLE_BYTES = 2**28
 _TF32_ROUNDING = 2.0**-11
 
 
@@ -36,71 +42,33 @@ class Bench:
     ) -> None:
         self.subject, self.request, self.group, self.beat = subject, request, group, beat
         self.ranks: Ranks | None = None
-        self.warnings: list[str] = []
         self.lens = request.lens or default_lens(
             subject.seams.values(), subject.longest, request.seed
         )
         if max(self.lens) > subject.longest:
             raise InvalidInput(f"the model takes at most {subject.longest} tokens in a sequence")
         self._baseline: Baseline | None = None
-        self.has_gradients = False
-        self.anatomy = self._dissect()
-        coarsest = max(
-            torch.finfo(dtype).eps / 2 for dtype in self.anatomy.dtypes if dtype.itemsize > 1
-        )
+        self.first_runs = first = FirstRuns(subject, request, self.lens, group, beat)
+        self.anatomy, self.warnings = first.anatomy, first.warnings
+        types = [torch.finfo(dtype) for dtype in first.dtypes if dtype.itemsize > 1]
+        coarsest = max(types, key=lambda each: each.eps)
+        if coarsest.bits == 16 and subject.dtype.itemsize > 2:
+            self.warn(f"it computes in {coarsest.dtype} in places, so it has that type's limits")
         # On a GPU, convolutions and Triton's products round fp32 to TF32 by default.
         finest = FINEST_ROUNDING if subject.device.type == "cpu" else _TF32_ROUNDING
-        self.rounding: float = max(coarsest, finest)
+        self.rounding: float = max(coarsest.eps / 2, finest)
 
     def baseline(self, lens: tuple[int, ...], wants_loss: bool) -> "Baseline":
-        """Only the last one is kept, as it holds a run's activations."""
+        """Only the last one is kept, as its file holds a run's activations."""
         last = self._baseline and self._baseline.recording
         if not last or (last.lens, last.wants_loss) != (lens, wants_loss):
             self._baseline = last = None
-            self._baseline = Baseline(self, lens, wants_loss, self.has_gradients)
+            self._baseline = Baseline(self, lens, wants_loss, self.first_runs.has_gradients)
         assert self._baseline
         return self._baseline
 
-    def _dissect(self) -> Anatomy:
-        # A length of 1 could not be told from a batch axis.
-        lens = sorted({length for length in self.lens if length > 4})[:2]
-        lens = lens if len(lens) == 2 else [shortest := min(lens, default=5), 2 * shortest]
-        if lens[1] > self.subject.longest:
-            lens[1] = lens[0] - 1
-        errors = []
-        while True:
-            try:
-                first, output = self._sight(lens[0])
-                break
-            except Exception as error:
-                errors.append(error)
-                if not self.subject.adapt():
-                    why = (
-                        str(error)
-                        if isinstance(error, WrongResult)
-                        else describe_exception(errors[0])
-                    )
-                    raise InvalidInput(f"the model fails on one sequence alone: {why}") from error
-        if self.subject.model.training and not torch.equal(output, self._sight(lens[0])[1]):
-            self.warnings.append("it is random in training mode, so it was checked in eval mode")
-            self.subject.model.eval()
-            first, output = self._sight(lens[0])
-        try:
-            if output.requires_grad:
-                output.backward(torch.ones_like(output))
-                self.has_gradients = True
-        except Exception as error:
-            self.warnings.append(f"its backward pass raises {describe_exception(error)}")
-        self.subject.model.zero_grad()
-        return Anatomy(self.subject.model, [first, self._sight(lens[1])[0]])
-
-    def _sight(self, length: int) -> tuple[Sighting, torch.Tensor]:
-        lens, sighting = (length,), Sighting()
-        call = alone(lens, [0]).calls[0]
-        inputs = Data(self.subject, lens, self.request.seed).inputs(call.tokens)
-        step = Step(lens, "alone", self.group, self.request.partitions[0], wants_loss=False)
-        with sighting.on(self.subject.model, True, self.beat):
-            return sighting, running.forward(self.subject, sighting, call, inputs, step)[0]
+    def warn(self, warning: str) -> None:
+        self.warnings += [warning] * (warning not in self.warnings)
 
 
 class Baseline:
@@ -127,12 +95,11 @@ class Baseline:
         self.sequences = [i for i, length in enumerate(lens) if length > wants_loss]
         recorder = Recorder(self.recording, Job(gradients), bench.subject.device)
         self._totals = {i: self._record(recorder, i) for i in self.sequences}
-        sizes = running.read([_lengths(rows) for rows in self.recording.rows.values()])
-        self.sizes = dict(zip(self.recording.rows, sizes, strict=True))
-        if (
-            result := self.recording.rows.get((RESULT, False))
-        ) is not None and result.isnan().any():
+        self.sizes = {key: _lengths(self.recording.rows(key)) for key in self.recording.known}
+        if not wants_loss and self.has_nan((RESULT, False)):
             raise WrongResult("it gives NaN for a sequence alone")
+        if self.recording.tables.bytes_in_memory() > _NOTABLE_BYTES:
+            bench.warn("its activations were kept in memory; set TMPDIR to a disk that has room")
 
         gradient_sizes = [np.median(sizes) for key, sizes in self.sizes.items() if key[1]]
         self._usual_gradient = float(np.median(gradient_sizes or [0]))
@@ -140,10 +107,12 @@ class Baseline:
         self._noise = {key: np.zeros_like(sizes) for key, sizes in self.sizes.items()}
         self._total_noise: dict[int, dict[str, float]] = {i: {} for i in self.sequences}
         self.shake(self.sequences)
-        self._floor = {
-            key: np.maximum(np.median(noise[:-1]), bench.rounding * self.sizes[key])
-            for key, noise in self._noise.items()
-        }
+        anchors = [(place, site) for place, site in bench.anatomy.sites.items() if site.is_anchor]
+        terms = {(p, True): site.width for (p, _), (_, site) in itertools.pairwise(anchors)}
+        for key, noise in self._noise.items():
+            rounding = max(bench.rounding, _ROUNDING_OF_A_TERM * terms.get(key, 0))
+            floor = np.maximum(np.median(noise[:-1]), rounding * self.sizes[key])
+            np.maximum(noise, floor, out=noise)
 
     def run(self, arrangement: Arrangement, job: Job) -> Observation:
         if len(arrangement.ranks) > 1:
@@ -158,7 +127,8 @@ class Baseline:
             raise
         except Exception as error:
             what = f"a sequence alone, of length {self.lens[sequence]},"
-            raise WrongResult(f"{what} raises {describe_exception(error)}") from error
+            hint = "if the model need not take that length, choose others with `lens`"
+            raise WrongResult(f"{what} raises {describe_exception(error)}; {hint}") from error
 
     def _run(self, tap: Recorder | Comparer, arrangement: Arrangement) -> Observation:
         bench, wants_loss = self.bench, self.recording.wants_loss
@@ -184,7 +154,7 @@ class Baseline:
     def _add_noise(self, sequence: int, job: Job, strength: float) -> None:
         seen = self.run(alone(self.lens, [sequence]), job)
         for key, errors in seen.errors.items():
-            moved = np.nan_to_num(errors, posinf=0)
+            moved = np.where(errors < np.inf, errors, 0)
             # What is left of a cancellation, as in a saturated softmax's gradient, is rounded anew
             # by any shake, and does not grow with its strength.
             is_residue = key[1] & (moved > 16 * strength * self.bench.rounding * self.sizes[key])
@@ -195,14 +165,21 @@ class Baseline:
             moved = np.linalg.norm(total - self._totals[sequence].get(name, 0)) / strength
             noise[name] = max(noise.get(name, 0), float(moved))
 
-    def is_random(self, place: Place) -> bool:
-        key = place, False
-        errors = self.run(alone(self.lens, self.sequences), Job(False)).errors[key]
-        return bool((errors > MARGIN * self.bench.rounding * self.sizes[key]).any())
+    def random_places(self) -> list[Place]:
+        """Those that differ by more than rounding when the baseline merely runs again."""
+        seen = self.run(alone(self.lens, self.sequences), Job(False))
+        return [
+            key[0]
+            for key, errors in seen.errors.items()
+            if (errors > MARGIN * self.bench.rounding * self.sizes[key]).any()
+        ]
+
+    def has_nan(self, key: Key) -> bool:
+        return bool(self.recording.rows(key).isnan().any())
 
     def limit(self, key: Key) -> Array:
         """For each token, how long its difference from the baseline may be."""
-        limits, sizes = MARGIN * np.maximum(self._noise[key], self._floor[key]), self.sizes[key]
+        limits, sizes = MARGIN * self._noise[key], self.sizes[key]
         if not key[1]:
             return limits
         # A gradient with no right digit, as when it should be 0, is what rounding leaves of larger
@@ -229,7 +206,7 @@ class Baseline:
         return sums
 
 
-def _lengths(rows: torch.Tensor) -> torch.Tensor:
+def _lengths(rows: torch.Tensor) -> Array:
     """Logits that are masked out, by -inf or by the lowest number, do not count."""
     values = rows.float()
-    return values.where(values.abs() < 1e18, 0).norm(dim=1)
+    return values.where(values.abs() < 1e18, 0).norm(dim=1).numpy()

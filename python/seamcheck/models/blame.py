@@ -3,15 +3,16 @@
 import time
 from collections.abc import Callable, Iterator
 
+from ..core.errors import Unsupported, WrongResult
 from .arrangements import Arrangement
 from .bench import Baseline
 from .running import LOSS
 from .sites import OUTPUT, RESULT, Place
 from .trial import Finding, Trial, is_wrong
 
-_MOST_TRIES = 24
-_SHRINKING_SECONDS = 8
-_CLEARLY_WRONG = 8
+_FEWEST_TRIES, _MOST_TRIES = 9, 24
+_SHRINKING_SECONDS = 2
+CLEARLY_WRONG = 8
 
 Arrange = Callable[[tuple[int, ...]], Arrangement | None]
 
@@ -23,30 +24,38 @@ def _retry(trial: Trial, found: Finding, arrangement: Arrangement, detailed: boo
     return Trial(baseline, arrangement, trial.job.released)
 
 
-def _shorter(lens: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-    """The boldest first."""
+def _shorter(lens: tuple[int, ...], wrong: int) -> Iterator[tuple[int, ...]]:
+    """The boldest first. `wrong` is the first sequence that goes wrong."""
     yield from [(1, 1), (2,), (2, 2), (1, 2), (2, 3), (5,), (5, 5)]
     yield from ((length,) for length in sorted(lens, reverse=True)[:2])
+    yield from (lens[max(wrong - 1, 0) : wrong + 1], lens[wrong : wrong + 2], lens[: wrong + 2])
     yield from (lens[:i] + lens[i + 1 :] for i in reversed(range(len(lens))))
     for step in (2, 4, 8, 16, 2**31):
         for i, length in enumerate(lens):
             yield (*lens[:i], length - max(length // step, 1), *lens[i + 1 :])
 
 
-def shrink(trial: Trial, found: Finding, arrange: Arrange) -> tuple[Trial, Finding]:
-    """The fewest tokens that were found to go wrong at the same site."""
+def shrink(trial: Trial, found: Finding, arrange: Arrange, seconds: float) -> tuple[Trial, Finding]:
+    """The fewest tokens that were found to go wrong at the same site.
+
+    Beyond its boldest tries, it takes no more `seconds` than it took to find the failure.
+    """
     best, tried = (trial, found), {trial.arrangement.lens}
-    deadline = time.thread_time() + _SHRINKING_SECONDS
-    while len(tried) < _MOST_TRIES and time.thread_time() < deadline:
-        lens = best[0].arrangement.lens
-        options = (arrange(each) for each in _shorter(lens) if each and min(each) > 0)
+    deadline = time.thread_time() + max(seconds, _SHRINKING_SECONDS)
+    while len(tried) < (_MOST_TRIES if time.thread_time() < deadline else _FEWEST_TRIES):
+        lens, token = best[0].arrangement.lens, best[1].token
+        wrong = int(best[0].baseline.sequence_of_token[token or 0])
+        options = (arrange(each) for each in _shorter(lens, wrong) if each and min(each) > 0)
         untried = (a for a in options if a and a.lens not in tried and sum(a.lens) < sum(lens))
         if not (arrangement := next(untried, None)):
             break
         tried.add(arrangement.lens)
-        smaller = _retry(trial, found, arrangement)
+        try:
+            smaller = _retry(trial, found, arrangement)
+        except (Unsupported, WrongResult):  # The model need not take lengths that nobody asked for.
+            continue
         again = smaller.first(found.kind)
-        if again and again.ratios.max() < _CLEARLY_WRONG:  # The command must fail too.
+        if again and again.ratios.max() < CLEARLY_WRONG:  # The command must fail too.
             again = smaller.settled([found.kind])
         if again and again.place == found.place:
             best = smaller, again

@@ -59,8 +59,8 @@ class _Experiments:
             expected = self.baseline.totals()[found.place.module][0][None]
             got = self.trial.seen.totals.get(found.place.module, 0 * expected[0])[None]
         else:
-            key = found.place, found.kind == "gradient"
-            expected = sketch(self.baseline.recording.rows[key]).cpu().numpy()[:-1][self.wrong]
+            key = found.key
+            expected = sketch(self.baseline.recording.rows(key)).numpy()[:-1][self.wrong]
             got = expected + self.trial.seen.sketches[key][:-1][self.wrong]
         with np.errstate(all="ignore"):
             factors = (got * expected).sum(1) / (expected**2).sum(1)
@@ -111,8 +111,15 @@ class _Experiments:
         if not others.any():
             return False, False
         changed, place = np.append(others, False), self.found.place
-        moved, limits = self.trial.influence(self.trial.probe(changed, False))[place]
-        apart = alone(self.arrangement.lens, np.unique(self.sequences[tokens]).tolist())
+        own, arrangement = np.unique(self.sequences[tokens]), self.arrangement
+        if arrangement.way in CACHED_WAYS:  # To save time, only the pieces that can matter run.
+            involved = np.isin(self.sequences, [*own, *self.sequences[others]])
+            calls = arrangement.calls[: self.piece[tokens].max() + 1]
+            calls = [call for call in calls if involved[call.tokens].any()]
+            arrangement = dataclasses.replace(arrangement, ranks=[calls])
+        job = dataclasses.replace(self.trial.job, gradients=False, changed=changed)
+        moved, limits = self.trial.influence(self.baseline.run(arrangement, job))[place]
+        apart = alone(arrangement.lens, own.tolist())
         errors = self.baseline.run(apart, Job(False, changed)).errors[place, False]
         here, when_alone = (moved > limits)[:-1][tokens], (errors > limits)[:-1][tokens]
         return bool(here.any()), bool(when_alone.any())
@@ -183,7 +190,7 @@ def cause_of(trial: Trial, found: Finding, module: str) -> Cause | None:
     if trial.arrangement.way == "batched":
         return None
     if not np.isfinite(found.error):
-        return tests.leak()
+        return None if found.is_leak and trial.baseline.has_nan(found.key) else tests.leak()
     experiments: list[Callable[[], Cause | None]] = [
         tests.leak,
         tests.precision,

@@ -49,6 +49,12 @@ def _integers(name: str, values: Any, least: int, most: int) -> tuple[int, ...]:
     return tuple(map(int, listed))
 
 
+def _integer(name: str, value: Any, least: int, most: int) -> int:
+    if not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
+        raise InvalidInput(f"{name} takes a whole number from {least} to {most}, not {value!r:.80}")
+    return int(value)
+
+
 def chosen_ways(ways: str | Iterable[str] | None) -> tuple[str, ...]:
     """In the order in which they run."""
     chosen = [
@@ -106,8 +112,10 @@ def check_model(
         raise InvalidInput(f"conventions must be a seamcheck.Conventions, not {conventions!r:.80}")
     if (width is not None and vocab is not None) or (forward and width is None and vocab is None):
         raise InvalidInput("give either width=, for an input `x`, or vocab=, for `tokens`")
-    if timeout is not None and not timeout > 0:
-        raise InvalidInput("timeout must be above 0")
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
+        raise InvalidInput(f"timeout must be a number above 0, not {timeout!r:.80}")
+    if not isinstance(names, Mapping | None):
+        raise InvalidInput(f"names must map forward's names to ours, not {names!r:.80}")
     lengths = None if lens is None else _integers("lens", lens, 1, _MOST_TOKENS)
     if lengths and (len(lengths) > _MOST_SEQUENCES or sum(lengths) > _MOST_TOKENS):
         raise InvalidInput(f"lens may hold {_MOST_SEQUENCES} sequences and {_MOST_TOKENS} tokens")
@@ -116,8 +124,8 @@ def check_model(
         model=named.build,
         forward=forward,
         name=named.name,
-        width=None if width is None else _integers("width", width, 1, 2**20)[0],
-        vocab=None if vocab is None else _integers("vocab", vocab, 2, 2**24)[0],
+        width=None if width is None else _integer("width", width, 1, 2**20),
+        vocab=None if vocab is None else _integer("vocab", vocab, 2, 2**24),
         names=dict(names or {}),
         conventions=conventions or Conventions(),
         ways=chosen_ways(ways),
@@ -129,7 +137,7 @@ def check_model(
             for name in _listed(partitions)
         )
         or ("zigzag",),
-        seed=_integers("seed", seed, 0, 2**63 - 1)[0],
+        seed=_integer("seed", seed, 0, 2**63 - 1),
         device=None if device is None else str(device),
         command=named.command,
     )

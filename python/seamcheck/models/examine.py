@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -63,10 +64,12 @@ def examine(bench: Bench, way: str, say: Callable[[Outcome], None]) -> Outcome:
             outcome.reason = "these lengths are too few or too short to be arranged in this way"
             continue
         wants_loss = way == "accumulated" and subject.has_loss
+        started = time.thread_time()
         trial = None  # Its baseline must go before the next one is recorded.
         try:
             trial = Trial(bench.baseline(arrangement.lens, wants_loss), arrangement)
             found = trial.judge()
+            has_evidence = found or trial.has_evidence()
         except Exception as error:
             if not subject.is_refusal(error):
                 raise
@@ -77,11 +80,17 @@ def examine(bench: Bench, way: str, say: Callable[[Outcome], None]) -> Outcome:
             continue
         _measure(outcome, trial)
         if found:
-            return _explain(outcome, trial, found, arrange, say)
-        if trial.has_evidence():
+            return _explain(outcome, trial, found, arrange, say, time.thread_time() - started)
+        if has_evidence:
             outcome.status = "pass"
         outcome.reason = "a wrong result would not have shown, as all zeros would pass"
-    return dataclasses.replace(outcome, reason="") if outcome.status == "pass" else outcome
+    if outcome.status != "pass":
+        return outcome
+    if not bench.first_runs.mixes_tokens:
+        # So it is when a module takes the tokens for a batch, and then no leak could show.
+        hint = f"if it should, see that the model takes {subject.describe_input()}"
+        outcome.warnings = [*bench.warnings, f"no token's result depends on another token; {hint}"]
+    return dataclasses.replace(outcome, reason="")
 
 
 def _measure(outcome: Outcome, trial: Trial) -> None:
@@ -92,6 +101,17 @@ def _measure(outcome: Outcome, trial: Trial) -> None:
             outcome.ratios[name] = max(outcome.ratios.get(name, 0), worst)
     if not trial.job.gradients and outcome.way not in (*CACHED_WAYS, "batched"):
         outcome.absent, outcome.left_out = ["gradients"], [*outcome.left_out, "gradients"]
+    baseline = trial.baseline
+    # A projection that starts at 0 hides what feeds it.
+    if mute := [p for (p, back), sizes in baseline.sizes.items() if not (back or sizes.any())]:
+        outcome.left_out.append(f"what feeds {mute[0].module or 'the result'}, which gives only 0")
+    totals = baseline.totals().items() if trial.job.gradients else ()
+    if spoilt := [name for name, (total, _) in totals if not np.isfinite(total).all()]:
+        outcome.left_out.append(f"{_total_named(spoilt[0])}, which is not finite alone")
+
+
+def _total_named(name: str) -> str:
+    return name if name == LOSS else f"the gradient of {name}"
 
 
 def _explain(
@@ -100,6 +120,7 @@ def _explain(
     found: Finding,
     arrange: blame.Arrange,
     say: Callable[[Outcome], None],
+    seconds: float,
 ) -> Outcome:
     request, arrangement = trial.baseline.bench.request, trial.arrangement
     sharding = {}
@@ -116,14 +137,16 @@ def _explain(
     outcome.heat_map = _heat_map(trial, found)
     say(outcome)
 
-    smallest, again = blame.shrink(trial, found, arrange)
+    smallest, again = blame.shrink(trial, found, arrange, seconds)
     if smallest is not trial:
         outcome.shrunk = {
             "name": _lens_of(smallest),
             "command": request.repeat(outcome.way, smallest.arrangement.lens, **sharding),
             "finding": _described(smallest, again),
         }
-    outcome.module = blame.innermost_module(smallest, again)
+    # In a case that barely fails, the module at fault may be within its own limit.
+    clearest = (smallest, again) if again.ratios.max() >= blame.CLEARLY_WRONG else (trial, found)
+    outcome.module = blame.innermost_module(*clearest)
     say(outcome)
     outcome.cause, outcome.explanation = cause_of(trial, found, outcome.module) or ("", "")
     return outcome
@@ -148,13 +171,12 @@ def _described(trial: Trial, found: Finding) -> dict[str, Any]:
     tensor = {INPUT: "the input", RESULT: "the result"}.get(
         found.place, f"the output of {name or 'the model'}"
     )
-    is_gradient = found.kind in ("gradient", "stray gradient")
     if token is None:
-        tensor = name if name == LOSS else f"the gradient of {name}"
+        tensor = _total_named(name)
         size, at, count = float(np.linalg.norm(baseline.totals()[name][0])), "", ""
     else:
-        tensor = f"the gradient at {tensor}" if is_gradient else tensor
-        sizes = baseline.sizes[found.place, is_gradient]
+        tensor = f"the gradient at {tensor}" if found.key[1] else tensor
+        sizes = baseline.sizes[found.key]
         size, at = (
             float(sizes.max() if found.kind == "stray gradient" else sizes[token]),
             ", in padding,",
@@ -165,10 +187,12 @@ def _described(trial: Trial, found: Finding) -> dict[str, Any]:
         site["position"] = int(position_of_token(arrangement.lens)[token])
         if len(arrangement.ranks) > 1:
             site["rank"] = int(arrangement.rank_of_token()[token])
-        at = ", at " + ", ".join(f"{key} {n}" for key, n in site.items() if n >= 0) + ","
+        at = ", at " + ", ".join(f"{axis} {n}" for axis, n in site.items() if n >= 0) + ","
     error = _share(found.error, size)
     if not np.isfinite(found.error):
         what = "is not finite"
+        if token is not None and baseline.has_nan(found.key):
+            what += ", nor is it for a sequence alone"
     elif found.kind == "influence":
         what = f"moves by {error} when only other tokens change"
     elif found.kind == "stray gradient":

@@ -5,6 +5,7 @@ error belongs to the code since the last anchor, and rounding does not pile up w
 """
 
 import contextlib
+import ctypes
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from ..core.arrays import Array
 from .arrangements import CACHED_WAYS, PADDING, Call
 from .sites import INPUT, RESULT, Anatomy, Hooks, Place
 from .subject import Step, Subject
+from .tables import Tables
 
 Key = tuple[Place, bool]
 """A site, and whether its gradient is meant."""
@@ -23,6 +25,8 @@ Key = tuple[Place, bool]
 LOSS = "the loss"
 NOT_JUDGED = -1.0
 _SKETCH_COLUMNS = 16
+_MOST_PENDING_BYTES = 2**21
+_MOST_FREED_BYTES = 2**24
 
 
 def sketch(rows: torch.Tensor, columns: int = _SKETCH_COLUMNS) -> torch.Tensor:
@@ -33,7 +37,7 @@ def sketch(rows: torch.Tensor, columns: int = _SKETCH_COLUMNS) -> torch.Tensor:
 
 
 def read(tensors: Sequence[torch.Tensor]) -> list[Array]:
-    """Brings tensors of fp32 to the host in one copy."""
+    """Brings tensors of one type to the host in one copy."""
     if not tensors or all(tensor.is_cpu for tensor in tensors):
         return [tensor.numpy() for tensor in tensors]
     joined = torch.cat([tensor.flatten().to(tensors[0].device) for tensor in tensors]).cpu()
@@ -93,49 +97,61 @@ class Job:
     """If given, values are put right only where they are within these."""
 
 
-@dataclass
 class Recording:
     """The baseline's rows at each site, and which of them are known."""
 
-    anatomy: Anatomy
-    lens: tuple[int, ...]
-    detailed: bool
-    """Whether sites that are no anchors are watched too."""
-    wants_loss: bool
-    rows: dict[Key, torch.Tensor] = field(default_factory=dict)
-    known: dict[Key, Array] = field(default_factory=dict)
+    def __init__(
+        self, anatomy: Anatomy, lens: tuple[int, ...], detailed: bool, wants_loss: bool
+    ) -> None:
+        """`detailed` is whether sites that are no anchors are watched too."""
+        self.anatomy, self.lens = anatomy, lens
+        self.detailed, self.wants_loss = detailed, wants_loss
+        self.size = sum(lens) + 1
+        self.known: dict[Key, Array] = {}
+        self.dtypes: dict[Key, torch.dtype] = {}
+        self.tables = Tables(self.size)  # Of bytes, as NumPy has no bf16.
+
+    def rows(self, key: Key, span: range | None = None) -> torch.Tensor:
+        values = self.tables.read(key, span or range(self.size))
+        return torch.from_numpy(values).view(self.dtypes[key])
 
 
 @dataclass
 class Observation:
+    sketches: Tables
+    """Of each token's difference from the baseline."""
     errors: dict[Key, Array] = field(default_factory=dict)
-    """The length of each token's difference from the baseline, or NOT_JUDGED."""
-    sketches: dict[Key, Array] = field(default_factory=dict)
-    """Of those differences."""
+    """The length of that difference, or NOT_JUDGED."""
     totals: dict[str, Array] = field(default_factory=dict)
     """The loss, and a sketch of each weight's gradient."""
+    miscounted: set[Place] = field(default_factory=set)
+    """Anchors that were put right, and then proved to play another part here."""
 
     def add(self, other: "Observation") -> None:
         """Takes in another rank's."""
         for key, errors in other.errors.items():
             self.errors[key] = np.maximum(self.errors.get(key, NOT_JUDGED), errors)
-            self.sketches[key] = self.sketches.get(key, 0) + other.sketches[key]
+            self.sketches.add(key, range(len(errors)), other.sketches[key])
         for name, total in other.totals.items():
             self.totals[name] = self.totals.get(name, 0) + total
+        self.miscounted |= other.miscounted
 
 
 class _Tap(Hooks):
     def __init__(self, recording: Recording, job: Job, device: torch.device) -> None:
         super().__init__()
         self.recording, self.job, self.device = recording, job, device
-        self.size = sum(recording.lens) + 1
         # A module that is called more or less often here, as in a ring, plays another part.
         self.miscounted: set[str] = set()
+        self._pending: list[tuple[Callable[[Array], None], torch.Tensor]] = []
+        self._pending_bytes = self._freed_bytes = 0
 
     def start(self, call: Call) -> None:
+        self.settle()
         super().start(call)
-        self.tokens = call.tokens.flatten() % self.size
-        self.indices = torch.from_numpy(self.tokens).to(self.device)
+        self._freed_bytes = 0
+        self.tokens = call.tokens.flatten() % self.recording.size
+        self.span = range(self.tokens.min(), self.tokens.max() + 1)
 
     def turn(self) -> None:
         super().turn()
@@ -146,14 +162,13 @@ class _Tap(Hooks):
         site = self.recording.anatomy.sites.get(place)
         if site is None or not (site.is_anchor or self.recording.detailed):
             return tensor
-        if place in self.job.released or site.rows(tensor, self.call) is None:
+        if place in self.job.released or not (axes := site.axes(tensor, self.call)):
             return tensor
 
         def pass_through(tensor: torch.Tensor, is_gradient: bool) -> torch.Tensor:
             # A tensor of its own gets the gradient that comes back through this site alone.
             own = tensor.clone() if site.is_anchor else tensor.view_as(tensor)
-            view = site.rows(own.detach(), self.call)
-            assert view is not None
+            view = own.detach().movedim(axes, (0, 1)[: len(axes)])
             right = self.visit((place, is_gradient), view.reshape(len(self.tokens), -1))
             if right is not None and site.is_anchor:
                 view.copy_(right.view(view.shape))
@@ -167,81 +182,121 @@ class _Tap(Hooks):
         own = pass_through(tensor, False)
         if own.requires_grad:
             own.register_hook(on_gradient)
+            self._freed_bytes += tensor.nbytes * tensor.is_cpu
+        # The original leaves a hole among the activations, in which glibc fits no aligned tensor.
+        if self._freed_bytes > _MOST_FREED_BYTES:
+            self._freed_bytes = 0
+            ctypes.CDLL(None).malloc_trim(0)
         return own
 
     def visit(self, key: Key, rows: torch.Tensor) -> torch.Tensor | None:
         """Returns the rows to go on with."""
         raise NotImplementedError
 
+    def to_host(self, take: Callable[[Array], None], values: torch.Tensor) -> None:
+        """From a GPU they come in batches, as each wait for one costs more than a module."""
+        if values.is_cpu:
+            take(values.numpy())
+            return
+        self._pending.append((take, values))
+        self._pending_bytes += values.nbytes
+        if self._pending_bytes > _MOST_PENDING_BYTES:
+            self.settle()
+
+    def settle(self) -> None:
+        pending, self._pending, self._pending_bytes = self._pending, [], 0
+        for (take, _), values in zip(pending, read([each for _, each in pending]), strict=True):
+            take(values)
+
     def observation(self) -> Observation:
-        return Observation()
+        self.settle()
+        return Observation(Tables(0))
 
 
 class Recorder(_Tap):
+    """For sequences alone, whose tokens are consecutive."""
+
     def visit(self, key: Key, rows: torch.Tensor) -> None:
         recording = self.recording
-        if key not in recording.rows:
-            recording.rows[key] = rows.new_zeros(self.size, rows.shape[1])
-            recording.known[key] = np.zeros(self.size, bool)
-        recording.rows[key][self.indices] = rows.to(recording.rows[key].dtype)
+        if key not in recording.known:
+            recording.known[key], recording.dtypes[key] = np.zeros(recording.size, bool), rows.dtype
         recording.known[key][self.tokens] = True
+        own = rows.new_empty(rows.shape, dtype=recording.dtypes[key]).copy_(rows)
+        write = functools.partial(recording.tables.write, key, self.span.start)
+        self.to_host(write, own.view(torch.uint8))
 
 
 class Comparer(_Tap):
-    """Nothing is read back before the run ends, as each wait for a GPU costs more than a module."""
-
     def __init__(self, recording: Recording, job: Job, device: torch.device) -> None:
         super().__init__(recording, job, device)
-        self._visits: list[tuple[Key, Array, Array]] = []
-        self._measured: list[torch.Tensor] = []
+        self._seen = Observation(Tables(recording.size))
         self._is_zero: dict[Place, torch.Tensor] = {}
         self._random = torch.Generator(device).manual_seed(job.shake_seed)
 
+    def start(self, call: Call) -> None:
+        super().start(call)
+        tokens, changed = self.tokens, self.job.changed
+        self._changed = tokens == self.recording.size - 1 if changed is None else changed[tokens]
+        self._has_changes = self._changed.any()
+        is_whole_span = np.array_equal(tokens, self.span)
+        self._indices = None if is_whole_span else self._to_device(tokens - self.span.start)
+
     def visit(self, key: Key, rows: torch.Tensor) -> torch.Tensor | None:
-        if key not in self.recording.rows:
+        if key not in self.recording.known:
             return None
-        (place, is_gradient), tokens, job = key, self.tokens, self.job
-        expected = self.recording.rows[key].index_select(0, self.indices).to(rows.dtype)
-        changed = tokens == self.size - 1 if job.changed is None else job.changed[tokens]
+        (place, is_gradient), tokens, changed, job = key, self.tokens, self._changed, self.job
+        expected = self.recording.rows(key, self.span).to(rows, non_blocking=True)
+        if self._indices is not None:
+            expected = expected.index_select(0, self._indices)
         judged = replaced = self.recording.known[key][tokens] & ~changed
-        if is_gradient and changed.any():
+        if is_gradient and self._has_changes:
             # A value that a mask has set to 0 may have a gradient, which that mask then stops.
             stray = rows.where(self._is_zero[place], 0)
-            expected = torch.where(self._column(changed), stray, expected * job.gain)
+            expected = torch.where(self._to_device(changed[:, None]), stray, expected * job.gain)
             replaced = judged | changed
             judged = judged if job.changed is None else replaced
-        elif job.gradients and changed.any():
+        elif job.gradients and self._has_changes:
             self._is_zero[place] = ~rows.any(dim=1, keepdim=True)
 
         # Equal infinities are no error.
         difference = (rows.float() - expected.float()).masked_fill_(rows == expected, 0)
         errors = torch.linalg.vector_norm(difference, dim=1, keepdim=True)
-        self._visits.append((key, tokens, judged))
-        self._measured.append(torch.cat([errors, sketch(difference)], dim=1))
+        # Of a shake, only the lengths are needed.
+        measured = errors if job.shake else torch.cat([errors, sketch(difference)], dim=1)
+        self.to_host(functools.partial(self._note, key, judged), measured)
 
         if job.shake and rows.is_floating_point():
             signs = torch.randint(2, rows.shape, generator=self._random, device=self.device)
             expected = (expected * (signs * (2 * job.shake) + (1 - job.shake))).to(rows.dtype)
         if job.limits is not None and not is_gradient and place in job.limits:
-            expected = expected.where(errors <= self._column(job.limits[place][tokens]), rows)
-        return expected if replaced.all() else expected.where(self._column(replaced), rows)
+            is_within = errors <= self._to_device(job.limits[place][tokens, None])
+            expected = expected.where(is_within, rows)
+        if replaced.all():
+            return expected
+        return expected.where(self._to_device(replaced[:, None]), rows)
 
-    def _column(self, values: Array) -> torch.Tensor:
-        return torch.from_numpy(values[:, None]).to(self.device, non_blocking=True)
+    def _to_device(self, values: Array) -> torch.Tensor:
+        return torch.from_numpy(values).to(self.device, non_blocking=True)
+
+    def _note(self, key: Key, judged: Array, measured: Array) -> None:
+        errors, tokens, sketches = self._seen.errors, self.tokens, measured[:, 1:]
+        if key not in errors:
+            errors[key] = np.full(self.recording.size, NOT_JUDGED, np.float32)
+        if self._indices is not None or not judged.all():
+            tokens, measured = tokens[judged], measured[judged]
+            sketches = np.zeros((len(self.span), sketches.shape[1]), np.float32)
+            sketches[tokens - self.span.start] = measured[:, 1:]
+        np.maximum.at(errors[key], tokens, np.fmin(measured[:, 0], np.inf))  # NaN counts as inf.
+        if not self.job.shake:
+            self._seen.sketches.add(key, self.span, sketches)
 
     def observation(self) -> Observation:
-        seen = Observation()
-        for (key, tokens, judged), measured in zip(self._visits, read(self._measured), strict=True):
-            if key[0].module in self.miscounted and key[0].call >= 0:
-                continue
-            if key not in seen.errors:
-                seen.errors[key] = np.full(self.size, NOT_JUDGED)
-                seen.sketches[key] = np.zeros((self.size, measured.shape[1] - 1), np.float32)
-            tokens, measured = tokens[judged], measured[judged]
-            errors = np.where(np.isnan(measured[:, 0]), np.inf, measured[:, 0])
-            np.maximum.at(seen.errors[key], tokens, errors)
-            with np.errstate(all="ignore"):
-                seen.sketches[key][tokens] += measured[:, 1:]
+        self.settle()
+        seen, sites = self._seen, self.recording.anatomy.sites
+        odd = {place for place, _ in seen.errors if place.module in self.miscounted}
+        odd -= {INPUT, RESULT}
+        seen.errors = {key: errors for key, errors in seen.errors.items() if key[0] not in odd}
+        seen.miscounted = {place for place in odd if sites[place].is_anchor}
         return seen
 
 
@@ -254,7 +309,7 @@ def forward(
         step.cache = {}
     if inputs.is_floating_point():
         inputs = hooks.see(INPUT, inputs.requires_grad_(torch.is_grad_enabled()))
-    output = subject.run(call, inputs, step)
+    output = subject.run(call, inputs.clone(), step)  # The model may change its input in place.
     output = output if step.wants_loss else hooks.see(RESULT, output)
     hooks.turn()
     return output, inputs

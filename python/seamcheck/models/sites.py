@@ -2,6 +2,10 @@
 
 import collections
 import contextlib
+import functools
+import itertools
+import math
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -38,19 +42,43 @@ class Site:
     """Verdicts rest on anchors: the outputs of modules with weights. Others, such as rotated
     queries, may differ between arrangements with no harm, and only serve to place the blame."""
 
-    def rows(self, tensor: torch.Tensor, call: Call) -> torch.Tensor | None:
-        """A view [rows, length, ...], unless this call's tensor is not laid out by token."""
-        (rows, length), axis = call.tokens.shape, self.token_axis
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape) // self.shape[self.token_axis]
 
-        def has_shape(changes: Mapping[int, int]) -> bool:
-            return tensor.shape == tuple(changes.get(i, n) for i, n in enumerate(self.shape))
+    def axes(self, tensor: torch.Tensor, call: Call) -> tuple[int, ...]:
+        """Those that count this call's tokens. There are none if it is not laid out by token."""
+        return () if tensor.is_nested else _axes(self, tensor.shape, *call.tokens.shape)
 
-        if has_shape({axis: rows * length}):
-            return tensor.movedim(axis, 0).unflatten(0, (rows, length))
-        for batch_axis, size in enumerate(self.shape):
-            if size == 1 and batch_axis != axis and has_shape({axis: length, batch_axis: rows}):
-                return tensor.movedim((batch_axis, axis), (0, 1))
-        return None
+
+@functools.lru_cache(4096)
+def _axes(site: Site, shape: tuple[int, ...], rows: int, length: int) -> tuple[int, ...]:
+    def has_shape(changes: Mapping[int, int]) -> bool:
+        return shape == tuple(changes.get(i, n) for i, n in enumerate(site.shape))
+
+    axis = site.token_axis
+    if has_shape({axis: rows * length}):
+        return (axis,)
+    for batch_axis, size in enumerate(site.shape):
+        if size == 1 and batch_axis != axis and has_shape({axis: length, batch_axis: rows}):
+            return batch_axis, axis
+    return ()
+
+
+def may_compile() -> bool:
+    """To import the compiler would take seconds."""
+    return "torch._dynamo" in sys.modules
+
+
+def _eager_modules(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]:
+    """Hooks in a compiled module would split its graph, and other code would be checked."""
+    hidden: set[torch.nn.Module] = set()
+    for name, module in model.named_modules():
+        is_compiled = name.rpartition(".")[2] == "_orig_mod" or module._compiled_call_impl
+        if is_compiled or isinstance(module, torch.jit.ScriptModule):
+            hidden.update(module.modules())
+        if module not in hidden:
+            yield name, module
 
 
 class Hooks:
@@ -74,34 +102,34 @@ class Hooks:
 
     @contextlib.contextmanager
     def on(self, model: Any, inputs: bool, beat: Callable[[], None]) -> Iterator[None]:
-        def before(name: str) -> Callable[..., Any]:
-            def hook(_: Any, args: Any, kwargs: Any) -> Any:
-                beat()
-                number = self.calls[name]
-                self.calls[name] += 1
-                if self.forward_calls:
-                    number %= self.forward_calls.get(name, 1)
-                self.open.append(Place(name, number))
-                return self._see_inputs(self.open[-1], args, kwargs) if inputs else None
+        names = {module: name for name, module in _eager_modules(model)}
 
-            return hook
+        def before(module: Any, args: Any, kwargs: Any) -> Any:
+            beat()
+            name = names.get(module, "(a copy)")  # Hooks are copied with their module.
+            number = self.calls[name]
+            self.calls[name] += 1
+            if self.forward_calls:
+                number %= self.forward_calls.get(name, 1)
+            self.open.append(Place(name, number))
+            return self._see_inputs(self.open[-1], args, kwargs) if inputs else None
 
         def after(_module: Any, _args: Any, output: Any) -> Any:
             output = self._see_output(self.open[-1], output)
             self.open.pop()
             return output
 
+        # A compiled function may call a module that has our hooks, and must not trace them.
+        hooks = before, after
+        first, last = map(torch.compiler.disable, hooks) if may_compile() else hooks
         with contextlib.ExitStack() as stack:
-            for name, module in model.named_modules():
-                if not isinstance(module, torch.jit.ScriptModule):
-                    stack.enter_context(
-                        module.register_forward_pre_hook(before(name), with_kwargs=True)
-                    )
-                    stack.enter_context(module.register_forward_hook(after, always_call=True))
+            for module in names:
+                stack.enter_context(module.register_forward_pre_hook(first, with_kwargs=True))
+                stack.enter_context(module.register_forward_hook(last, always_call=True))
             yield
 
     def _see_inputs(self, place: Place, args: Any, kwargs: Any) -> Any:
-        slots = iter(range(2**31))
+        slots = itertools.count()
 
         def seen(value: Any) -> Any:
             if type(value) is tuple:
@@ -112,7 +140,7 @@ class Hooks:
         # A keyword's slot must not depend on which others this way passes.
         args, changed = seen(args), {}
         for key, value in kwargs.items():
-            slots = iter(range(int.from_bytes(key.encode(), "little") << 8, 2**4096))
+            slots = itertools.count(int.from_bytes(key.encode(), "little") << 8)
             changed[key] = seen(value)
         return args, changed
 
@@ -166,7 +194,6 @@ class Anatomy:
         first, second = sightings
         lengths = first.call.tokens.size, second.call.tokens.size
         self.callers, self.calls = first.callers, dict(first.forward_calls or {})
-        self.dtypes = first.dtypes
         weighted = {
             name for name, module in model.named_modules() if any(True for _ in module.parameters())
         }
@@ -175,7 +202,7 @@ class Anatomy:
             other = second.shapes.get(place, ())
             pairs = list(zip(shape, other, strict=False))
             changed = [pair for pair in pairs if pair[0] != pair[1]]
-            if len(shape) == len(other) and changed == [lengths]:
+            if len(shape) == len(other) and changed == [lengths] and all(shape):
                 # A router's scores belong with its indices, which cannot be replaced.
                 is_anchor = place in (INPUT, RESULT) or (
                     place.slot == OUTPUT

@@ -82,6 +82,9 @@ class Subject(abc.ABC):
     def run(self, call: Call, inputs: torch.Tensor, step: Step) -> torch.Tensor:
         """From [rows, length] or [rows, length, width] to [rows, length, features]."""
 
+    def describe_input(self) -> str:
+        return "input_ids [1, T]"
+
     def is_refusal(self, error: Exception) -> bool:
         return isinstance(error, Unsupported | NotImplementedError)
 
@@ -128,6 +131,8 @@ def draw_tokens(random: np.random.Generator, length: int, ids: Array) -> tuple[A
 def arguments_of(request: Request, model: Any) -> tuple[dict[str, str], list[str]]:
     """Our name for each parameter that is to be filled, and the parameters that are not."""
     parameters = list(inspect.signature(request.forward or model.forward).parameters.values())
+    for name in request.names:
+        require_known("parameter in names:", name, [parameter.name for parameter in parameters])
     aliases = {**vocabulary().aliases, **_ALIASES}
     filled, unfilled = {}, []
     for parameter in parameters[1:] if request.forward else parameters:
@@ -193,6 +198,12 @@ class ForwardSubject(Subject):
             return None
         return "forward takes no " + " or ".join(f"`{name}`" for name in _NEEDED[way][:2])
 
+    def describe_input(self) -> str:
+        axes = ["T", *([str(self._width)] if self._width else [])]
+        axes = ["1"] * self._has_batch_axis + axes[:: -1 if self._conventions.tokens_last else 1]
+        hint = "" if self._has_batch_axis else " (Conventions(batch_axis=True) adds a batch axis)"
+        return f"{'x' if self._width else 'tokens'} [{', '.join(axes)}]{hint}"
+
     def draw(self, random: np.random.Generator, length: int) -> tuple[Array, Array]:
         if not self._width:
             return draw_tokens(random, length, np.arange(self._vocab or 0))
@@ -213,8 +224,8 @@ class ForwardSubject(Subject):
             what = output.dtype if torch.is_tensor(output) else type(output).__name__
             raise WrongResult(f"forward returned {what}, and not one tensor of real numbers")
         rows = output if self._has_batch_axis else output[None]
-        rows = rows.movedim(-1, 1) if moves_tokens else rows
-        if rows.shape[:2] != call.tokens.shape:
+        rows = rows.movedim(-1, 1) if moves_tokens and rows.ndim > 1 else rows
+        if rows.shape[:2] != call.tokens.shape or not rows.numel():
             raise WrongResult(
                 f"forward returned the shape {tuple(output.shape)}, which has no row for each of "
                 f"{call.tokens.size} tokens"

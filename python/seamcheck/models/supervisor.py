@@ -4,18 +4,16 @@ import contextlib
 import ctypes
 import dataclasses
 import gc
+import json
 import multiprocessing
 import os
-import pickle
 import signal
 import sys
 import time
 import warnings
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from typing import IO, Any
 
 import cloudpickle
 import torch
@@ -24,13 +22,14 @@ from ..core.errors import InvalidInput
 from ..running.run import environment
 from . import worker
 from .request import Facts, Outcome, Request
+from .tables import path_of, unnamed_file
 
 _PR_SET_PDEATHSIG = 1
 _SECONDS_BETWEEN_LINES = 10
-_STARTER = "import sys, seamcheck.models.worker as worker; worker.serve_files(*sys.argv[1:])"
+_STARTER = "import sys, seamcheck.models.worker as worker; worker.serve_file(*sys.argv[1:])"
 
 
-def _become_worker(request: Request | Path, assignment: worker.Assignment) -> None:
+def _become_worker(request: Request | str, assignment: worker.Assignment) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The supervisor answers Ctrl-C.
     gc.freeze()  # A collection would walk, and so copy, all that the fork shares.
@@ -41,36 +40,33 @@ def _become_worker(request: Request | Path, assignment: worker.Assignment) -> No
         return
     for number in pipes:
         os.set_inheritable(number, True)
-    own = Path(f"{assignment.store}-{assignment.rank}")
-    own.write_bytes(pickle.dumps(assignment))
-    os.execve(
-        sys.executable, [sys.executable, "-c", _STARTER, str(request), str(own)], environment()
-    )
+    own = json.dumps(dataclasses.asdict(assignment))
+    os.execve(sys.executable, [sys.executable, "-c", _STARTER, request, own], environment())
 
 
-def _shipped(request: Request, folder: Path) -> Request | Path:
+def _shipped(request: Request, file: IO[bytes]) -> Request | str:
     """A fork is instant and copies nothing, but neither CUDA nor a process group survives it."""
     if torch.cuda.device_count() == 0 and not torch.distributed.is_initialized():
         return request
     try:
-        with open(folder / "request", "wb") as file:
-            cloudpickle.dump(request, file)
-    except (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        with open(file.fileno(), "wb", closefd=False) as stream:
+            cloudpickle.dump(request, stream)
+    except Exception as error:  # Pickling runs the model's own code, and the disk may be full.
         raise InvalidInput(
             f"the model cannot be sent to another process ({error}); give a function that builds it"
         ) from error
-    return folder / "request"
+    return path_of(file.fileno())
 
 
 @contextlib.contextmanager
 def _workers(
-    request: Request | Path, ways: Sequence[str], size: int
+    request: Request | str, ways: Sequence[str], size: int
 ) -> Iterator[dict[Connection, Any]]:
     """Each rank's pipe and process."""
     context, started = multiprocessing.get_context("fork"), {}
     threads = max(torch.get_num_threads() // size, 1)
     with contextlib.ExitStack() as stack:
-        store = os.path.join(stack.enter_context(TemporaryDirectory()), "store")
+        store = path_of(stack.enter_context(unnamed_file()).fileno())
         links = [[stack.enter_context(end) for end in context.Pipe()] for _ in range(size - 1)]
         for rank in range(size):
             ours, theirs = context.Pipe()
@@ -97,8 +93,10 @@ class Supervisor:
         self._way_started = self._last_line = time.monotonic()
 
     def run(self) -> None:
-        with TemporaryDirectory() as folder:
-            shipped, size = _shipped(self.request, Path(folder)), 1
+        if (self.request.device or "").startswith("cuda") and not torch.cuda.device_count():
+            raise InvalidInput(f"the device is {self.request.device}, but PyTorch finds no GPU")
+        with unnamed_file() as file:
+            shipped, size = _shipped(self.request, file), 1
             try:
                 while ways := self.request.ways[self._done :]:
                     with _workers(shipped, ways, size) as workers:

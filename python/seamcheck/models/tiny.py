@@ -13,7 +13,7 @@ from ..core.errors import InvalidInput
 
 _LAYERS = 4
 _MOST_WEIGHTS = 30_000_000
-_DEPTH = re.compile(r"num_hidden_layers|n_layers?|num_layers|decoder_layers|num_blocks")
+_DEPTH = re.compile(r"num_hidden_layers|n_layers?|num_layers|(num_)?decoder_layers|num_blocks")
 _LAYER_LIST = re.compile(r"_layer_(indices|ids)|_layers$|_idxs$")
 
 # The first pattern that matches a setting's whole name gives its size.

@@ -138,6 +138,7 @@ class TransformersSubject(Subject):
             raise Unsupported(
                 "it keeps no cache" if taken > count else "its cache takes one token at a time"
             )
+        inputs.pop("logits_to_keep", None)  # Some models ask for the last token's alone.
         cache["outputs"] = model(**{**inputs, "return_dict": True})
         return cache["outputs"].logits
 
@@ -165,7 +166,7 @@ class TransformersSubject(Subject):
                 custom_generate=keep,
             )
         except _Prepared as prepared:
-            return {k: v for k, v in prepared.args[0].items() if k != "logits_to_keep"}
+            return prepared.args[0]
         raise Unsupported("its generate takes no other decoding loop")
 
 

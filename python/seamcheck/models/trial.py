@@ -1,7 +1,7 @@
 """Judges one arrangement against the baseline."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,7 +11,7 @@ from ..core.arrays import Array
 from ..core.errors import Unsupported
 from .arrangements import CACHED_WAYS, PADDING, Arrangement
 from .bench import FINEST_ROUNDING, MARGIN, Baseline
-from .running import LOSS, NOT_JUDGED, Job, Observation
+from .running import LOSS, NOT_JUDGED, Job, Key, Observation
 from .sites import RESULT, Place
 
 Kind = Literal["influence", "output", "stray gradient", "gradient", "total"]
@@ -43,6 +43,10 @@ class Finding:
     def is_leak(self) -> bool:
         return self.kind in ("influence", "stray gradient")
 
+    @property
+    def key(self) -> Key:
+        return self.place, self.kind in ("gradient", "stray gradient")
+
 
 def ratios_of(errors: Array, limits: Array) -> Array:
     with np.errstate(all="ignore"):
@@ -60,21 +64,41 @@ class Trial:
         self.baseline, self.arrangement = baseline, arrangement
         self.anatomy = baseline.bench.anatomy
         has_gradients = baseline.gradients and arrangement.way not in (*CACHED_WAYS, "batched")
-        self.job = Job(has_gradients, released=released)
-        self.seen = baseline.run(arrangement, self.job)
+        self.job = Job(has_gradients)
+        self._release(released)
+
+    def _release(self, places: Iterable[Place]) -> None:
+        """Runs the arrangement, with these anchors left alone too."""
+        self.job = dataclasses.replace(self.job, released=self.job.released.union(places))
+        self.seen = self.baseline.run(self.arrangement, self.job)
         self._probes: list[tuple[Array, Observation]] | None = None
+        self._moves: list[dict[Place, Array]] | None = None
+        # An anchor that is put right and not judged would erase a fault before it.
+        if self.seen.miscounted:
+            self._release(self.seen.miscounted)
 
     def judge(self) -> Finding | None:
         """The first thing that is wrong, in the order of the forward pass."""
-        if self.first("output") and self._release_repaired():
+        if self.first("output") and self._release_repaired(self.seen):
             return self.judge()
         found = self.settled(["influence", "output", "stray gradient"])
+        # A few tokens that a module gets sorted may have been in order until the others changed.
+        if found and found.kind == "influence" and self._is_right(found):
+            for changed, seen in self._probed():
+                if self._release_repaired(seen, changed):
+                    return self.judge()
         if found and found.kind == "stray gradient" and not self._is_linear(found):
             found = self.settled(["influence", "output"])
-        if found and found.kind == "influence" and self.baseline.is_random(found.place):
-            what = found.place.module or "the result"
-            raise Unsupported(f"it is random: {what} differs between two runs of a sequence alone")
-        return found or self.settled(["gradient"]) or self.settled(["total"])
+        found = found or self.settled(["gradient"]) or self.settled(["total"])
+        # Randomness looks like an influence, and passes for noise, under which a fault can hide.
+        if found.kind == "influence" if found else not self.baseline.bench.first_runs.repeats:
+            for place in self.baseline.random_places():
+                if not found or place == found.place:
+                    raise Unsupported(
+                        f"it is random, or keeps a state: {place.module or 'the result'} differs "
+                        "between two runs of a sequence alone"
+                    )
+        return found
 
     def first(self, kind: Kind) -> Finding | None:
         measures = self.measures(kind)
@@ -95,11 +119,17 @@ class Trial:
         if kind in ("output", "gradient"):
             return self._values(self.seen, kind == "gradient")
         merged: dict[Place, tuple[Array, Array]] = {}
-        for changed, seen in self._probed():
-            own = self.influence(seen) if kind == "influence" else self.strays(seen, changed)
+        for own in self._leaks(kind):
             for place, (errors, limits) in own.items():
                 merged[place] = np.maximum(errors, merged.get(place, own[place])[0]), limits
         return merged
+
+    def _leaks(self, kind: Kind) -> list[Measures]:
+        if kind == "stray gradient":
+            return [self.strays(seen, changed) for changed, seen in self._probed()]
+        if self._moves is None:
+            self._moves = [self._moved(seen) for _, seen in self._probed()]
+        return [self._with_limits(moves) for moves in self._moves]
 
     def probe(self, changed: Array, gradients: bool, gain: float = 1) -> Observation:
         """The same shapes, with other inputs for some tokens."""
@@ -107,16 +137,22 @@ class Trial:
         return self.baseline.run(self.arrangement, job)
 
     def influence(self, probed: Observation) -> Measures:
-        """At equal shapes nothing is rounded anew, unless experts get other numbers of rows."""
-        measures = {}
+        return self._with_limits(self._moved(probed))
+
+    def _moved(self, probed: Observation) -> dict[Place, Array]:
+        moves = {}
         for key, errors in probed.errors.items():
             if not key[1] and key in self.seen.errors:
                 with np.errstate(all="ignore"):
                     moved = np.linalg.norm(probed.sketches[key] - self.seen.sketches[key], axis=1)
                 is_judged = (errors >= 0) & np.isfinite(self.seen.errors[key])
-                moved = np.where(is_judged, np.nan_to_num(moved, nan=np.inf), NOT_JUDGED)
-                measures[key[0]] = moved, self.baseline.limit(key) / MARGIN
-        return measures
+                moves[key[0]] = np.where(is_judged, np.nan_to_num(moved, nan=np.inf), NOT_JUDGED)
+        return moves
+
+    def _with_limits(self, moves: Mapping[Place, Array]) -> Measures:
+        """At equal shapes nothing is rounded anew, unless experts get other numbers of rows."""
+        limit = self.baseline.limit
+        return {place: (moved, limit((place, False)) / MARGIN) for place, moved in moves.items()}
 
     def strays(self, probed: Observation, changed: Array) -> Measures:
         """These are exactly 0 in any precision, but for a reset by a steep decay."""
@@ -130,11 +166,13 @@ class Trial:
         }
 
     def has_evidence(self) -> bool:
-        """Whether zeros in place of the result would have failed."""
+        """Whether each token's result was compared, and zeros in its place would have failed."""
         if self.baseline.recording.wants_loss:
             total, limit = self.baseline.totals()[LOSS]
             return bool(abs(total[0]) > limit)
         key = RESULT, False
+        if key not in self.seen.errors or (self.seen.errors[key][:PADDING] < 0).any():
+            raise Unsupported("it returns no row for some of the tokens")
         return bool((self.baseline.sizes[key] > self.baseline.limit(key)).any())
 
     def _values(self, seen: Observation, of_gradients: bool) -> Measures:
@@ -188,6 +226,10 @@ class Trial:
             baseline.shake(due)
         return found
 
+    def _is_right(self, found: Finding) -> bool:
+        """Whether its site is, as long as no token changes."""
+        return not is_wrong(self.measures("output"), found.place)
+
     def _is_linear(self, found: Finding) -> bool:
         """A leak grows with the gradient that causes it. What is left of `a - a` does not."""
         key, wrong = (found.place, True), found.ratios > 1
@@ -199,7 +241,7 @@ class Trial:
                     return True
         return False
 
-    def _release_repaired(self) -> bool:
+    def _release_repaired(self, usual: Observation, changed: Array | None = None) -> bool:
         """Stops judging modules whose outputs differ by design. Returns whether there were any.
 
         Such a module gets its tokens in another order, or its caller corrects it afterwards. Then
@@ -208,9 +250,9 @@ class Trial:
         """
         if self.arrangement.way == "batched":
             return False
-        strict = self.measures("output")
+        strict = self._values(usual, False)
         limits = {place: limit for place, (_, limit) in strict.items()}
-        job = dataclasses.replace(self.job, gradients=False, limits=limits)
+        job = dataclasses.replace(self.job, gradients=False, limits=limits, changed=changed)
         seen = self.baseline.run(self.arrangement, job)
         lenient, order = self._values(seen, False), self.anatomy.order
         wrong, spoilt = (
@@ -222,7 +264,8 @@ class Trial:
         def is_repaired(place: Place) -> bool:
             tokens = wrong[place]
             right = [p for p in wrong if wrong[p][tokens].mean() < 0.5]
-            healed = next((p for p in self.anatomy.ancestors(place) if p in right), None)
+            judged = [p for p in right if (lenient[p][0][tokens] >= 0).mean() > 0.5]
+            healed = next((p for p in self.anatomy.ancestors(place) if p in judged), None)
             if healed is None:
                 return False
             later = [p for p in right if order[place] < order[p] <= order[healed]]
@@ -232,11 +275,10 @@ class Trial:
             counts = ((spoilt[p] & ~wrong[p]).sum() for p in later if order[p] < end)
             if 4 * max(counts, default=0) > tokens.sum():
                 return True
-            moved = ((seen.sketches[p, False] != self.seen.sketches[p, False]) for p in later)
+            moved = ((seen.sketches[p, False] != usual.sketches[p, False]) for p in later)
             return all(each[tokens].any(axis=1).mean() < 0.5 for each in moved)
 
         repaired = {place for place in wrong if wrong[place].any() and is_repaired(place)}
         if repaired:
-            self.job = dataclasses.replace(self.job, released=self.job.released | repaired)
-            self.seen, self._probes = self.baseline.run(self.arrangement, self.job), None
+            self._release(repaired)
         return bool(repaired)

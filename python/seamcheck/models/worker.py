@@ -1,8 +1,10 @@
 """The processes that hold a copy of the model. Rank 0 examines it, and the others serve shards."""
 
 import contextlib
+import copy
 import dataclasses
 import inspect
+import json
 import os
 import pickle
 import threading
@@ -10,7 +12,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,6 +28,7 @@ from .request import Facts, Outcome, Request
 from .running import Comparer, Data, Job, Observation, Recording
 from .sites import RESULT
 from .subject import ForwardSubject, Step, Subject
+from .tables import Tables
 
 # Longer than any way, since it is the supervisor that watches the time.
 _GROUP_TIMEOUT_SECONDS = 24 * 3600
@@ -92,7 +94,6 @@ class _Worker:
         self.peers = [Connection(number) for number in assignment.peers]
         self.groups: dict[int, Any] = {}
         self.subjects: dict[int, Subject] = {}
-        self.recording: Recording | None = None
         self.last_beat = 0.0
 
     def say(self, kind: str, content: Any = None) -> None:
@@ -106,11 +107,18 @@ class _Worker:
     def serve(self) -> None:
         try:
             torch.set_num_threads(self.assignment.threads)
-            self._join()
+            request = self.request
+            if self.assignment.size > 1 or self._wants_group(request.forward, request.model):
+                self._join()
             if self.assignment.rank > 0:
                 self._help()
+            # A module's own forward is known only once it is built.
+            is_settled = self.groups or request.forward
+            if not is_settled and self._wants_group(self._subject_for(1).model.forward):
+                self._join()
             with self._within(1):
                 self._examine()
+            self.supervisor.poll(None)  # To end now would make the other ranks raise.
         except InvalidInput as error:
             self.say("invalid", str(error))
         except BaseException as error:
@@ -120,23 +128,19 @@ class _Worker:
                 "error", str(error) if is_ours else f"{who} raised {describe_exception(error)}"
             )
 
+    def _wants_group(self, *functions: Any) -> bool:
+        is_named = not _GROUP_NAMES.isdisjoint(self.request.names.values())
+        return is_named or any(_takes_group(each) for each in functions if each is not None)
+
     def _join(self) -> None:
         request, own = self.request, self.assignment
-        model = request.model
-        functions = [
-            request.forward or getattr(model, "forward", None),
-            _is_builder(request) and model,
-        ]
-        is_named = not _GROUP_NAMES.isdisjoint(request.names.values())
-        if own.size == 1 and not (is_named or any(map(_takes_group, filter(None, functions)))):
-            return
-        weight = None if _is_builder(request) else next(model.parameters(), None)
+        weight = None if _is_builder(request) else next(request.model.parameters(), None)
         default = "cuda" if _is_builder(request) and torch.cuda.is_available() else "cpu"
         device = request.device or (default if weight is None else str(weight.device))
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
         choose_card(device, own.rank, own.size)
-        store = dist.FileStore(own.store, own.size)
+        store = dist.FileStore(own.store, -1)
         dist.init_process_group(
             backend_for(device), store=store, rank=own.rank, world_size=own.size
         )
@@ -175,16 +179,13 @@ class _Worker:
     def run(self, arrangement: Arrangement, recording: Recording, job: Job) -> Observation:
         """Runs an arrangement on all its ranks."""
         cp, conventions = len(arrangement.ranks), self.request.conventions
-        # Bytes, because multiprocessing would share each tensor through a file of its own.
-        news = (
-            pickle.dumps(_on_device(recording, "cpu")) if recording is not self.recording else b""
-        )
-        self.recording = recording
-        for peer in self.peers:
-            peer.send((arrangement, job, news, self.bench.subject.state()))
-        shares = [self._run_shard(arrangement, job, self.bench.subject.state())]
-        shares += [peer.recv() for peer in self.peers[: cp - 1]]
-        whole = Observation()
+        if job.gradients and conventions.gradients == "averaged":
+            recording, job = _expecting_averages(recording), dataclasses.replace(job, share=1 / cp)
+        order = arrangement, recording, job, self.bench.subject.state()
+        for peer in self.peers[: cp - 1]:
+            peer.send(order)
+        shares = [self._run_shard(*order), *(peer.recv() for peer in self.peers[: cp - 1])]
+        whole = Observation(Tables(recording.size))
         for share in shares:
             if isinstance(share, str):
                 raise Unsupported(share)
@@ -195,21 +196,16 @@ class _Worker:
 
     def _help(self) -> None:
         while True:
-            arrangement, job, news, state = self.peers[0].recv()
-            self.recording = pickle.loads(news) if news else self.recording
-            if self.assignment.rank < len(arrangement.ranks):
-                self.peers[0].send(self._run_shard(arrangement, job, state))
+            share = self._run_shard(*self.peers[0].recv())  # Its file must outlive the sending.
+            self.peers[0].send(share)
 
-    def _run_shard(self, arrangement: Arrangement, job: Job, state: Any) -> Observation | str:
+    def _run_shard(
+        self, arrangement: Arrangement, recording: Recording, job: Job, state: Any
+    ) -> Observation | str:
         cp = len(arrangement.ranks)
-        assert self.recording
         with self._within(cp):
             subject = self._subject_for(cp)
             subject.take_state(state)
-            recording = _on_device(self.recording, subject.device)
-            if job.gradients and self.request.conventions.gradients == "averaged":
-                _expect_averaging(recording)
-                job = dataclasses.replace(job, share=1 / cp)
             tap = Comparer(recording, job, subject.device)
             data = Data(subject, arrangement.lens, self.request.seed)
             step = Step(arrangement.lens, "sharded", self.groups[cp], arrangement.partition, False)
@@ -222,16 +218,15 @@ class _Worker:
                 return str(error)
 
 
-def _on_device(recording: Recording, device: Any) -> Recording:
-    rows = {key: tensor.to(device) for key, tensor in recording.rows.items()}
-    return dataclasses.replace(recording, rows=rows)
-
-
-def _expect_averaging(recording: Recording) -> None:
+def _expecting_averages(recording: Recording) -> Recording:
     """The trainer's division comes first here, so the result's own gradient is left alone."""
-    seed = recording.rows[RESULT, True]
-    for key in [key for key, rows in recording.rows.items() if key[1] and rows.equal(seed)]:
-        del recording.rows[key]
+    seed, fewer = recording.rows((RESULT, True)), copy.copy(recording)
+    fewer.known = {
+        key: known
+        for key, known in recording.known.items()
+        if not (key[1] and recording.rows(key).equal(seed))
+    }
+    return fewer
 
 
 def _facts(bench: Bench) -> Facts:
@@ -252,6 +247,8 @@ def serve(request: Request, assignment: Assignment) -> None:
     thread.join()
 
 
-def serve_files(*paths: str) -> None:
-    """In a new interpreter, from a pickled request and a pickled assignment."""
-    serve(*(pickle.loads(Path(path).read_bytes()) for path in paths))
+def serve_file(path: str, assignment: str) -> None:
+    """In a new interpreter, from a pickled request and an assignment in JSON."""
+    with open(path, "rb") as file:
+        request = pickle.load(file)
+    serve(request, Assignment(**json.loads(assignment)))

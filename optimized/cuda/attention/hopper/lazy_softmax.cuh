@@ -14,7 +14,16 @@ class LazySoftmax {
   // The whole warp calls.
   __device__ __forceinline__ float total(int slot) const { return sum_over_lanes<4>(total_[slot]); }
 
-  // Finds a step's weights. If a base moves, `sums` are brought to it.
+  // Finds the first step's weights, from each row's highest score.
+  template <class T, int kCount>
+  __device__ __forceinline__ void weigh_first(uint32_t (&weights)[kCount / 8][4],
+                                              const float (&scores)[kCount], float scale_log2) {
+    for (int slot = 0; slot < 2; ++slot) base_[slot] = highest(scores, slot) * scale_log2;
+    note_blind_rows();
+    exponentiate<T>(weights, total_, scores, scale_log2);
+  }
+
+  // Finds a later step's weights. If a base moves, `sums` are brought to it.
   template <class T, int kCount, int kSums>
   __device__ __forceinline__ void weigh(uint32_t (&weights)[kCount / 8][4],
                                         const float (&scores)[kCount], float scale_log2,
@@ -57,14 +66,11 @@ class LazySoftmax {
   template <int kCount, int kSums>
   __device__ __forceinline__ void move_bases(const bool (&moving)[2], const float (&scores)[kCount],
                                              float scale_log2, float (&sums)[kSums]) {
-    float highest[2] = {scores[0], scores[2]};
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) highest[slot_of(i)] = fmaxf(highest[slot_of(i)], scores[i]);
     float shrink[2];
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) {
       const bool asked = (__ballot_sync(kAllLanes, moving[slot]) >> lane_index() / 4 * 4) % 16 != 0;
-      const float top = max_over_lanes<4>(highest[slot]) * scale_log2;
+      const float top = highest(scores, slot) * scale_log2;
       const float base = asked ? fmaxf(base_[slot], top) : base_[slot];
       shrink[slot] = fast_exp2(base_[slot] - finite(base));
       base_[slot] = base;
@@ -72,6 +78,21 @@ class LazySoftmax {
     }
 #pragma unroll
     for (int i = 0; i < kSums; ++i) sums[i] *= shrink[slot_of(i)];
+    note_blind_rows();
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ static float highest(const float (&scores)[kCount], int slot) {
+    float even = scores[slot * 2], odd = scores[slot * 2 + 1];
+#pragma unroll
+    for (int i = 4 + slot * 2; i < kCount; i += 4) {
+      even = fmaxf(even, scores[i]);
+      odd = fmaxf(odd, scores[i + 1]);
+    }
+    return max_over_lanes<4>(fmaxf(even, odd));
+  }
+
+  __device__ __forceinline__ void note_blind_rows() {
     any_blind_ = __any_sync(kAllLanes, fminf(base_[0], base_[1]) == -kInfinity);
   }
 

@@ -123,6 +123,8 @@ __global__ void describe_tiles(const __grid_constant__ Tiling tiling, const Sche
       job.last_from = pair.query_tiles(end_row + tiling.own_rows).end - reached.begin;
     } else {
       job.steps = ceil_div(end - extent.some.begin, tiling.step_rows);
+      // One step of absent keys gives such a tile its zeros.
+      if (job.steps == 0) job.steps = tiling.merges ? Job::kNone : 1;
     }
     job.own = {first_row, pair.own.first_row, 0, pair.own.batch};
     job.other = {end - tiling.step_rows, pair.other.first_row, 0, pair.other.batch};

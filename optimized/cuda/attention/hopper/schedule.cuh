@@ -97,6 +97,7 @@ struct Tiling {
   View key_range;
   KeyRanges inverse;
   float ordered_span;  // The sums of dq have a fixed order if keys see at most this many queries.
+  bool merges;         // A tile of queries that sees no key then has nothing to store.
 
   template <class Arguments>
   static Tiling of(const Arguments& arguments, int own_rows, int step_rows, int packed_heads = 1) {

@@ -52,7 +52,8 @@ __device__ __forceinline__ void load_jobs(const BackwardWork& work, Memory& memo
         const uint32_t stage = pipe_state.stage;
         Barrier& full = memory.pipeline.full[stage];
         memory.pipeline.empty[stage].wait(pipe_state.parity ^ 1);
-        memory.first_query[stage] = corner.row;
+        memory.step_queries[stage] = {corner.row,
+                                      needs_mask(job.open, corner.row, Memory::kQueries)};
         full.arrive_expecting(sizeof memory.q[0] + sizeof memory.d_o[0] + sizeof(Statistics));
         memory.q[stage].load(work.q, corner, full);
         memory.d_o[stage].load(work.d_o, corner, full);
@@ -66,12 +67,27 @@ __device__ __forceinline__ void load_jobs(const BackwardWork& work, Memory& memo
   }
 }
 
+template <class Memory>
+__device__ __forceinline__ void pass_scores_on(Memory& memory) {
+  PipelineState<Memory::kScoreStages> score_state;
+  for (PipelineState<1> job_pipe_state;; job_pipe_state.advance()) {
+    const Job& job = memory.queue.wait(job_pipe_state);
+    if (job.steps == Job::kNone) return;
+    const int32_t steps = job.steps * job.heads;
+    memory.queue.pipeline.empty[0].arrive();
+#pragma unroll 1
+    for (int32_t step = 0; step < steps; ++step, score_state.advance()) {
+      memory.score_pipeline.pass_on(score_state);
+    }
+  }
+}
+
 template <class T, Options kOptions, class Memory>
 __global__ void __launch_bounds__(kThreads, 1)
     gradients(const __grid_constant__ BackwardWork work) {
   auto& memory = shared_as<Memory>();
   if (threadIdx.x == 0) {
-    memory.queue.pipeline.initialize(kGroups, kGroups);
+    memory.queue.pipeline.initialize(kGroups, kGroups + 1);
     memory.pipeline.initialize(kGroups);
     memory.ordered = work.schedule.order->orders_queries;
     memory.score_pipeline.initialize(Memory::kKeys / kGroupRows);
@@ -88,6 +104,8 @@ __global__ void __launch_bounds__(kThreads, 1)
           QueryWriter<Memory>(work, memory, warp).run();
         else if (warp == kGroups)
           load_jobs(work, memory);
+        else
+          pass_scores_on(memory);
       },
       [&](int group) { BackwardMainloop<T, kOptions, Memory>(work, memory, group).run(); });
 }
@@ -112,7 +130,6 @@ void run(const AttentionBackward& arguments, Context& context) {
     work.dq = {arguments.dq,
                take_sums(arguments.queries, heads, Memory::kQueries, Memory::kDim, context),
                {arguments.scale, old}};
-    work.statistics = take_tile_statistics(arguments, work.dq.sums, ordered, context);
     work.dk = {arguments.dk,
                take_sums(arguments.keys, shared_heads, Memory::kKeys, Memory::kDim, context),
                {arguments.scale, old}};
@@ -123,10 +140,11 @@ void run(const AttentionBackward& arguments, Context& context) {
     const int64_t semaphores = for_keys + int64_t{heads} * work.dq.sums.tiles * kGroups;
     work.key_semaphores = context.take<Semaphore>(semaphores);
     work.query_semaphores = work.key_semaphores + for_keys;
+    work.statistics = take_tile_statistics(arguments, work.dq.sums, ordered,
+                                           {work.key_semaphores, semaphores}, context);
     work.scoring = Scoring::of(arguments.scale, arguments.softcap);
     if (context.sizing()) return;
 
-    fill_bytes(work.key_semaphores, 0, semaphores * sizeof(Semaphore), context);
     work.q = map_panels(arguments.q, Memory::kQueries);
     work.d_o = map_panels(arguments.d_o, Memory::kQueries);
     work.k = map_panels(arguments.k, Memory::kKeys);

@@ -8,22 +8,34 @@ namespace seamcheck::optimized::cuda::hopper {
 
 constexpr int kGroups = 2;
 
-// The barriers of a pipeline of buffers that one or both warpgroups store, and both then read.
+// The barriers of a pipeline of buffers that one or both warpgroups store, and both then read with
+// the tensor cores. That needs a proxy fence in between, which would hold up a warpgroup until its
+// stores had drained, so another thread passes each buffer on.
 template <int kStages>
 struct ScorePipeline : Pipeline<kStages, Arrival::every_thread> {
+  Barrier stored[kStages];
+
   __device__ __forceinline__ void initialize(int storing_groups) {
-    for (int stage = 0; stage < kStages; ++stage) {
-      this->full[stage].initialize(storing_groups * kGroupThreads);
-      this->empty[stage].initialize(kGroups * kGroupThreads);
-    }
+    Pipeline<kStages, Arrival::every_thread>::initialize(kGroups);
+    for (Barrier& barrier : stored) barrier.initialize(storing_groups * kGroupThreads);
   }
   __device__ __forceinline__ void wait_for_room(PipelineState<kStages> pipe_state) {
     this->empty[pipe_state.stage].wait(pipe_state.parity ^ 1);
   }
   __device__ __forceinline__ void publish(PipelineState<kStages> pipe_state) {
+    stored[pipe_state.stage].arrive();
+  }
+  __device__ __forceinline__ void pass_on(PipelineState<kStages> pipe_state) {
+    stored[pipe_state.stage].wait(pipe_state.parity);
     fence_async_proxy();
     this->full[pipe_state.stage].arrive();
   }
+};
+
+// What the loader tells the warpgroups about a step.
+struct alignas(8) StepQueries {
+  int32_t first_row;
+  int32_t masked;  // Whether some pairs do not see each other.
 };
 
 // What a writer tells its warpgroup about one step's half of dq. See query_writer.cuh.
@@ -76,7 +88,7 @@ struct BackwardMemory {
   ScorePipeline<kScoreStages> score_pipeline;
   Barrier weights_stored, weights_read;
   QueryTarget targets[kGroups];
-  int32_t first_query[kStages];
+  StepQueries step_queries[kStages];
   bool ordered;
 };
 

@@ -5,17 +5,37 @@
 
 namespace seamcheck::optimized::cuda::hopper {
 
-// Calls body(i, value) with the value of the column of each of the thread's sums.
-template <int kColumns, class Body>
-__device__ __forceinline__ void for_each_column(const float (&values)[kColumns], Body body) {
+// A thread's part of a value that TileStatistics has for each column. Unless it is kHeld in
+// registers, it stays in shared memory until it is used.
+template <int kColumns, bool kHeld>
+class ColumnValues {
+ public:
+  __device__ __forceinline__ void take(const float (&values)[kColumns]) {
+    shared_ = reinterpret_cast<const float4*>(values);
+    if constexpr (kHeld) {
 #pragma unroll
-  for (int k = 0; k < kColumns / 16; ++k) {
-    const float4 four = reinterpret_cast<const float4*>(values)[k * 4 + lane_index() % 4];
-    const float own[4] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-    for (int i = 0; i < 8; ++i) body(k * 8 + i, own[i / 4 * 2 + i % 2]);
+      for (int k = 0; k < kColumns / 16; ++k) held_[k] = read(k);
+    }
   }
-}
+
+  // Calls body(i, value) with the value of the column of each of the thread's sums.
+  template <class Body>
+  __device__ __forceinline__ void for_each(Body body) const {
+#pragma unroll
+    for (int k = 0; k < kColumns / 16; ++k) {
+      const float4 four = kHeld ? held_[k] : read(k);
+      const float own[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+      for (int i = 0; i < 8; ++i) body(k * 8 + i, own[i / 4 * 2 + i % 2]);
+    }
+  }
+
+ private:
+  __device__ __forceinline__ float4 read(int k) const { return shared_[k * 4 + lane_index() % 4]; }
+
+  const float4* shared_;
+  float4 held_[kColumns / 16];
+};
 
 template <class T, Options kOptions, class Memory>
 class BackwardMainloop {
@@ -34,6 +54,12 @@ class BackwardMainloop {
  private:
   static constexpr int kQueries = Memory::kQueries;
   static constexpr bool kCapped = kOptions == Options::softcap;
+  // Products 64 columns wide take all of shared memory's bandwidth, and other reads wait long for
+  // it. Where there are registers, a step's statistics are therefore read in the step before.
+  static constexpr bool kReadsAhead = (Memory::kDim == 96 || Memory::kDim == 128) && !kCapped;
+  // At 96 the values fit in registers too, which leaves more of that bandwidth.
+  static constexpr bool kHoldsValues = Memory::kDim == 96;
+  using Columns = ColumnValues<kQueries, !Memory::kSharesKeys && !kCapped>;
   using KeySums = float[Memory::kDim / 2];
   using ValueSums = float[Memory::kDimV / 2];
   using QueryHalf = float[Memory::kHalfColumns / 2];
@@ -45,6 +71,9 @@ class BackwardMainloop {
     while (next_job()) {
       KeySums dk = {};
       ValueSums dv = {};
+      if constexpr (kHoldsValues) {
+        if (steps_ > 0) memory_.v.read(key_row(), values_);
+      }
       for_each_step([&] { step_both(dk, dv); });
       const KeyReduction reduction(work_, job(), key_row());
       reduction.deliver<T>(work_.dv, dv);
@@ -80,9 +109,10 @@ class BackwardMainloop {
 
   template <class Body>
   __device__ __forceinline__ void for_each_step(Body body) {
+    if (kReadsAhead && steps_ > 0) wait_for_queries(pipe_state_);
 #pragma unroll 1
     for (step_ = 0; step_ < steps_; ++step_) {
-      memory_.pipeline.wait(pipe_state_);
+      if constexpr (!kReadsAhead) wait_for_queries(pipe_state_);
       body();
       pipe_state_.advance();
       score_state_.advance();
@@ -98,17 +128,42 @@ class BackwardMainloop {
     }
   }
 
+  __device__ __forceinline__ void wait_for_queries(PipelineState<Memory::kStages> pipe_state) {
+    memory_.pipeline.wait(pipe_state);
+    if constexpr (kReadsAhead) {
+      queries_ = memory_.step_queries[pipe_state.stage];
+      lse_log2_.take(memory_.statistics[pipe_state.stage].lse_log2);
+    }
+  }
+  // A job's last step reads its own again, which spares a branch among the products.
+  __device__ __forceinline__ void read_ahead() {
+    if constexpr (kReadsAhead) {
+      PipelineState<Memory::kStages> next = pipe_state_;
+      if (step_ + 1 < steps_) next.advance();
+      wait_for_queries(next);
+    }
+  }
+
   __device__ __forceinline__ void step_both(KeySums& dk, ValueSums& dv) {
     const auto& q = memory_.q[pipe_state_.stage];
     const auto& d_o = memory_.d_o[pipe_state_.stage];
     Scores scores, d_scores;
     Fragments weights, d_fragments;
+    Columns delta;
+    const auto start_d_scores = [&] {
+      if constexpr (kHoldsValues) {
+        start_row_products<T>(d_scores, values_, d_o);
+      } else {
+        start_row_products<T>(d_scores, memory_.v, key_row(), d_o);
+      }
+    };
     start_row_products<T>(scores, memory_.k, key_row(), q);
-    constexpr bool kOverlaps =
-        Memory::kDim < 192;  // There are registers for both results and more.
-    if constexpr (kOverlaps) start_row_products<T>(d_scores, memory_.v, key_row(), d_o);
+    // Whether there are registers for both results and more.
+    constexpr bool kOverlaps = Memory::kDim < 192;
+    if constexpr (kOverlaps) start_d_scores();
     mask<kOverlaps ? 1 : 0>(scores);
     if constexpr (!kCapped) exponentiate(scores);
+    if constexpr (kReadsAhead) take_delta(delta);
     // An early wait keeps the assembler from moving the next one ahead of the exponentials. With
     // more queries, there are no registers to spare for that.
     constexpr bool kWaitsEarly = kQueries == 64;
@@ -116,12 +171,13 @@ class BackwardMainloop {
       pin(scores);
       memory_.score_pipeline.wait_for_room(score_state_);
     }
-    if constexpr (!kOverlaps) start_row_products<T>(d_scores, memory_.v, key_row(), d_o);
+    if constexpr (!kOverlaps) start_d_scores();
     wait_for_products<0>(d_scores);
+    if constexpr (!kReadsAhead) take_delta(delta);
     if constexpr (kCapped) {
-      differentiate_capped(d_fragments, d_scores, scores);
+      differentiate_capped(d_fragments, d_scores, scores, delta);
     } else {
-      differentiate(d_fragments, d_scores, scores);
+      differentiate(d_fragments, d_scores, scores, delta);
     }
     if constexpr (!kWaitsEarly) memory_.score_pipeline.wait_for_room(score_state_);
     share(d_fragments);
@@ -172,7 +228,9 @@ class BackwardMainloop {
       const float4 value = *quad;
       memcpy(four, &value, sizeof value);
     });
-    differentiate(d_fragments, d_scores, scores);
+    Columns delta;
+    take_delta(delta);
+    differentiate(d_fragments, d_scores, scores, delta);
     pin(d_fragments);
     memory_.weights_read.arrive();
     memory_.score_pipeline.wait_for_room(score_state_);
@@ -186,6 +244,7 @@ class BackwardMainloop {
     QueryHalf dq;
     if (!Memory::kDelaysQueries || step_ == 0) {
       start_sums();
+      read_ahead();
       wait_for_products<0>(results...);
       memory_.pipeline.release(pipe_state_);
       if constexpr (!Memory::kDelaysQueries) {
@@ -202,6 +261,7 @@ class BackwardMainloop {
     } else {
       start_query_half(dq);
       start_sums();
+      read_ahead();
       wait_for_products<sizeof...(Results)>(dq);
       finish_query_half(dq);
       wait_for_products<0>(results...);
@@ -256,8 +316,9 @@ class BackwardMainloop {
   // each other.
   template <int kPending>
   __device__ __forceinline__ void mask(Scores& scores) const {
-    const int32_t first_query = memory_.first_query[pipe_state_.stage];
-    const bool masked = __any_sync(kAllLanes, needs_mask(job().open, first_query, kQueries));
+    const StepQueries queries = kReadsAhead ? queries_ : memory_.step_queries[pipe_state_.stage];
+    const int32_t first_query = queries.first_row;
+    const bool masked = __any_sync(kAllLanes, queries.masked);
     wait_for_products<kPending>(scores);
     if constexpr (kCapped) work_.scoring.softcap.squash_all(scores);
     if (!masked) return;
@@ -271,29 +332,31 @@ class BackwardMainloop {
   }
 
   template <class Body>
-  __device__ __forceinline__ void for_each_weight(const Scores& scores, Body body) const {
-    for_each_column(memory_.statistics[pipe_state_.stage].lse_log2, [&](int i, float lse_log2) {
+  __device__ __forceinline__ void for_each_weight(const Scores& scores, Body body) {
+    if constexpr (!kReadsAhead) lse_log2_.take(memory_.statistics[pipe_state_.stage].lse_log2);
+    lse_log2_.for_each([&](int i, float lse_log2) {
       body(i, fast_exp2(fmaf(scores[i], work_.scoring.scale_log2, -lse_log2)));
     });
   }
-  __device__ __forceinline__ void exponentiate(Scores& scores) const {
+  __device__ __forceinline__ void exponentiate(Scores& scores) {
     for_each_weight(scores, [&](int i, float weight) { scores[i] = weight; });
   }
 
+  __device__ __forceinline__ void take_delta(Columns& delta) const {
+    delta.take(memory_.statistics[pipe_state_.stage].delta);
+  }
+
   __device__ __forceinline__ void differentiate(Fragments& result, Scores& d_weights,
-                                                const Scores& weights) const {
-    for_each_column(memory_.statistics[pipe_state_.stage].delta, [&](int i, float delta) {
-      d_weights[i] = weights[i] * (d_weights[i] - delta);
-    });
+                                                const Scores& weights, const Columns& delta) const {
+    delta.for_each([&](int i, float own) { d_weights[i] = weights[i] * (d_weights[i] - own); });
     round_to_fragments<T>(result, d_weights);
   }
 
   // No registers are free for the cap's slopes, so the scores stay squashed until dP is there.
   __device__ __forceinline__ void differentiate_capped(Fragments& result, Scores& d_weights,
-                                                       Scores& scores) const {
-    for_each_column(memory_.statistics[pipe_state_.stage].delta, [&](int i, float delta) {
-      d_weights[i] = Softcap::slope(scores[i]) * (d_weights[i] - delta);
-    });
+                                                       Scores& scores, const Columns& delta) {
+    delta.for_each(
+        [&](int i, float own) { d_weights[i] = Softcap::slope(scores[i]) * (d_weights[i] - own); });
     for_each_weight(scores, [&](int i, float weight) {
       scores[i] = weight;
       d_weights[i] *= weight;
@@ -314,6 +377,9 @@ class BackwardMainloop {
   ScoreState score_state_;
   int32_t steps_ = 0;  // Over all of the job's heads.
   int32_t step_ = 0;
+  StepQueries queries_;
+  Columns lse_log2_;
+  uint32_t values_[Memory::kDimV / 16][4];
 };
 
 }  // namespace seamcheck::optimized::cuda::hopper

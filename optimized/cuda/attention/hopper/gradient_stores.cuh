@@ -32,7 +32,6 @@ __device__ __forceinline__ void deliver_query_half(const Gradient& gradient, Mem
   } else if (!position.last) {
     for_each_quad(memory.staged[group], dq,
                   [](float4* quad, float* four) { *quad = quad_of(four); });
-    fence_async_proxy();
   } else if (!position.first) {
     for_each_quad(memory.staged[group], dq,
                   [](float4* quad, float* four) { add_quad(four, *quad); });

@@ -13,7 +13,12 @@ constexpr int64_t kMostBlocks = 4096;
 // A block for each tile and head, and four lanes for each row.
 template <class T>
 __global__ void arrange_statistics(const __grid_constant__ AttentionBackward arguments,
-                                   const Sums sums, const bool* ordered, float* arranged) {
+                                   const Sums sums, const bool* ordered, Semaphores semaphores,
+                                   float* arranged) {
+  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < semaphores.count;
+       i += int64_t{gridDim.x} * blockDim.x) {
+    semaphores.first[i] = {};
+  }
   const int32_t rows = blockDim.x / kRowLanes;
   const int32_t tile = blockIdx.x / arguments.q.heads;
   const int32_t head = blockIdx.x % arguments.q.heads;
@@ -114,13 +119,13 @@ Sums take_sums(const Table<Piece>& pieces, int32_t heads, int tile_rows, int dim
 }
 
 const float* take_tile_statistics(const AttentionBackward& arguments, const Sums& dq,
-                                  const bool* ordered, Context& context) {
+                                  const bool* ordered, Semaphores semaphores, Context& context) {
   const int tile_rows = dq.tile_rows;
   const int64_t blocks = int64_t{tile_count(arguments.queries, tile_rows)} * arguments.q.heads;
   float* arranged = context.take<float>(blocks * 2 * tile_rows);
   dispatch_dtype(arguments.o.dtype, [&](auto zero) {
     launch(arrange_statistics<decltype(zero)>, {blocks, tile_rows * kRowLanes}, context, arguments,
-           dq, ordered, arranged);
+           dq, ordered, semaphores, arranged);
   });
   return arranged;
 }

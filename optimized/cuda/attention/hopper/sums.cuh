@@ -27,7 +27,7 @@ struct Sums {
 
 // A job's place among those that add to the same sums. The first one stores, so the sums need no
 // zeros; the last one reads them, and stores the gradient itself.
-struct SumPosition {
+struct alignas(2) SumPosition {
   bool first, last;
 
   // Tells the compiler that the warp agrees on it.
@@ -80,12 +80,17 @@ struct alignas(16) TileStatistics {
   float delta[kRows];
 };
 
+struct Semaphores {
+  Semaphore* first;
+  int64_t count;
+};
+
 // These two take their results from the context.
 Sums take_sums(const Table<Piece>& pieces, int32_t heads, int tile_rows, int dim, Context& context);
 // TileStatistics for each head and tile of `dq`. It also clears the gradient of queries that see no
-// key, which no job may reach, and the sums unless they are `ordered`.
+// key, which no job may reach, the `semaphores`, and the sums unless they are `ordered`.
 const float* take_tile_statistics(const AttentionBackward& arguments, const Sums& dq,
-                                  const bool* ordered, Context& context);
+                                  const bool* ordered, Semaphores semaphores, Context& context);
 
 // Does nothing if the sums are `ordered`, as their last job has then stored the gradient.
 void store_gradient(const Sums& sums, const bool* ordered, const View& gradient,

@@ -14,6 +14,11 @@ class Semaphore {
   __device__ __forceinline__ void release(int32_t value) {
     asm volatile("st.release.gpu.global.s32 [%0], %1;" ::"l"(&value_), "r"(value) : "memory");
   }
+  __device__ __forceinline__ int32_t acquire() const {
+    int32_t value;
+    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(&value_) : "memory");
+    return value;
+  }
   __device__ __forceinline__ void wait_for_at_least(int32_t least) const {
     asm volatile(
         "{ .reg .pred early; .reg .s32 value;\n"

@@ -53,13 +53,27 @@ struct alignas(1024) Panels {
   // Stores a warpgroup's rounded result, from `first_row` on.
   __device__ __forceinline__ void store(int first_row,
                                         const uint32_t (&fragments)[kColumns / 16][4]) {
-    const int row = first_row + group_thread() / kWarpSize * 16 + lane_index() % 16;
-    const uint32_t start =
-        shared_address(bytes) + row * kLineBytes + (lane_index() / 16 ^ row % 8) * 16;
+    const uint32_t start = shared_address(bytes) + matrix_row(first_row);
 #pragma unroll
     for (int k = 0; k < kColumns / 16; ++k) {
       store_matrices((start ^ k % 4 * 32) + k / 4 * kPanelBytes, fragments[k]);
     }
+  }
+
+  // Reads a warpgroup's left operand, from `first_row` on.
+  __device__ __forceinline__ void read(int first_row,
+                                       uint32_t (&fragments)[kColumns / 16][4]) const {
+    const uint32_t start = matrix_row(first_row);
+#pragma unroll
+    for (int k = 0; k < kColumns / 16; ++k) {
+      load_matrices(fragments[k], bytes + (start ^ k % 4 * 32) + k / 4 * kPanelBytes);
+    }
+  }
+
+  // The 16 bytes that this lane names for the first fragment.
+  __device__ __forceinline__ static uint32_t matrix_row(int first_row) {
+    const int row = first_row + group_thread() / kWarpSize * 16 + lane_index() % 16;
+    return row * kLineBytes + (lane_index() / 16 ^ row % 8) * 16;
   }
 
   // Before the swizzle.
@@ -86,6 +100,20 @@ __device__ __forceinline__ void start_row_products(float (&result)[kRowsB / 2],
   for (int k = 0; k < kDim; k += 16) {
     wgmma<T>(result, moved(left, a.offset(0, k)), moved(right, b.offset(0, k)), k > 0);
   }
+  end_product();
+}
+
+// The same with A in registers.
+template <class T, int kRowsB, int kDim>
+__device__ __forceinline__ void start_row_products(float (&result)[kRowsB / 2],
+                                                   uint32_t (&a)[kDim / 16][4],
+                                                   const Panels<kRowsB, kDim>& b) {
+  const auto right = b.template operand<false>(0, 0);
+  pin(a);
+  begin_product();
+#pragma unroll
+  for (int k = 0; k < kDim; k += 16)
+    wgmma<T>(result, a[k / 16], moved(right, b.offset(0, k)), k > 0);
   end_product();
 }
 

@@ -221,6 +221,11 @@ std::vector<std::string> sweeps() {
   // Enough heads to fill a card, where a block on Hopper takes a whole head and several chunks.
   append(cases, crossed({"lens=322,0,130x17 hk=4 hv=8 k=128 data=slow with=h0,dht grad=1"},
                         {"dtype=bf16", "dtype=fp16"}));
+  // Hopper's gradients take two chunks at a time, and keep a sequence's outer states only if they
+  // are given. A key head's first two value heads, and its first four, are treated apart.
+  append(cases, crossed({"lens=127,128,129,64,193,257 k=128 l2norm=1 data=slow grad=1"},
+                        {"hk=2 hv=10", "hk=2 hv=6 with=h0 format=bshd", "hv=1 with=dht",
+                         "hk=1 hv=5 with=dht dtype=fp16"}));
   append(cases, branch_cases());
   append(cases, range_cases());
   append(cases, relative_cases());

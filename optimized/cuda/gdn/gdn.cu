@@ -12,29 +12,6 @@ namespace {
 
 constexpr int64_t kFewestChunksInSegment = 4;
 
-template <class T>
-struct Stages {
-  void (*prepare)(const Job<T>&, Context&);
-  void (*scan)(const Job<T>&, Goal, Context&);
-  void (*differentiate)(const Job<T>&, Context&);
-  // Then P, the inverses and the gradients' parts take no scratch, and dq and dk come out final.
-  bool is_fused;
-};
-
-template <class T>
-Stages<T> choose_stages([[maybe_unused]] const Job<T>& job, [[maybe_unused]] bool hopper) {
-#ifdef SEAMCHECK_HOPPER
-  if (hopper && fused::serves(job)) {
-    return {fused::prepare_gates<T>, fused::scan<T>, fused::differentiate<T>, true};
-  }
-#endif
-  const auto differentiate = [](const Job<T>& batch, Context& context) {
-    differentiate_pairs(batch, context);
-    differentiate_keys(batch, context);
-  };
-  return {prepare_chunks<T>, scan<T>, differentiate, false};
-}
-
 struct Wanted {
   bool scans[2];  // By Direction.
   bool queries;
@@ -59,31 +36,84 @@ void take(PerChunk<Object>& scratch, int64_t chunks, int32_t heads, int32_t widt
 }
 
 template <class T>
-void take_scratch(Job<T>& job, const Wanted& wanted, bool is_cut, bool is_fused, Context& context) {
-  const auto per_value_head = [&](auto& scratch, int32_t width) {
-    take(scratch, job.chunks, job.value_heads, width, context);
-  };
-  per_value_head(job.gates, 1);
-  if (wanted.queries && !is_fused) per_value_head(job.scores, 1);
+void take_common_scratch(Job<T>& job, const Wanted& wanted, bool is_cut, Context& context) {
+  take(job.gates, job.chunks, job.value_heads, 1, context);
   for (const Direction direction : {kForward, kBackward}) {
     ScanScratch<T>& scan = job.scans[direction];
     scan.runs = wanted.scans[direction];
+    if (!scan.runs || !is_cut) continue;
+    const int32_t segments = job.most_segments.count;
+    take(scan.factors, segments, job.value_heads, job.key_dim * job.key_dim, context);
+    take(scan.carried, segments, job.value_heads, job.key_dim * job.value_dim, context);
+  }
+}
+
+template <class T>
+void take_portable_scratch(Job<T>& job, const Wanted& wanted, bool is_cut, Context& context) {
+  const auto per_value_head = [&](auto& scratch, int32_t width) {
+    take(scratch, job.chunks, job.value_heads, width, context);
+  };
+  if (wanted.queries) per_value_head(job.scores, 1);
+  for (ScanScratch<T>& scan : job.scans) {
     // The factors of both directions come from a forward scan.
-    if ((scan.runs || is_cut) && !is_fused) per_value_head(scan.solver, 1);
-    if (scan.runs && is_cut) {
-      take(scan.factors, job.most_segments.count, job.value_heads, job.key_dim * job.key_dim,
-           context);
-      take(scan.carried, job.most_segments.count, job.value_heads, job.key_dim * job.value_dim,
-           context);
-    }
+    if (scan.runs || is_cut) per_value_head(scan.solver, 1);
     if (!wanted.token_gradients) continue;
     per_value_head(scan.states, job.value_slices * job.key_slices);
     per_value_head(scan.solved, job.value_slices);
   }
-  if (!wanted.token_gradients || is_fused) return;
+  if (!wanted.token_gradients) return;
   take(job.pair_gradients, job.chunks, job.key_heads, 1, context);
   per_value_head(job.inner_paths, kChunk);
   per_value_head(job.edge_paths, job.key_slices);
+}
+
+template <class T>
+void take_fused_scratch(Job<T>& job, const Wanted& wanted, bool is_cut, Context& context) {
+  using namespace fused;
+  take(job.inverse_norms, job.chunks, job.key_heads, 1, context);
+  job.taken_tasks = context.take<uint32_t>(kGoals);
+  const auto take_home = [&](Home home, int32_t heads, int32_t dim) {
+    job.homes[home] =
+        take_like<T>({nullptr, {}, 1, job.pieces.rows, heads, dim}, job.k.dtype, context);
+  };
+  if (!wanted.token_gradients) {
+    if (wanted.scans[kForward] || is_cut) take_home(kForwardHome, job.value_heads, kChunk);
+    if (wanted.scans[kBackward]) take_home(kBackwardHome, job.value_heads, kChunk);
+    return;
+  }
+  job.homes[kInDq] = job.dq;
+  job.homes[kInDk] = job.dk;
+  job.homes[kBackwardHome] = job.dv;
+  if (job.group > kHomesInKeys)
+    take_home(kForwardHome, job.key_heads * (job.group - kHomesInKeys), kDim);
+  for (const Direction direction : {kForward, kBackward}) {
+    take(job.scans[direction].states, kept_states(job, direction), job.value_heads,
+         kSlices * kSlices, context);
+  }
+}
+
+template <class T>
+struct Stages {
+  void (*take_scratch)(Job<T>&, const Wanted&, bool is_cut, Context&);
+  void (*prepare)(const Job<T>&, Context&);
+  void (*scan)(const Job<T>&, Goal, Context&);
+  void (*differentiate)(const Job<T>&, Context&);
+  bool applies_norm;
+};
+
+template <class T>
+Stages<T> choose_stages([[maybe_unused]] const Job<T>& job, [[maybe_unused]] bool hopper) {
+#ifdef SEAMCHECK_HOPPER
+  if (hopper && fused::serves(job)) {
+    return {take_fused_scratch<T>, fused::prepare<T>, fused::scan<T>, fused::differentiate<T>,
+            true};
+  }
+#endif
+  const auto differentiate = [](const Job<T>& batch, Context& context) {
+    differentiate_pairs(batch, context);
+    differentiate_keys(batch, context);
+  };
+  return {take_portable_scratch<T>, prepare_chunks<T>, scan<T>, differentiate, false};
 }
 
 template <class T>
@@ -126,7 +156,8 @@ void run_batch(Job<T> job, bool is_single, const Stages<T>& stages, const Wanted
                Context& context) {
   const Context::Scope scope(context);
   const bool is_cut = plan_segments(job, is_single, context);
-  take_scratch(job, wanted, is_cut, stages.is_fused, context);
+  take_common_scratch(job, wanted, is_cut, context);
+  stages.take_scratch(job, wanted, is_cut, context);
   stages.prepare(job, context);
   if constexpr (std::is_same_v<T, fp16>) {
     for (const Direction direction : {kForward, kBackward}) {
@@ -164,29 +195,26 @@ void run(const GdnBackward& given, const View& o, const View& ht, const Wanted& 
   Job<T> job{given, o, ht};
   set_sizes(job);
   const Stages<T> stages = choose_stages(job, wanted.hopper);
-  const bool projects = given.l2norm && wanted.token_gradients;
-  if (given.l2norm) {
-    const auto unit = [&](const View& x, View& inverse_norms) {
-      if (projects && stages.is_fused) {
-        inverse_norms = x;
-        inverse_norms.dim = 1;
-        inverse_norms = take_like<float>(inverse_norms, DType::fp32, context);
-      }
+  job.given[0] = wanted.queries ? given.q : View{};
+  job.given[1] = given.k;
+  if (given.l2norm && !(stages.applies_norm && fused::kFolds<T>)) {
+    const auto unit = [&](const View& x) {
       const View result = take_like<T>(x, x.dtype, context);
-      normalize<T>(x, result, inverse_norms, given.pieces, context);
+      if (!stages.applies_norm) normalize<T>(x, result, given.pieces, context);
       return result;
     };
-    job.k = unit(given.k, job.inverse_norms[1]);
-    if (wanted.queries) job.q = unit(given.q, job.inverse_norms[0]);
+    job.k = unit(given.k);
+    if (wanted.queries) job.q = unit(given.q);
   }
-  if (projects && !stages.is_fused) {
+  const bool projects = given.l2norm && wanted.token_gradients && !stages.applies_norm;
+  if (projects) {
     job.dq = take_like<float>(given.dq, DType::fp32, context);
     job.dk = take_like<float>(given.dk, DType::fp32, context);
   }
   for (int32_t first = 0; first < given.pieces.count; first += kPiecesPerBatch) {
     run_batch(batch_of(job, first), given.pieces.count == 1, stages, wanted, context);
   }
-  if (projects && !stages.is_fused) {
+  if (projects) {
     differentiate_norm<T>(given.q, job.dq, given.dq, given.pieces, context);
     differentiate_norm<T>(given.k, job.dk, given.dk, given.pieces, context);
   }

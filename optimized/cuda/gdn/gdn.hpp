@@ -11,7 +11,7 @@ void gdn_backward(const GdnBackward& arguments, Context& context);
 void apply_transition(const ApplyTransition& arguments, Context& context);
 
 // On sm_90, these take the fused kernels for K = V = 128. Otherwise they are the same as the above.
-// They never take more workspace, so it may be sized without a card.
+// Their workspace thus depends on the card.
 void gdn_forward_on_hopper(const GdnForward& arguments, Context& context);
 void gdn_backward_on_hopper(const GdnBackward& arguments, Context& context);
 

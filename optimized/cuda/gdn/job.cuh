@@ -11,7 +11,7 @@
 //     w           = (I + beta L)^-T (scale P^T dO + exit K dS)
 //     previous dS = entry_last dS + scale Q^T entry dO - K^T entry beta w
 //
-// Only S and dS are serial, and their columns are independent. See docs/internals/kernels.md.
+// Only S and dS are serial, and their columns are independent. See docs/internals/delta-rule.md.
 #pragma once
 
 #include "optimized/arguments.hpp"
@@ -24,6 +24,8 @@ namespace seamcheck::optimized::cuda::gdn {
 constexpr int kChunk = 64;
 constexpr int kSlice = 64;  // Columns of keys or values that are worked on together.
 constexpr int kBlocks = 4;  // Along a chunk, or a slice.
+
+constexpr float kNormEpsilon = 1e-6F;
 
 // Even a piece of one token takes a chunk's scratch, so pieces go in batches that reuse it.
 constexpr int32_t kPiecesPerBatch = 1024;
@@ -78,6 +80,11 @@ struct alignas(16) Gates {
   __device__ __forceinline__ float gain(Direction direction) const {
     return std::is_same_v<T, fp16> ? gains[direction] : 1.0F;
   }
+};
+
+// What l2norm multiplies a chunk's rows by, if the stages apply it themselves.
+struct alignas(16) InverseNorms {
+  float q[kChunk], k[kChunk];
 };
 
 // Where fp16 puts the size of what a state holds. S stays near its values, and a small beta needs
@@ -178,12 +185,10 @@ struct Chunk {
   }
 };
 
-// Both passes, over some neighbouring pieces. `q` and `k` are already normalised.
+// Both passes, over some neighbouring pieces. The portable stages get `q` and `k` normalised.
 template <class T>
 struct Job : GdnBackward {
   View o, ht;
-  View
-      inverse_norms[2];  // Of q and k, if the stages themselves take dq and dk back through l2norm.
   int32_t key_heads, value_heads, group;
   int32_t key_dim, value_dim;
   int32_t key_slices, value_slices;
@@ -199,6 +204,12 @@ struct Job : GdnBackward {
   PerChunk<float>
       inner_paths;  // Paths between the chunk's tokens: those that end, less that start.
   PerChunk<EdgePaths> edge_paths;
+
+  // Only for the stages of fused.cuh.
+  View given[2];  // q and k before l2norm.
+  PerChunk<InverseNorms> inverse_norms;
+  View homes[4];          // By fused::Home. The scratch among them has the pieces' rows in a run.
+  uint32_t* taken_tasks;  // By Goal.
 
   __device__ Chunk chunk(int32_t number) const {
     const TablePlace place = find_tile(pieces, kChunk, number);
@@ -227,8 +238,7 @@ enum class Goal {
 void make_schedule(const Table<Piece>& pieces, int32_t even_share, Schedule* schedule,
                    Context& context);
 template <class T>
-void normalize(const View& x, const View& unit, const View& inverse_norms,
-               const Table<Piece>& pieces, Context& context);
+void normalize(const View& x, const View& unit, const Table<Piece>& pieces, Context& context);
 template <class T>
 void prepare_chunks(const Job<T>& job, Context& context);
 void choose_gains(const Job<fp16>& job, Direction direction, Context& context);

@@ -7,7 +7,6 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kLanesPerRow = 8;
-constexpr float kEpsilon = 1e-6F;
 
 // One head of one token, shared by a few lanes. Lanes past the last row have no columns.
 class HeadRow {
@@ -46,7 +45,7 @@ class HeadRow {
 #pragma unroll
       for (const float value : values) squares += value * value;
     });
-    return rsqrtf(sum_over_lanes<kLanesPerRow>(squares) + kEpsilon);
+    return rsqrtf(sum_over_lanes<kLanesPerRow>(squares) + kNormEpsilon);
   }
 
  private:
@@ -55,15 +54,13 @@ class HeadRow {
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    normalize_rows(const View x, const View unit, const View inverse_norms,
-                   const Table<Piece> pieces) {
+    normalize_rows(const View x, const View unit, const Table<Piece> pieces) {
   const HeadRow row(x, pieces);
   const float inverse_norm = row.inverse_norm<T>(x);
   row.for_each_group<T>(x, [&](int column, float(&values)[8]) {
 #pragma unroll
     for (float& value : values) value *= inverse_norm;
     store_8(row.in<T>(unit) + column, values);
-    if (column == 0 && inverse_norms.present()) *row.in<float>(inverse_norms) = inverse_norm;
   });
 }
 
@@ -96,9 +93,8 @@ Grid grid_for(const View& x, const Table<Piece>& pieces) {
 }  // namespace
 
 template <class T>
-void normalize(const View& x, const View& unit, const View& inverse_norms,
-               const Table<Piece>& pieces, Context& context) {
-  launch(normalize_rows<T>, grid_for(x, pieces), context, x, unit, inverse_norms, pieces);
+void normalize(const View& x, const View& unit, const Table<Piece>& pieces, Context& context) {
+  launch(normalize_rows<T>, grid_for(x, pieces), context, x, unit, pieces);
 }
 
 template <class T>
@@ -107,8 +103,8 @@ void differentiate_norm(const View& x, const View& d_unit, const View& dx,
   launch(project_rows<T>, grid_for(x, pieces), context, x, d_unit, dx, pieces);
 }
 
-template void normalize<bf16>(const View&, const View&, const View&, const Table<Piece>&, Context&);
-template void normalize<fp16>(const View&, const View&, const View&, const Table<Piece>&, Context&);
+template void normalize<bf16>(const View&, const View&, const Table<Piece>&, Context&);
+template void normalize<fp16>(const View&, const View&, const Table<Piece>&, Context&);
 template void differentiate_norm<bf16>(const View&, const View&, const View&, const Table<Piece>&,
                                        Context&);
 template void differentiate_norm<fp16>(const View&, const View&, const View&, const Table<Piece>&,

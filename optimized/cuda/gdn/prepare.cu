@@ -258,7 +258,15 @@ __global__ void __launch_bounds__(kThreads, 4) prepare(const __grid_constant__ J
   const int32_t end = (key_head + 1) * job.group;
   Gates& gates = shared.gates[warp_index()];
   const auto next_gates = [&] {
-    if (head < end) sum_gates(job, chunk, head, 0, 2 * lane_index(), gates);
+    if (head >= end) return;
+    float g[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int row = 2 * lane_index() + i;
+      g[i] = row < chunk.rows() ? *chunk.at<float>(job.g, row, head) : 0.0F;
+      gates.beta[row] = row < chunk.rows() ? *chunk.at<float>(job.beta, row, head) : 0.0F;
+    }
+    sum_gates(g, 2 * lane_index(), gates);
   };
   multiply_pairs(job, chunk, key_head, shared, next_gates);
   while (head < end) {

@@ -37,7 +37,10 @@ struct ScanTask {
         head(block / slices(job, role) % job.value_heads),
         segment(block / slices(job, role) / job.value_heads) {
     const Segments segments = job.segments();
-    const TablePlace place = find_tile(job.pieces, segments.rows, min(segment, segments.count - 1));
+    const int32_t number = min(segment, segments.count - 1);
+    const bool is_uncut = segments.count == job.pieces.count;
+    const TablePlace place =
+        is_uncut ? TablePlace{number, 0} : find_tile(job.pieces, segments.rows, number);
     index = place.entry;
     piece = job.pieces.device[index];
     first_chunk = place.row / kChunk;

@@ -1,96 +1,102 @@
-// What the warpgroups of gradients.cu share, and how dg comes from their sums.
+// What the warps of gradients.cu hand to each other.
 #pragma once
 
-#include "optimized/cuda/gdn/hopper/tiles.cuh"
+#include "optimized/cuda/gdn/hopper/homes.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
 
-constexpr int kSides = 2;  // The warpgroups that compute.
-constexpr int kSideWarps = kSides * kGroupWarps;
-constexpr int kHelperWarps = kGroupWarps - 1;  // Beside the warp that loads.
-constexpr int kWorkThreads = (kSideWarps + kHelperWarps) * kWarpSize;
+// A block's work for one iteration: two chunks of a key head, of which the second may be absent.
+// A span without rows ends the work.
+struct Span {
+  int32_t rows, key_head;
+  int32_t first_chunk;  // In the scratch.
+  int32_t batch, first_token;
+  int32_t offset;     // Of its first row, among those of all pieces.
+  int32_t states[2];  // By Direction: the place_of_state() at its start and at its end.
+
+  __device__ int chunks() const { return ceil_div(rows, kChunk); }
+  __device__ int skipped_rows(int chunk) const { return max((chunk + 1) * kChunk - rows, 0); }
+
+  // The tile's row, which must not be a skipped one.
+  template <class T>
+  __device__ T* at(const View& view, int chunk, int row, int32_t head) const {
+    return view.at<T>(batch, first_token + chunk * kChunk + row - skipped_rows(chunk), head);
+  }
+};
+
+// By token, for a chunk and value head. A token writes r through k, and reads the state through q
+// with dO and through k with w. These factors take the tiles as they are to the true products.
+struct alignas(16) Factors {
+  float log_high[kChunk], log_low[kChunk];
+  float q_reads[kChunk], k_reads[kChunk], writes[kChunk];
+  float q_reads_at_entry[kChunk], writes_at_exit[kChunk];
+  // An edge is the first token of a block of 16, but for the first block.
+  float writes_at_next_edge[kChunk - 16], k_reads_at_edge[kChunk - 16];
+  // From S to the chunk's entry, and from its exit to dS.
+  float from_state, to_state;
+  float through;  // From S to dS.
+  bool finishes_dv;
+
+  __device__ __forceinline__ float log(int to, int from) const {
+    return (log_high[to] - log_high[from]) + (log_low[to] - log_low[from]);
+  }
+};
 
 // dg_t is the sum, over every path through the recurrence that crosses gate t, of what the path
-// adds to the loss. These are the parts for one chunk and value head.
-struct alignas(8) Paths {
-  float ending[kSides][kChunk];                 // At token i, from S or an earlier token.
-  float starting[kSides][kGroupWarps][kChunk];  // At token j, for the later tokens of a warp.
-  float to_end[kSides][kChunk];                 // From token j to the next S.
-  float through[kHelperWarps];                  // From S to the next S.
+// adds to the loss. These are the parts for a chunk and value head.
+struct Paths {
+  // The parts of a token's four threads, or of all threads: the other warps add them up.
+  float4 ending[kChunk];      // At token i. With `starting`, those that end less those that start.
+  float4 leaving[kChunk];     // From token j to beyond the chunk.
+  float4 passing[kWarpSize];  // Between this chunk and the state on the other one's far side.
+  float through[kWarpSize];   // One slice of the sum of S * dS.
+
+  // By warp and token.
+  float starting[kGroupWarps][kChunk];  // Within the chunk.
+  float across[kGroupWarps][kChunk];    // Between the chunks, by the other one's token.
+
   float d_beta[kChunk];
 };
 
-// A block's work for one iteration. A chunk without rows ends it.
-struct Assignment {
-  Chunk chunk;
-  int32_t key_head;
-};
-
 struct GradientMemory {
-  static constexpr int kStages = 3;
+  static constexpr int kSpanStages = 4;
+  static constexpr int kHeadStages = 2;
+  enum Values { kDo, kW, kR, kKinds };
 
-  // A slice of one value head.
-  struct Values {
-    KeyTile states[2];       // S^T and dS^T, by Direction.
-    SliceTile left[kSides];  // dO and w.
-    SliceTile r;
-  };
+  KeyTile q[kSpanChunks], k[kSpanChunks];
+  KeyTile values[kKinds][kSpanChunks];
+  KeyTile state[kSlices];  // S^T, and then dS^T.
+  SliceTile pairs[kSpanChunks];
+  Factors factors[kHeadStages][kSpanChunks];
+  Paths paths[kSpanChunks];
+  Span spans[kSpanStages];
+  float peaks[kSpanChunks][kGroupWarps];
+  float pair_gains[kSpanChunks];  // With `pairs`.
 
-  Values values[kStages];
-  KeyTile keys[kSides];     // Q and K.
-  SliceTile pairs[kSides];  // The gradients of Q K^T and K K^T.
-  Gates gates[kStages];
-  Assignment assignment;
-  Paths paths[2];  // The heads take turns.
-  float peaks[kSideWarps];
+  Handover<kSpanStages> queue;
+  Handover<1> keys_ready, state_ready;
+  Handover<1> values_ready[kKinds];      // Releasing the first releases all.
+  Handover<1> pairs_ready[kSpanChunks];  // By writer. Never released, as the tiles change hands.
+  Handover<kHeadStages> factors_ready;   // `paths_ready` releases them.
+  Handover<1> paths_ready;
 
-  Handover<kStages> values_ready;  // With `gates`.
-  Handover<1> keys_ready;          // With `assignment`.
+  // Calls body(span, number) for each of the block's spans. A whole warp calls, or one thread.
+  template <bool kWholeWarp, class Body>
+  __device__ __forceinline__ void for_each_span(Body body) {
+#pragma unroll 1
+    for (uint32_t number = 0;; ++number) {
+      queue.wait_until_full(number);
+      const Span& span = spans[number % kSpanStages];
+      if (kWholeWarp ? __any_sync(kAllLanes, span.rows == 0) : span.rows == 0) return;
+      body(span, number);
+      queue.release(number);
+    }
+  }
 };
-
-// Then the head's Paths are whole.
-__device__ __forceinline__ void sync_after_head() { named_barrier_sync(2, kWorkThreads); }
 
 template <class T>
 __device__ __forceinline__ float undo_gain(const Gates& gates, Direction direction) {
   return inverse_of_gain(gates.gain<T>(direction));
-}
-
-// One warp, two tokens to a lane.
-template <class T>
-__device__ __forceinline__ void store_gate_gradients(const Job<T>& job, const Chunk& chunk,
-                                                     int32_t head, const Paths& paths) {
-  // The lanes run backwards for `later`, so that it too is a running sum.
-  const int first = 2 * lane_index();
-  const int mirrored = kChunk - 2 - first;
-  float net[2] = {}, to_end[2] = {};
-#pragma unroll
-  for (int i = 0; i < 2 * kSides; ++i) {
-    const int side = i / 2;
-    net[i % 2] += paths.ending[side][mirrored + i % 2];
-    to_end[i % 2] += paths.to_end[side][first + i % 2];
-#pragma unroll
-    for (const auto& starting : paths.starting[side]) net[i % 2] -= starting[mirrored + i % 2];
-  }
-  const auto before_lane = [](float value) {
-    const float sum = __shfl_up_sync(kAllLanes, running_sum_over_lanes(value), 1);
-    return lane_index() > 0 ? sum : 0.0F;
-  };
-  const float from_second = before_lane(net[0] + net[1]) + net[1];
-  const float later[2] = {__shfl_xor_sync(kAllLanes, from_second + net[0], kWarpSize - 1),
-                          __shfl_xor_sync(kAllLanes, from_second, kWarpSize - 1)};
-  float earlier = before_lane(to_end[0] + to_end[1]);
-#pragma unroll
-  for (const float part : paths.through) earlier += part;
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const int row = first + i - skipped_rows(chunk);
-    if (row >= 0) {
-      *chunk.at<float>(job.dg, row, head) = earlier + later[i];
-      *chunk.at<float>(job.dbeta, row, head) = paths.d_beta[first + i];
-    }
-    earlier += to_end[i];
-  }
 }
 
 }  // namespace seamcheck::optimized::cuda::gdn::fused

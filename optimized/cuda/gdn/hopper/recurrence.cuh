@@ -1,24 +1,29 @@
 // A warpgroup carries 64 value columns of the state, or of its gradient, through a segment. It
 // holds them transposed, in fp32 accumulators, so every result is the left operand of the next
 // product without leaving registers.
+//
+// A load from shared memory waits behind the products before it, so loads come first.
 #pragma once
 
 #include "optimized/cuda/gdn/hopper/scan_memory.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
 
+// Over all of a block's tasks.
+struct RecurrenceCounts {
+  uint32_t steps = 0, kept_states = 0;
+};
+
 template <class T, Direction kDirection, bool kOutputs>
 class Recurrence {
  public:
   using Memory = ScanMemory<kOutputs>;
 
-  // If it `keeps`, it sends out the states, and r or w.
   __device__ __forceinline__ Recurrence(const Job<T>& job, const ScanTask& task, Memory& memory,
-                                        int index, bool keeps)
-      : job_(job), task_(task), memory_(memory), index_(index), keeps_(keeps) {}
+                                        int index, RecurrenceCounts& counts)
+      : job_(job), task_(task), memory_(memory), index_(index), counts_(counts) {}
 
-  // Steps are counted over all of the block's tasks.
-  __device__ __forceinline__ void run(uint32_t& step) {
+  __device__ __forceinline__ void run() {
     const auto for_each = [&](int /*columns*/, auto body) {
       const int first_column = (task_.slice + index_) * kSlice + row_in_group(0);
       const int first_key = Accumulator::column(0);
@@ -28,127 +33,126 @@ class Recurrence {
       }
     };
     load_state(job_, task_, kDirection, for_each);
+    uint32_t& step = counts_.steps;
+    const uint32_t end = step + __shfl_sync(kAllLanes, task_.chunks, 0);
 #pragma unroll 1
-    for (const uint32_t end = step + __shfl_sync(kAllLanes, task_.chunks, 0); step < end; ++step) {
-      // All waits come first, since the assembler moves arithmetic past them and so out of the
-      // products' shadow. The solver has waited for the inputs.
-      barriers().sources.wait_until_full(step);
-      memory_.solutions.wait_until_full(step);
-      const Gates& gates = memory_.gates[step % Memory::kStages];
-      if constexpr (std::is_same_v<T, fp16>) change_gain(gates);
+    for (; step < end; ++step) {
+      memory_.wait_until_ready(step);
+      const auto& factors = memory_.factors[step % Memory::kStages];
+      const auto& inputs = memory_.inputs[step % Memory::kStages];
+      if constexpr (std::is_same_v<T, fp16>) change_gain(factors);
       if constexpr (kDirection == kForward) {
-        step_forward(step, gates);
+        step_forward(inputs, factors);
       } else {
-        step_back(step, gates);
+        step_back(inputs, factors);
       }
       wait_for_products<0>(state_);
-      memory_.inputs.release(step);
+      memory_.copied.release(step);
     }
     store_state(job_, task_, kDirection, inverse_of_gain(gain_), for_each);
   }
 
  private:
+  using Inputs = typename Memory::Inputs;
+  using Factors = StepFactors<kOutputs>;
   using StateFragments = uint32_t[kDim / 16][4];
 
-  __device__ __forceinline__ void step_forward(uint32_t step, const Gates& gates) {
-    const auto& keys = memory_.keys[step % Memory::kStages];
-    const auto& solved = memory_.solved[step % Memory::kSolvedStages];
+  __device__ __forceinline__ void step_forward(const Inputs& inputs, const Factors& factors) {
+    const bool keeps_state = factors.keeps_state;
+    Fragments error;
+    load_values(error);
+    const ByColumn through_k(factors.through_k);
     StateFragments state;
-    round_state(state, step);
+    round_operand(state, [&](int i) { return state_[i]; });
     Sums recalled, o;
-    start_product<T, kOverColumns>(recalled, state, keys, false);
-    if constexpr (kOutputs) start_product<T, kOverColumns>(o, state, keys, false, kChunk);
-    if constexpr (!kOutputs) scale_state(gates.whole_decay());
-    wait_for_products<0>(recalled);
+    start_product<T, kOverColumns>(recalled, state, inputs.k, false);
+
+    if constexpr (kOutputs) start_product<T, kOverColumns>(o, state, inputs.q, false);
+
+    // Any sooner, and the assembler would scale the state before it starts the products.
+    const float whole_decay = factors.whole_decay;
+    wait_for_products<kOutputs ? 1 : 0>(recalled);
 
     // r = (I + L beta)^-1 (V - entry K S).
-    Fragments error;
-    load_source(error, step);
-    const ByColumn entry(gates.entry);
-#pragma unroll
-    for (int i = 0; i < kSums; i += 2) {
-      uint32_t& pair = error[i / 8][i / 2 % 4];
-      const float2 v = unpack<T>(pair);
-      pair = pack<T>(fmaf(-entry[i], recalled[i], v.x * gain_),
-                     fmaf(-entry[i + 1], recalled[i + 1], v.y * gain_));
-    }
-    pin(error);
+    round_operand(error, [&](int i) {
+      return fmaf(-through_k[i], recalled[i],
+                  element_of<T>(error[i / 8], i % 8) * (kFolds<T> ? 1.0F : gain_));
+    });
+    const ByColumn through_q(factors.through_q), shares(factors.shares);
     Sums r;
-    start_product<T, kOverColumns>(r, error, solved.inverse, false);
-    // Only the use of the loaded registers shows that the copy engine may refill their source.
-    barriers().sources.release(step);
+    start_product<T, kOverColumns>(r, error, inputs.inverse, false);
     if constexpr (kOutputs) {
-      // If this followed the first products, the assembler would wait for them.
-      scale_state(gates.whole_decay());
-      pin(o);
+      wait_for_products<1>(o);
+      // If this followed the first products, the assembler would wait for both.
+      scale_state(whole_decay);
 #pragma unroll
-      for (int i = 0; i < kSums; ++i) o[i] *= entry[i];
+      for (int i = 0; i < kSums; ++i) o[i] *= through_q[i];
       pin(o);
+    } else {
+      scale_state(whole_decay);
+      keep_state(keeps_state, state);
     }
     wait_for_products<0>(r);
-    const ByColumn shares(memory_.shares[step % Memory::kSolvedStages]);
 
     // The tokens write beta r to the state, where the later ones read it.
     Fragments written, at_exit;
     if constexpr (kOutputs) {
-      const ByColumn beta(gates.beta);
-      round_operand(written, [&](int i) { return kScoresHoldBeta<T> ? r[i] : r[i] * beta[i]; });
-      start_product<T, kOverRows>(o, written, solved.scores, true);
+      const ByColumn beta(factors.beta);
+      round_operand(written, [&](int i) { return kFolds<T> ? r[i] : r[i] * beta[i]; });
+      start_product<T, kOverRows>(o, written, inputs.scores, true);
     }
     round_operand(at_exit, [&](int i) { return r[i] * shares[i]; });
-    start_product<T, kOverRows>(state_, at_exit, keys, true);
+    start_product<T, kOverRows>(state_, at_exit, inputs.k, true);
     if constexpr (kOutputs) {
       wait_for_products<1>(o);
       const float scale = job_.scale * inverse_of_gain(gain_);
-      send_result([&](int i) { return o[i] * scale; }, step);
-    } else if (keeps_) {
-      send_result([&](int i) { return r[i]; }, step);
+      send_result([&](int i) { return kFolds<T> ? o[i] : o[i] * scale; });
+    } else {
+      send_result([&](int i) { return r[i]; });
     }
   }
 
-  __device__ __forceinline__ void step_back(uint32_t step, const Gates& gates) {
-    const auto& keys = memory_.keys[step % Memory::kStages];
-    const auto& solved = memory_.solved[step % Memory::kSolvedStages];
-    const float scale = job_.scale * gain_;
+  __device__ __forceinline__ void step_back(const Inputs& inputs, const Factors& factors) {
+    const float scale = kFolds<T> ? 1.0F : job_.scale * gain_;
+    const float whole_decay = factors.whole_decay;
+    const bool keeps_state = factors.keeps_state;
+    Fragments d_o;
+    load_values(d_o);
+    const ByColumn through_k(factors.through_k);
     StateFragments state;
-    round_state(state, step);
-    Sums from_state;
-    start_product<T, kOverColumns>(from_state, state, keys, false);
-    scale_state(gates.whole_decay());
-
-    Fragments d_o, read;
-    load_source(d_o, step);
-    const ByColumn entry(gates.entry);
-    round_operand(read,
-                  [&](int i) { return element_of<T>(d_o[i / 8], i % 8) * (scale * entry[i]); });
-    wait_for_products<0>(from_state);
+    round_operand(state, [&](int i) { return state_[i]; });
+    pin(d_o);
+    Sums from_state, from_outputs;
+    begin_product();
+    queue_product<T, kOverColumns>(from_state, state, inputs.k, false);
+    queue_product<T, kOverColumns>(from_outputs, d_o, inputs.scores, false);
+    scale_state(whole_decay);
+    keep_state(keeps_state, state);
+    wait_for_products<0>(from_state, from_outputs);
 
     // w = (I + beta L)^-T (scale P^T dO + exit K dS).
-    Sums from_outputs, w;
-    start_product<T, kOverColumns>(from_outputs, d_o, solved.scores, false);
-    start_product<T, kOverRows>(state_, read, keys, true, kChunk);
-    barriers().sources.release(step);
-    wait_for_products<1>(from_outputs);
-    const ByColumn exit(gates.exit);
-    Fragments direct, erased;
-    round_operand(direct, [&](int i) { return from_outputs[i] * scale + from_state[i] * exit[i]; });
-    start_product<T, kOverRows>(w, direct, solved.inverse, false);
-    const ByColumn shares(memory_.shares[step % Memory::kSolvedStages]);
-    wait_for_products<0>(w, state_);
+    const ByColumn through_q(factors.through_q), shares(factors.shares);
+    Fragments direct, read, erased;
+    round_operand(
+        direct, [&](int i) { return fmaf(from_state[i], through_k[i], from_outputs[i] * scale); });
+    Sums w;
+    start_product<T, kOverRows>(w, direct, inputs.inverse, false);
+    round_operand(read,
+                  [&](int i) { return element_of<T>(d_o[i / 8], i % 8) * (through_q[i] * scale); });
+    start_product<T, kOverRows>(state_, read, inputs.q, true);
+    wait_for_products<1>(w);
 
     round_operand(erased, [&](int i) { return w[i] * shares[i]; });
-    start_product<T, kOverRows>(state_, erased, keys, true);
-    if (keeps_) send_result([&](int i) { return w[i]; }, step);
+    start_product<T, kOverRows>(state_, erased, inputs.k, true);
+    send_result([&](int i) { return w[i]; });
   }
 
-  __device__ __forceinline__ RecurrenceBarriers& barriers() const {
-    return memory_.barriers[index_];
+  __device__ __forceinline__ SliceTile& values() const {
+    return memory_.values[index_][counts_.steps % Memory::kValueStages];
   }
-
-  __device__ __forceinline__ void load_source(Fragments& to, uint32_t step) const {
-    const SliceTile& tile = memory_.recurrences[index_].sources[step % RecurrenceMemory::kStages];
+  __device__ __forceinline__ void load_values(Fragments& to) const {
 #pragma unroll
-    for (int block = 0; block < kBlocks; ++block) load_transposed(to[block], tile, block);
+    for (int block = 0; block < kBlocks; ++block) load_transposed(to[block], values(), block);
   }
 
   // Sum i of the operand is value(i).
@@ -165,39 +169,37 @@ class Recurrence {
     pin(state_);
   }
 
-  __device__ __forceinline__ void change_gain(const Gates& gates) {
+  __device__ __forceinline__ void change_gain(const Factors& factors) {
     const bool finds_factor = !kOutputs && task_.role == Role::factor;
-    const float gain =
-        finds_factor ? gain_for(decay_so_far_, kForwardExponent) : gates.gains[kDirection];
+    const float gain = finds_factor ? gain_for(decay_so_far_, kForwardExponent) : factors.gain;
     if (gain != gain_) scale_state(gain * inverse_of_gain(gain_));
     gain_ = gain;
-    decay_so_far_ *= gates.whole_decay();
+    decay_so_far_ *= factors.whole_decay;
   }
 
-  __device__ __forceinline__ void round_state(StateFragments& state, uint32_t step) {
-    round_operand(state, [&](int i) { return state_[i]; });
-    if constexpr (!kOutputs) {
-      if (!keeps_) return;
-      barriers().state.wait_for_room(step);
-      memory_.leaving_state(index_).store(0, state);
-      barriers().state.publish(step);
-    }
+  __device__ __forceinline__ void keep_state(bool keeps, const StateFragments& state) const {
+    if (!__any_sync(kAllLanes, keeps)) return;
+    memory_.states_ready[index_].wait_for_room(counts_.kept_states);
+    memory_.leaving_states[index_].store(0, state);
+    memory_.states_ready[index_].full(counts_.kept_states++).arrive();
   }
 
+  // A warp overwrites only the columns that it has loaded itself. The fence for the copy engine is
+  // the sender's, since here it would outlast the products.
   template <class Value>
-  __device__ __forceinline__ void send_result(Value value, uint32_t step) const {
+  __device__ __forceinline__ void send_result(Value value) const {
     Fragments result;
     round_operand(result, value);
-    barriers().result.wait_for_room(step);
-    store_transposed(memory_.recurrences[index_].result, result);
-    barriers().result.publish(step);
+    store_transposed(values(), result);
+
+    memory_.results_ready[index_][counts_.steps % Memory::kValueStages].arrive();
   }
 
   const Job<T>& job_;
   const ScanTask& task_;
   Memory& memory_;
   const int index_;
-  const bool keeps_;
+  RecurrenceCounts& counts_;
   float state_[kDim / 2] = {};
   float gain_ = 1;
   float decay_so_far_ = 1;

@@ -1,244 +1,336 @@
-// A warpgroup finds what a chunk needs and that does not depend on the state: P, and the inverse
-// X of I - N, where N is -L beta going forward and -beta L going back.
+// A warp finds what the scans need of a chunk and value head, and that does not depend on the
+// state. For each direction that is one tile, with the inverse below the diagonal and P^T on and
+// above it.
 //
-// One product gives K K^T and K Q^T, so warp J holds the blocks of N and P in column J, transposed.
-// X comes from substitution, since a series in powers of N would cancel badly when keys repeat.
-// It is in fp32 within 8 x 8 blocks on the diagonal, and has operands in TF32 elsewhere. Warp J
-// finds X_JJ, and then warp I finds row I of the 16 x 16 blocks:
+// Both inverses come from N = (I + L beta)^-1 L, as I - N beta and I - beta N. N comes from
+// substitution, since a series in powers of L would cancel badly when keys repeat. It is in fp32
+// within the 16 x 16 blocks on the diagonal, and has operands in TF32 elsewhere:
 //
-//     X_IJ = (sum over J < M <= I of  X_IM N_MJ)  X_JJ
+//     N_IJ = (sum over J < M <= I of  (I - N beta)_IM L_MJ)  (I - beta N)_JJ
 #pragma once
 
-#include "optimized/cuda/gdn/hopper/scan_memory.cuh"
+#include "optimized/cuda/gdn/hopper/homes.cuh"
 #include "optimized/cuda/gdn/hopper/tf32.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
 
-template <class T, Direction kDirection, bool kOutputs>
+// K K^T and K Q^T on and above the diagonal, in blocks as they lie in registers.
+struct Overlaps {
+  static constexpr int kCount = kBlocks * (kBlocks + 1) / 2;
+  float4 blocks[2][kCount][2][kWarpSize];
+
+  __device__ static constexpr int index(int row, int column) {
+    return column * (column + 1) / 2 + row;
+  }
+  __device__ __forceinline__ void put(int which, int row, int column, const Accumulator& c) {
+    auto& halves = blocks[which][index(row, column)];
+    halves[0][lane_index()] = {c[0], c[1], c[2], c[3]};
+    halves[1][lane_index()] = {c[4], c[5], c[6], c[7]};
+  }
+  __device__ __forceinline__ Accumulator get(int which, int row, int column) const {
+    const auto& halves = blocks[which][index(row, column)];
+    const float4 a = halves[0][lane_index()];
+    const float4 b = halves[1][lane_index()];
+    return {{{a.x, a.y, a.z, a.w}, {b.x, b.y, b.z, b.w}}};
+  }
+};
+
+// First L^T, and then N. The swizzle and the padding spread it over the banks.
+struct alignas(16) DiagonalBlock {
+  float elements[16 * 16 + 4];
+
+  // As `Vector`, which has at most four.
+  template <class Vector>
+  __device__ __forceinline__ Vector& at(int row, int column) {
+    const uint32_t bytes = 64 * row + 4 * (column ^ ((row & 2) * 4 + (row & 4)));
+    return *reinterpret_cast<Vector*>(reinterpret_cast<char*>(elements) + bytes);
+  }
+};
+
+struct alignas(16) SolverMemory {
+  DiagonalBlock diagonals[kBlocks];
+  // By token: the parts of beta, and the decays from its block's first token and to the next one's.
+  float applied[kChunk], remaining[kChunk], from_edge[kChunk], to_edge[kChunk];
+  uint4 rows[16][kVectorsPerLine];  // On their way out, swizzled.
+};
+
+template <class T>
 class Solver {
  public:
-  using Memory = ScanMemory<kOutputs>;
-
-  __device__ __forceinline__ Solver(Memory& memory, int index)
-      : memory_(memory), own_(memory.solver(index)), barrier_(1 + index) {}
-
-  __device__ __forceinline__ void solve(uint32_t step) {
-    const auto& keys = memory_.keys[step % Memory::kStages];
-    const Gates& gates = memory_.gates[step % Memory::kStages];
-    auto& solved = memory_.solved[step % Memory::kSolvedStages];
-    memory_.inputs.wait_until_full(step);
-    Products products;
-    const auto tile = keys.template operand<kOverColumns>(0, 0);
-    begin_product();
+  __device__ __forceinline__ Solver(const Job<T>& job, const Chunk& chunk, int32_t key_head,
+                                    int32_t member, const Overlaps& overlaps, const Gates& gates,
+                                    SolverMemory& memory)
+      : job_(job),
+        overlaps_(overlaps),
+        gates_(gates),
+        memory_(memory),
+        skipped_(skipped_rows(chunk)) {
 #pragma unroll
-    for (int k = 0; k < kDim; k += 16) {
-      wgmma<T>(products, moved(tile, keys.offset(0, k)), moved(tile, keys.offset(0, k)), k > 0);
+    for (int direction = kForward; direction <= kBackward; ++direction) {
+      const HomeOfHead place(job, static_cast<Direction>(direction), key_head, member);
+      const View& view = job.homes[place.home];
+      has_home_[direction] = __any_sync(kAllLanes, view.present());
+      strides_[direction] = view.token_stride;
+      first_vectors_[direction] = rows_at<T>(view, place.corner(chunk)) +
+                                  lane_index() / kVectorsPerLine * view.token_stride +
+                                  lane_index() % kVectorsPerLine * 8;
     }
-    end_product();
-    const Weights weights = find_weights(gates);
-    named_barrier_sync(barrier_, kGroupThreads);  // The last chunk's blocks have been read.
-    wait_for_products<0>(products);
+  }
 
-    Fragments scores;
-    as_warp([&](auto warp) { weigh<decltype(warp)::value>(products, weights, gates, scores); });
-    invert_diagonal();
-    named_barrier_sync(barrier_, kGroupThreads);
-    as_warp([&](auto warp) {
-      constexpr int kWarp = decltype(warp)::value;
-      Fragments inverse;
-      invert_row<kWarp>(inverse);
-      memory_.inputs.wait_for_room(step + Memory::kStages - Memory::kSolvedStages);
+  __device__ __forceinline__ void run() {
+    find_factors();
+    weigh_diagonal();
+    substitute();
 #pragma unroll
-      for (int block = 0; block < kBlocks; ++block) {
-        if (block <= kWarp) store_own_block(solved.inverse, block, inverse);
-        if (kScores && block >= kWarp) store_own_block(solved.scores, block, scores);
-      }
-      if (kWarp == 0) find_shares(gates, memory_.shares[step % Memory::kSolvedStages]);
-    });
-    memory_.solutions.publish(step);
-    memory_.inputs.release(step);
+    for (int block = 0; block < kBlocks; ++block) {
+      diagonal_scores_[block] = parked_scores(block);
+    }
+    finish_row<0>();
+    finish_row<1>();
+    finish_row<2>();
+    finish_row<3>();
   }
 
  private:
-  static constexpr bool kScores = kOutputs || kDirection == kBackward;
-  static constexpr bool kWeightsHoldBeta =
-      kDirection == kForward && (!kScores || kScoresHoldBeta<T>);
-  using Products = float[kScores ? 2 * kSums : kSums];
+  static constexpr int kRowsAtOnce = kWarpSize / kVectorsPerLine;
 
-  struct alignas(16) Octet {
-    float values[8];
+  // The thread's two rows of a block. The index is that of a sum.
+  struct ByOwnRow {
+    float values[2];
+    __device__ __forceinline__ float operator[](int e) const { return values[slot_of(e)]; }
   };
-
-  // D^T. Beyond the diagonal block it is `to_edge`, by row, times SolverMemory::onward.
-  struct Weights {
-    Accumulator diagonal;
-    float to_edge[2];
-  };
-
-  __device__ static constexpr int index_above(int row, int column) {
-    return column * (column - 1) / 2 + row;
+  __device__ __forceinline__ static ByOwnRow by_row(const float* by_token, int block) {
+    const float* first = by_token + 16 * block + place_of(Accumulator::row(0));
+    return {{first[0], first[2]}};
   }
 
-  // Each warp has its own number of blocks, and branches between them would hold up its loads.
-  template <class Body>
-  __device__ __forceinline__ void as_warp(Body body) const {
-    if (warp_ == 0) return body(std::integral_constant<int, 0>{});
-    if (warp_ == 3) return body(std::integral_constant<int, 3>{});
-    if (warp_ == 1) return body(std::integral_constant<int, 1>{});
-    body(std::integral_constant<int, 2>{});
-  }
-
-  __device__ __forceinline__ Weights find_weights(const Gates& gates) const {
-    const float edge_high = gates.log_high[16 * warp_ + 15];
-    const float edge_low = gates.log_low[16 * warp_ + 15];
-    const float2 high = reinterpret_cast<const float2*>(gates.log_high)[lane_index()];
-    const float2 low = reinterpret_cast<const float2*>(gates.log_low)[lane_index()];
-    const ByRow row_high(gates.log_high), row_low(gates.log_low), beta(gates.beta);
-    const ByColumn<1> column_high(gates.log_high, warp_), column_low(gates.log_low, warp_);
-    const auto weight = [&](int e, float to_high, float to_low) {
-      const float decay = fast_exp2((to_high - row_high[e]) + (to_low - row_low[e]));
-      return kWeightsHoldBeta ? decay * beta[e] : decay;
-    };
-    Weights weights{{}, {weight(0, edge_high, edge_low), weight(2, edge_high, edge_low)}};
-#pragma unroll
-    for (int e = 0; e < 8; ++e) {
-      // Elements 2 and 3 lie below the diagonal in every lane, and 4 and 5 above it.
-      if (e / 2 == 1) continue;
-      const float value = weight(e, column_high[e], column_low[e]);
-      const bool counts = e / 2 == 2 || Accumulator::column(e % 2) >= Accumulator::row(0);
-      weights.diagonal[e] = counts ? value : 0.0F;
-    }
-    reinterpret_cast<float2*>(own_.onward[warp_])[lane_index()] = {
-        fast_exp2((high.x - edge_high) + (low.x - edge_low)),
-        fast_exp2((high.y - edge_high) + (low.y - edge_low))};
-    return weights;
-  }
-
-  __device__ __forceinline__ static void find_shares(const Gates& gates, float* shares) {
-#pragma unroll
-    for (int first = 0; first < kChunk; first += kWarpSize) {
-      const int i = first + lane_index();
-      shares[i] = gates.beta[i] * (kDirection == kForward ? gates.exit[i] : -gates.entry[i]);
-    }
-  }
-
-  __device__ __forceinline__ static void round_block(Fragments& to, int block,
-                                                     const Accumulator& c) {
-#pragma unroll
-    for (int e = 0; e < 8; e += 2) to[block][e / 2] = pack<T>(c[e], c[e + 1]);
-  }
-  __device__ __forceinline__ static void store_own_block(SliceTile& tile, int block,
-                                                         const Fragments& from) {
-    store_matrices(shared_address(&tile) + block_offset(block), from[block]);
+  // The factors of P's columns. Going back, the scan finds w times what it applies of beta.
+  __device__ __forceinline__ ByOwnRow score_factors(int block) const {
+    if constexpr (!kFolds<T>) return {{1, 1}};
+    return by_row(job_.scans[kBackward].runs ? memory_.applied : gates_.beta, block);
   }
 
   __device__ __forceinline__ float2& diagonal_pair(int block, int e) const {
-    return reinterpret_cast<float2&>(
-        own_.diagonals[block][Accumulator::row(e)][Accumulator::column(e)]);
+    return memory_.diagonals[block].at<float2>(Accumulator::row(e), Accumulator::column(e));
   }
 
-  // Gives the warp's blocks of P^T, and leaves those of N^T in shared memory.
-  template <int kWarp>
-  __device__ __forceinline__ void weigh(const Products& products, const Weights& weights,
-                                        const Gates& gates, Fragments& scores) const {
-    const ByColumn onward(own_.onward[kWarp]), column_beta(gates.beta);
-    const ByRow row_beta(gates.beta);
+  // In an Accumulator, elements 2 and 3 lie below the diagonal in every lane, and 4 and 5 above it.
+  __device__ __forceinline__ static bool is_below(int e) {
+    return e / 2 == 1 || (e / 2 != 2 && Accumulator::column(e % 2) < Accumulator::row(0));
+  }
+
+  // The substitution needs their registers.
+  __device__ __forceinline__ uint4& parked_scores(int block) const {
+    return (&memory_.rows[0][0])[block * kWarpSize + lane_index()];
+  }
+
+  __device__ __forceinline__ void find_factors() {
+    bool applies = true;
 #pragma unroll
-    for (int block = kWarp; block < kBlocks; ++block) {
-      Accumulator n, p;
+    for (int token = 2 * lane_index(), i = 0; i < 2; ++i) {
+      const int place = place_of(token) + i;
+      const int edge = token / 16 * 16;
+      memory_.applied[place] = applied_part<T>(gates_.beta[place]);
+      memory_.remaining[place] = remaining_part<T>(gates_.beta[place]);
+      memory_.from_edge[place] = gates_.decay(edge, place);
+      memory_.to_edge[place] = gates_.decay(place, min(edge + 16, kChunk - 1));
+      applies &= scan_applies<T>(gates_.beta[place]) || token + i < skipped_;
+    }
+    __syncwarp();
+    tiles_agree_ =
+        __all_sync(kAllLanes, kFolds<T> && applies && has_home_[kForward] && has_home_[kBackward]);
+  }
+
+  __device__ __forceinline__ void weigh_diagonal() {
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      const ByOwnRow row_high = by_row(gates_.log_high, block),
+                     row_low = by_row(gates_.log_low, block);
+      const ByOwnRow factors = score_factors(block);
+      const ByColumn<1> high(gates_.log_high, block), low(gates_.log_low, block);
+      uint32_t scores[4];
+      Accumulator l = overlaps_.get(0, block, block), p = overlaps_.get(1, block, block);
 #pragma unroll
       for (int e = 0; e < 8; ++e) {
-        const int i = 8 * block + e;
-        const float weight =
-            block == kWarp ? weights.diagonal[e] : weights.to_edge[slot_of(e)] * onward[i];
-        n[e] = -products[i] * weight;
-        if (!kWeightsHoldBeta) n[e] *= kDirection == kForward ? row_beta[e] : column_beta[i];
-        if constexpr (kScores) p[e] = products[kSums + i] * weight;
+        const float decay = fast_exp2((high[e] - row_high[e]) + (low[e] - row_low[e]));
+        l[e] *= decay;  // Only what is above the diagonal is read.
+        const float score = p[e] * decay * factors[e];
+        p[e] = is_below(e) ? 0.0F : score;
       }
-      if constexpr (kScores) round_block(scores, block, p);
-      if (block == kWarp) {
-#pragma unroll
-        for (const int e : {0, 4, 6}) diagonal_pair(block, e) = {n[e], n[e + 1]};
-        continue;
-      }
-      const auto [bits] = round_to_tf32(n);
-      auto& parked = own_.above[index_above(kWarp, block)];
-      parked[0][lane_index()] = {bits[0], bits[1], bits[2], bits[3]};
-      parked[1][lane_index()] = {bits[4], bits[5], bits[6], bits[7]};
-    }
-  }
 
-  // From U = N_JJ^T to Z = X_JJ^T, in place and by quarters: Z_01 = Z_00 U_01 Z_11. A lane finds a
-  // row of Z_00 and a column of Z_11, and keeps the two elements that it has in an operand.
-  __device__ __forceinline__ void invert_diagonal() const {
-    auto& block = own_.diagonals[warp_];
-    const int lane = fresh_lane_index();
-    const float2 corner = diagonal_pair(warp_, 4);
-    float row[8], column[8];
 #pragma unroll
-    for (int m = 0; m < 8; ++m) row[m] = column[m] = m == lane / 4 ? 1.0F : 0.0F;
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < 7; ++i) {
-      const auto forth = reinterpret_cast<const Octet&>(block[i][0]);
-      const auto back = reinterpret_cast<const Octet&>(block[14 - i][8]);
-#pragma unroll
-      for (int m = 7; m > 0; --m) {
-        if (m > i) row[m] += row[i] * forth.values[m];
-        if (m > 6 - i) column[6 - i] += back.values[m] * column[m];
-      }
-    }
-    const auto own_pair = [&](const float(&x)[8]) {
-      const bool odd = lane % 2 != 0;
-      const float2 low{odd ? x[2] : x[0], odd ? x[3] : x[1]};
-      const float2 high{odd ? x[6] : x[4], odd ? x[7] : x[5]};
-      return lane % 4 < 2 ? low : high;
-    };
-    const float2 first = own_pair(row);
-    const float2 last = own_pair(column);  // Transposed.
-    const float2 between = multiply_quarters(first, multiply_quarters(last, corner));
-    __syncwarp();
-    diagonal_pair(warp_, 0) = first;
-    diagonal_pair(warp_, 4) = between;
-    block[Accumulator::column(4)][Accumulator::row(2)] = last.x;
-    block[Accumulator::column(5)][Accumulator::row(2)] = last.y;
-  }
-
-  template <int kWarp>
-  __device__ __forceinline__ void invert_row(Fragments& inverse) const {
-    Accumulator sums[kBlocks], x[kBlocks];
-#pragma unroll
-    for (int e = 0; e < 8; ++e) {
-      if (e / 2 == 2) continue;
-      x[kWarp][e] = own_.diagonals[kWarp][Accumulator::column(e)][Accumulator::row(e)];
-    }
-#pragma unroll
-    for (int m = kWarp; m > 0; --m) {
-      const Tf32Block left = round_to_tf32(x[m]);
-#pragma unroll
-      for (int j = m - 1; j >= 0; --j) {
-        const auto& parked = own_.above[index_above(j, m)];
-        const uint4 halves[2] = {parked[0][lane_index()], parked[1][lane_index()]};
-        multiply_tf32(sums[j], left, bits_as<Tf32Block>(halves));
-      }
-      Accumulator diagonal;
+      for (int e = 0; e < 8; e += 2) scores[e / 2] = pack<T>(p[e], p[e + 1]);
+      parked_scores(block) = bits_as<uint4>(scores);
 #pragma unroll
       for (int e = 0; e < 8; e += 2) {
-        if (e == 2) continue;
-        const float2 pair = diagonal_pair(m - 1, e);
-        diagonal[e] = pair.x;
-        diagonal[e + 1] = pair.y;
+        if (e != 2) diagonal_pair(block, e) = {l[e], l[e + 1]};
       }
-      multiply_tf32(x[m - 1], round_to_tf32(sums[m - 1]), round_to_tf32(diagonal));
     }
-#pragma unroll
-    for (int m = 0; m <= kWarp; ++m) round_block(inverse, m, x[m]);
+    __syncwarp();
   }
 
-  Memory& memory_;
-  SolverMemory& own_;
-  const int barrier_;
-  const int warp_ = group_warp();
+  // Eight lanes take a block, and each finds two rows of N: N_ij is the sum over m > j of
+  // (I - N beta)_im L_mj.
+  __device__ __forceinline__ void substitute() const {
+    auto& block = memory_.diagonals[lane_index() / 8];
+    const int row = lane_index() % 8;
+    const auto* betas = reinterpret_cast<const float4*>(gates_.beta + lane_index() / 8 * 16);
+    float n[2][16] = {}, inverse[2][16];
+#pragma unroll
+    for (int j = 15; j >= 0; --j) {
+      const auto element = [](const float4& quad, int i) {
+        return i % 4 < 2 ? (i % 2 == 0 ? quad.x : quad.y) : (i % 2 == 0 ? quad.z : quad.w);
+      };
+      const float4 l[4] = {block.template at<float4>(j, 0), block.template at<float4>(j, 4),
+                           block.template at<float4>(j, 8), block.template at<float4>(j, 12)};
+      const float beta = element(betas[place_of(j) / 4], place_of(j));
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+#pragma unroll
+        for (int m = 15; m > 0; --m) {
+          if (m > j && m / 8 <= half) n[half][j] += inverse[half][m] * element(l[m / 4], m);
+        }
+        inverse[half][j] = j / 8 == half && j % 8 == row ? 1.0F : -n[half][j] * beta;
+      }
+    }
+    __syncwarp();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll
+      for (int j = 0; j < 16; j += 4) {
+        if (j / 8 > half) continue;
+        block.template at<float4>(8 * half + row, j) = {n[half][j], n[half][j + 1], n[half][j + 2],
+                                                        n[half][j + 3]};
+      }
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ static float identity(int e) {
+    return slot_of(e) == e / 4 && Accumulator::column(e % 2) == Accumulator::row(0) ? 1.0F : 0.0F;
+  }
+
+  // (I - beta N)^T for a block on the diagonal.
+  __device__ __forceinline__ Tf32Block backward_inverse(int block) const {
+    const ByColumn<1> beta(gates_.beta, block);
+    Accumulator x;
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      if (e / 2 == 1) continue;
+      const float n =
+          memory_.diagonals[block].at<float>(Accumulator::column(e), Accumulator::row(e));
+      x[e] = identity(e) - n * beta[e];
+    }
+    return round_to_tf32(x);
+  }
+
+  template <int kRow>
+  __device__ __forceinline__ void finish_row() {
+    Accumulator n[kRow + 1], sums[kRow + 1];
+#pragma unroll
+    for (int e = 0; e < 8; e += 2) {
+      if (e == 4) continue;
+      const float2 pair = diagonal_pair(kRow, e);
+      n[kRow][e] = pair.x;
+      n[kRow][e + 1] = pair.y;
+    }
+#pragma unroll
+    for (int m = kRow; m > 0; --m) {
+      const ByColumn<1> beta(gates_.beta, m);
+      Accumulator inverse;
+#pragma unroll
+      for (int e = 0; e < 8; ++e) inverse[e] = (m == kRow ? identity(e) : 0.0F) - n[m][e] * beta[e];
+      const Tf32Block left = round_to_tf32(inverse);
+#pragma unroll
+      for (int j = m - 1; j >= 0; --j) {
+        if (m == kRow) above_[j][m] = round_to_tf32(weighed(0, j, m, {{1, 1}}));
+        multiply_tf32(sums[j], left, above_[j][m]);
+      }
+      multiply_tf32(n[m - 1], round_to_tf32(sums[m - 1]), backward_inverse(m - 1));
+    }
+    FragmentA blocks[kBlocks];
+
+#pragma unroll
+    for (int block = kRow + 1; block < kBlocks; ++block) {
+      blocks[block] = to_operand<T>(weighed(1, kRow, block, score_factors(kRow)));
+    }
+    if (has_home_[kForward]) store_row<kRow, kForward>(n, blocks);
+    if (has_home_[kBackward] && !tiles_agree_) store_row<kRow, kBackward>(n, blocks);
+  }
+
+  // A block of L^T or P^T above the diagonal, from that of the overlaps. Its rows take `factors`.
+  __device__ __forceinline__ Accumulator weighed(int which, int row, int column,
+                                                 ByOwnRow factors) const {
+    const ByOwnRow to_edge = by_row(memory_.to_edge, row);
+    const ByColumn<1> from_edge(memory_.from_edge, column);
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) {
+      factors.values[slot] *= to_edge.values[slot];
+#pragma unroll
+      for (int block = 1; block < kBlocks - 1; ++block) {
+        if (block > row && block < column) factors.values[slot] *= memory_.to_edge[16 * block];
+      }
+    }
+    Accumulator c = overlaps_.get(which, row, column);
+#pragma unroll
+    for (int e = 0; e < 8; ++e) c[e] = c[e] * factors[e] * from_edge[e];
+    return c;
+  }
+
+  template <int kRow, Direction kDirection>
+  __device__ __forceinline__ void store_row(const Accumulator (&n)[kRow + 1],
+                                            FragmentA (&blocks)[kBlocks]) {
+    const ByOwnRow by_own_row = by_row(memory_.remaining, kRow);
+#pragma unroll
+    for (int block = 0; block <= kRow; ++block) {
+      const ByColumn<1> by_column(kDirection == kForward ? gates_.beta : memory_.applied, block);
+      Accumulator inverse;
+#pragma unroll
+      for (int e = 0; e < 8; ++e) {
+        if (block == kRow && e / 2 == 2) continue;
+        inverse[e] = -n[block][e] * by_column[e];
+        if (kDirection == kBackward) inverse[e] *= by_own_row[e];
+        if (block == kRow) inverse[e] = is_below(e) ? inverse[e] : 0.0F;
+      }
+      blocks[block] = to_operand<T>(inverse);
+    }
+    // Its other quarter lies below the diagonal.
+    blocks[kRow].bits[0] |= diagonal_scores_[kRow].x;
+    blocks[kRow].bits[2] = diagonal_scores_[kRow].z;
+    blocks[kRow].bits[3] |= diagonal_scores_[kRow].w;
+
+    __syncwarp();
+    const int lane = lane_index();
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      store_matrices(shared_address(&memory_.rows[lane % 16][(2 * block + lane / 16) ^ lane % 8]),
+                     blocks[block].bits);
+    }
+    __syncwarp();
+#pragma unroll
+    for (int first = 0; first < 16; first += kRowsAtOnce) {
+      const int row = first + lane / kVectorsPerLine;
+      const uint4 bits = memory_.rows[row][(lane ^ row) % kVectorsPerLine];
+      const auto store = [&](Direction direction, bool wanted) {
+        T* to = first_vectors_[direction] + (16 * kRow + first) * strides_[direction];
+        store_if(wanted && 16 * kRow + row >= skipped_, to, bits);
+      };
+      store(kDirection, true);
+      if (kFolds<T> && kDirection == kForward) store(kBackward, tiles_agree_);
+    }
+  }
+
+  const Job<T>& job_;
+  const Overlaps& overlaps_;
+  const Gates& gates_;
+  SolverMemory& memory_;
+  const int skipped_;
+  bool tiles_agree_;  // As they do if the backward scan applies all of beta.
+  bool has_home_[2];  // By Direction, as are the next two.
+  T* first_vectors_[2];
+  int64_t strides_[2];
+  uint4 diagonal_scores_[kBlocks];
+  Tf32Block above_[kBlocks][kBlocks];  // L^T.
 };
 
 }  // namespace seamcheck::optimized::cuda::gdn::fused

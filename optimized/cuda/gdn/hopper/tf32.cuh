@@ -32,12 +32,4 @@ __device__ __forceinline__ void multiply_tf32(Accumulator& c, const Tf32Block& a
   }
 }
 
-// a b^T, for blocks of 8 x 8.
-__device__ __forceinline__ float2 multiply_quarters(float2 a, float2 b) {
-  float c[4] = {};
-  const uint32_t left[4] = {round_to_tf32(a.x), 0, round_to_tf32(a.y), 0};
-  mma_16x8x8_tf32(c, left, round_to_tf32(b.x), round_to_tf32(b.y));
-  return {c[0], c[1]};
-}
-
 }  // namespace seamcheck::optimized::cuda::gdn::fused

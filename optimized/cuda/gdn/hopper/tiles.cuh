@@ -28,10 +28,10 @@ __device__ __forceinline__ int group_warp() {
 }
 
 // What comes of this is computed in place, and not kept in registers across a loop.
-__device__ __forceinline__ int fresh_lane_index() {
-  uint32_t lane;
-  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
-  return lane % kWarpSize;
+__device__ __forceinline__ uint32_t fresh_thread_index() {
+  uint32_t thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
 }
 
 __device__ __forceinline__ int skipped_rows(const Chunk& chunk) {
@@ -39,6 +39,14 @@ __device__ __forceinline__ int skipped_rows(const Chunk& chunk) {
 }
 __device__ __forceinline__ Corner corner_of(const Chunk& chunk, int32_t head) {
   return {-skipped_rows(chunk), chunk.piece.first_row + chunk.first_row, head, chunk.piece.batch};
+}
+
+// A tile that lies wholly before its tensor, and so is filled with zeros.
+__device__ constexpr Corner corner_of_zeros() { return {-kChunk, 0, 0, 0}; }
+
+// The mask of a pair's first `count` elements.
+__device__ __forceinline__ uint32_t first_elements(int count) {
+  return __funnelshift_lc(~0U, 0, 16 * max(count, 0));
 }
 
 // Step n has buffer n % kStages. Every thread that touches a buffer arrives for itself.
@@ -77,7 +85,7 @@ class Handover {
   Barrier full_[kStages], empty_[kStages];
 };
 
-// These two start a copy out of shared memory. The corner's row must not be negative.
+// Starts a copy out of shared memory. The corner's row must not be negative.
 __device__ __forceinline__ void store_tile(const CUtensorMap& map, int column, Corner corner,
                                            const SliceTile& from) {
   asm volatile(
@@ -87,14 +95,12 @@ __device__ __forceinline__ void store_tile(const CUtensorMap& map, int column, C
       "r"(shared_address(&from))
       : "memory");
 }
-template <class Object>
-__device__ __forceinline__ void store_bytes(void* to, const Object& from) {
-  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to),
-               "r"(shared_address(&from)), "n"(sizeof(Object))
-               : "memory");
-}
-__device__ __forceinline__ void wait_until_stores_are_read() {
-  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+// Without a branch, which would hold up the loads around it.
+__device__ __forceinline__ void store_if(bool condition, void* global, uint4 bits) {
+  asm volatile(
+      "{ .reg .pred stores; setp.ne.b32 stores, %0, 0;\n"
+      "@stores st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int{condition}),
+      "l"(global), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
 }
 
 // A tile as vectors of 8 elements, in the order of their addresses.
@@ -137,8 +143,8 @@ __device__ __forceinline__ void store_transposed(SliceTile& tile, const Fragment
 __device__ __forceinline__ constexpr int place_of(int token) {
   return token / 16 * 16 + token % 8 / 2 * 4 + token % 16 / 8 * 2 + token % 2;
 }
-__device__ __forceinline__ int place_of_row(int slot) {
-  return place_of(row_in_group(0)) + 2 * slot;
+__device__ __forceinline__ int place_of_row(int slot, uint32_t thread = threadIdx.x) {
+  return place_of(thread % kGroupThreads / kWarpSize * 16 + thread % kWarpSize / 4) + 2 * slot;
 }
 
 // Of numbers by token, those of the thread's columns in kCount blocks. The index is that of a sum.
@@ -172,9 +178,9 @@ class ByRow {
 };
 
 // The row that this lane names to ldmatrix or stmatrix, for a block of the warp's own rows.
-__device__ __forceinline__ int block_offset(int block) {
-  const int lane = lane_index();
-  const int row = group_thread() / kWarpSize * 16 + lane % 16;
+__device__ __forceinline__ int block_offset(int block, uint32_t thread = threadIdx.x) {
+  const int lane = thread % kWarpSize;
+  const int row = thread % kGroupThreads / kWarpSize * 16 + lane % 16;
   return (row * kLineBytes + (lane / 16 ^ lane % 8) * 16) ^ block * 32;
 }
 
@@ -182,13 +188,11 @@ __device__ __forceinline__ int block_offset(int block) {
 constexpr bool kOverRows = true;
 constexpr bool kOverColumns = false;
 
-// Starts sums = a b, or adds it, with `a` in registers and b from `first_row` of its tile on.
+// After begin_product(), starts sums = a b, or adds it, with `a` in registers.
 template <class T, bool kOver, int kCount, int kDepth, int kRows, int kColumns>
-__device__ __forceinline__ void start_product(float (&sums)[kCount], uint32_t (&a)[kDepth][4],
-                                              const Panels<kRows, kColumns>& b, bool adds,
-                                              int first_row = 0) {
-  const auto right = b.template operand<kOver>(first_row, 0);
-  begin_product();
+__device__ __forceinline__ void queue_product(float (&sums)[kCount], uint32_t (&a)[kDepth][4],
+                                              const Panels<kRows, kColumns>& b, bool adds) {
+  const auto right = b.template operand<kOver>(0, 0);
 #pragma unroll
   for (int k = 0; k < kDepth; ++k) {
     const uint32_t offset = kOver == kOverRows ? b.offset(16 * k, 0) : b.offset(0, 16 * k);
@@ -196,11 +200,27 @@ __device__ __forceinline__ void start_product(float (&sums)[kCount], uint32_t (&
   }
   end_product();
 }
+template <class T, bool kOver, class Result, class Left, class Right>
+__device__ __forceinline__ void start_product(Result& sums, Left& a, const Right& b, bool adds) {
+  begin_product();
+  queue_product<T, kOver>(sums, a, b, adds);
+}
+
+// After begin_product(), starts sums = a b^T.
+template <class T>
+__device__ __forceinline__ void queue_row_products(Sums& sums, const KeyTile& a, const KeyTile& b) {
+  const auto left = a.operand<kOverColumns>(0, 0), right = b.operand<kOverColumns>(0, 0);
+#pragma unroll
+  for (int k = 0; k < kDim; k += 16) {
+    wgmma<T>(sums, moved(left, a.offset(0, k)), moved(right, b.offset(0, k)), k > 0);
+  }
+  end_product();
+}
 
 // The same with `a` in shared memory, over a depth of 64.
-template <class T, bool kOverA, bool kOverB>
-__device__ __forceinline__ void start_product(Sums& sums, Operand<kOverA> a, Operand<kOverB> b,
-                                              bool adds) {
+template <class T, int kCount, bool kOverA, bool kOverB>
+__device__ __forceinline__ void start_product(float (&sums)[kCount], Operand<kOverA> a,
+                                              Operand<kOverB> b, bool adds) {
   begin_product();
 #pragma unroll
   for (int k = 0; k < kChunk; k += 16) {

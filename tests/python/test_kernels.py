@@ -163,6 +163,9 @@ REFUSALS = [
     ("chunk_gated_delta_rule", (Q, Q, Q, G, G), {"cp_context": 1}, Unsupported, "cp_context"),
     ("chunk_gated_delta_rule", (Q, Q, Q, G, G), {"A_log": G}, InvalidInput, "use_gate_in_kernel"),
     ("chunk_gated_delta_rule", (Q, Q, Q, G, G), {"cu_seqlens": CU}, InvalidInput, "batch size"),
+    ("chunk_gated_delta_rule", (Q, Q, Q, G, G), {"cu_seqlens_cpu": CU}, InvalidInput, "needs cu_"),
+    ("causal_conv1d", (X, WEIGHT), {"cu_seqlens_cpu": CU}, InvalidInput, "needs cu_seqlens"),
+    ("roll", (torch.zeros(1, 16), CU), {}, InvalidInput, "batch axis"),
     ("causal_conv1d", (X, WEIGHT), {"seq_idx": CU}, Unsupported, "seq_idx"),
     ("causal_conv1d", (X, WEIGHT), {"activation": "gelu"}, InvalidInput, "activation"),
     ("causal_conv1d", (X, WEIGHT[:5]), {}, InvalidInput, "weight has the shape"),
@@ -194,6 +197,23 @@ def test_supports_runs_nothing():
     assert kernels.supports(kernels.flash_attn_varlen_func, *falling)
     with pytest.raises(InvalidInput, match="offsets"):
         kernels.flash_attn_varlen_func(*falling)
+
+
+def test_forward_mode_is_refused_and_not_taken_for_zero():
+    with pytest.raises(Unsupported, match="forward-mode"):
+        torch.func.jvp(lambda q: kernels.flash_attn_func(q, q, q), (Q,), (Q,))
+    with torch.autograd.forward_ad.dual_level():
+        kernels.roll(X)
+        with pytest.raises(Unsupported, match="forward-mode"):
+            kernels.roll(torch.autograd.forward_ad.make_dual(X, X))
+
+
+def test_a_key_range_without_limits_hides_nothing():
+    q, limits = torch.randn(1, 5, 2, 8), torch.iinfo(torch.int64)
+    for first in (0, limits.min + 3):
+        ranges = torch.tensor([first, limits.max]).expand(1, 5, 2)
+        result = kernels.flash_attn_func(q, q, q, key_range=ranges)
+        torch.testing.assert_close(result, kernels.flash_attn_func(q, q, q))
 
 
 def test_gradients_that_we_lack_are_refused_and_not_dropped():

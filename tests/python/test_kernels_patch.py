@@ -1,6 +1,7 @@
 """A patched transformers model against the unpatched one on each sequence alone."""
 
 import copy
+import inspect
 import pickle
 
 import pytest
@@ -51,7 +52,11 @@ def test_packed(patched, by):
     model, expected = patched
     ids = torch.arange(3).repeat_interleave(torch.tensor(LENGTHS))[None]
     extra = {
-        "offsets": {"cu_seq_lens_q": offsets_of(LENGTHS), "max_length_q": max(LENGTHS)},
+        "offsets": {
+            "cu_seq_lens_q": offsets_of(LENGTHS),
+            "cu_seq_lens_k": offsets_of(LENGTHS),
+            "max_length_q": max(LENGTHS),
+        },
         "ids": {"seq_idx": ids},
         "positions and a mask": {"attention_mask": torch.ones_like(ids)},
     }.get(by, {})
@@ -79,14 +84,85 @@ def test_a_copy_is_patched_and_takes_checkpoints(patched):
         assert_close(with_gradients(other, other(**PACKED).logits[0]), expected)
 
 
-def test_a_hook_added_in_another_process_leaves_the_patch_in_place(patched, monkeypatch):
-    model, expected = patched
-    (ours,) = model.model._forward_pre_hooks
+def test_a_hook_added_in_another_process_leaves_the_patch_in_place(monkeypatch):
+    model = model_of(SPARSE)
+    expected = alone(model)
+    kernels.patch(model)
+    (ours,) = model.model.layers[0]._forward_pre_hooks
     pickled = pickle.dumps(model)
     monkeypatch.setattr(torch.utils.hooks.RemovableHandle, "next_id", ours)
     other = pickle.loads(pickled)
-    other.model.register_forward_pre_hook(lambda *_: None).remove()
+    other.model.layers[0].register_forward_pre_hook(lambda *_: None).remove()
     assert_close(with_gradients(other, other(**PACKED).logits[0]), expected)
+
+
+def test_forward_itself_is_patched_and_keeps_its_parameters(patched):
+    model, _ = patched
+    direct = model.model.forward(**PACKED).last_hidden_state[:, -LENGTHS[-1] :]
+    expected = model.model(SEQUENCES[-1][None]).last_hidden_state
+    assert_close({"hidden": direct}, {"hidden": expected})
+    with pytest.raises(InvalidInput, match="shift_labels"):
+        model.forward(**PACKED, group=object(), labels=PACKED["input_ids"])
+    own = inspect.signature(type(model).forward).parameters
+    assert list(inspect.signature(model.forward).parameters) == list(own)[1:]
+
+
+def test_a_layer_without_its_decoder_is_refused(patched):
+    model, _ = patched
+    layers = model.model.layers
+    for layer in layers:
+        forget = layer.register_forward_pre_hook(
+            lambda _, args, keywords: (args, keywords | {"seamcheck_pack": None}), with_kwargs=True
+        )
+        with forget, pytest.raises(Unsupported, match="did not get the keywords"):
+            model(**PACKED)
+
+
+def test_a_second_patch_mends_a_changed_attention():
+    model = model_of("qwen3_5_text")
+    expected = alone(model)
+    kernels.patch(model)
+    model.set_attn_implementation("eager")
+    with pytest.raises(Unsupported, match="set to eager.*call patch again"):
+        model(**PACKED)
+    kernels.patch(model)
+    assert_close(with_gradients(model, model(**PACKED).logits[0]), expected)
+
+
+ONES = torch.ones(1, 12, dtype=torch.long)
+JUMP = torch.tensor([[0, 1, 2, 3, 4, 50, 51, 52, 53, 54, 55, 56]])
+HOLE = (torch.arange(12)[None] // 3 != 1).long()
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"position_ids": JUMP, "use_cache": False},
+        {"position_ids": JUMP},
+        {"position_ids": JUMP, "attention_mask": ONES, "use_cache": False},
+        {"position_ids": 1 + JUMP // 2, "attention_mask": ONES, "use_cache": False},
+        {"attention_mask": HOLE, "use_cache": False},
+    ],
+)
+def test_unusual_positions_and_masks_mean_what_they_do_to_transformers(keywords):
+    model, ids = model_of("llama", use_cache=True).eval(), SEQUENCES[0][None, :12]
+    expected = model(ids, **keywords).logits
+    kernels.patch(model)
+    torch.testing.assert_close(model(ids, **keywords).logits[:, 6:], expected[:, 6:])
+
+
+@pytest.mark.parametrize("model_type", ["qwen3_5_text", SPARSE, "gemma2"])
+def test_what_a_state_or_a_window_would_take_otherwise_is_refused(model_type):
+    model, ids = model_of(model_type), SEQUENCES[0][None, :12]
+    kernels.patch(model)
+    with pytest.raises(Unsupported, match="inside a sequence"):
+        model(ids, attention_mask=HOLE)
+    with pytest.raises(Unsupported, match="is_causal"):
+        model(ids, is_causal=False)
+    # Padding may lie between two sequences.
+    positions = torch.arange(12)[None] % 6
+    between = model(ids, attention_mask=HOLE, position_ids=positions).logits
+    assert_close({"logits": between[:, 6:]}, {"logits": model(ids[:, 6:]).logits})
 
 
 @pytest.mark.parametrize("model_type", [SPARSE, "qwen3_5_text", "gpt_oss"])
@@ -105,7 +181,7 @@ def test_it_names_the_modules_and_changes_one_model_once():
     other = type(model)(model.config)
     names = ["model.layers.0.linear_attn", "model.layers.0.ple", "model.layers.1.self_attn"]
     assert kernels.patch(model) == kernels.patch(model) == names
-    assert len(model.model._forward_pre_hooks) == 1
+    assert len(model.model.layers[0]._forward_pre_hooks) == 1
     other.load_state_dict(model.state_dict())
     assert_close(alone(model), alone(other))
 
@@ -115,7 +191,8 @@ def test_a_patched_model_compiles_whole():
     expected = alone(model)
     kernels.patch(model)
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    logits = compiled(**PACKED, cu_seq_lens_q=offsets_of(LENGTHS)).logits
+    offsets = {name: offsets_of(LENGTHS) for name in ("cu_seq_lens_q", "cu_seq_lens_k")}
+    logits = compiled(**PACKED, **offsets).logits
     assert_close(with_gradients(model, logits[0]), expected)
 
 
@@ -124,6 +201,17 @@ def test_a_patched_model_compiles_whole():
     [
         ({"use_cache": True}, Unsupported, "cannot share a cache"),
         ({"attention_mask": torch.ones(1, 1, 66, 66)}, Unsupported, "attention_mask"),
+        ({"cu_seq_lens_k": offsets_of(LENGTHS)}, Unsupported, "cu_seq_lens_k"),
+        (
+            {"cu_seq_lens_q": offsets_of(LENGTHS), "cu_seq_lens_k": offsets_of(LENGTHS[::-1])},
+            Unsupported,
+            "cu_seq_lens_k",
+        ),
+        (
+            {"position_ids": PACKED["position_ids"] // 2, "attention_mask": torch.ones(1, 66)},
+            Unsupported,
+            "must rise by 1",
+        ),
         ({"output_attentions": True}, Unsupported, "output_attentions"),
         ({"group": object()}, InvalidInput, "cu_seq_lens_q of the whole pack"),
         ({"group": object(), "labels": PACKED["input_ids"]}, InvalidInput, "shift_labels"),
@@ -133,7 +221,7 @@ def test_calls_that_are_refused(keywords, error, words):
     model = model_of("llama")
     kernels.patch(model)
     with pytest.raises(error, match=words):
-        model(**PACKED, **keywords)
+        model(**PACKED | keywords)
 
 
 def test_a_pack_under_a_built_mask_is_not_left_to_transformers():
@@ -157,3 +245,18 @@ def test_a_model_that_would_still_leak_is_refused_and_unchanged(model_type):
     with pytest.raises(Unsupported):
         kernels.patch(model)
     assert "seamcheck" not in model.config._attn_implementation
+
+
+@pytest.mark.parametrize(
+    ("model_type", "words"),
+    [("hrm_text", "prefix_lm"), ("nemotron", "keywords"), ("moshi", "keywords")],
+)
+def test_a_model_whose_calls_would_be_wrong_or_refused_is_refused(model_type, words):
+    with pytest.raises(Unsupported, match=words):
+        kernels.patch(model_of(model_type))
+
+
+def test_a_mask_that_is_only_an_option_is_served_while_it_is_off():
+    assert kernels.patch(model_of("gemma3_text"))
+    with pytest.raises(Unsupported, match="use_bidirectional_attention"):
+        kernels.patch(model_of("gemma3_text", use_bidirectional_attention=True))

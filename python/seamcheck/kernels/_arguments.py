@@ -37,6 +37,8 @@ def index(name: str, tensor: _MaybeTensor) -> _MaybeTensor:
         return tensor
     if tensor.is_floating_point():
         raise InvalidInput(f"{name} must hold integers, not {tensor.dtype}")
+    if tensor.dtype == torch.int64:  # Its largest value often stands for no limit, and would wrap.
+        return tensor.clamp(-(2**31), 2**31 - 1).int()
     return tensor.int()
 
 

@@ -13,7 +13,9 @@ from typing import Any
 
 import torch
 from torch._C._dynamo.eval_frame import set_eval_frame
+from torch.autograd import forward_ad
 
+from ..core.errors import Unsupported
 from ._autograd import function_of
 from ._launch import run
 from ._passes import Pass, Shapes
@@ -44,6 +46,7 @@ def _needs_dispatcher(tensors: tuple[Any, ...], options: tuple[Any, ...]) -> boo
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
         or torch.autograd._profiler_enabled()
     )
 
@@ -91,6 +94,9 @@ def _define(pass_: Pass, adjoint: tuple[Pass, Callable[..., Any]] | None) -> Cal
 
     @_untraced
     def autograd(*arguments: Any) -> Any:
+        for tensor in arguments[:count]:
+            if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
+                raise Unsupported(f"{pass_.name} has no forward-mode derivative")
         return with_autograd(function.apply, below_autograd, pass_.completed(arguments))
 
     plain_apply = super(torch.autograd.Function, function).apply  # Without functorch's checks.

@@ -20,7 +20,9 @@ def _refuse_others(others: dict[str, Any]) -> None:
 
 def _offsets(on_device: Tensor | None, on_host: Tensor | None, group: Any) -> Tensor | None:
     """One rank reads the offsets on the device, and several on the host."""
-    return on_device if on_device is None or on_host is None or group is None else on_host
+    if on_device is None and on_host is not None:
+        raise InvalidInput("cu_seqlens_cpu needs cu_seqlens")
+    return on_device if on_host is None or group is None else on_host
 
 
 def chunk_gated_delta_rule(

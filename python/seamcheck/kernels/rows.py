@@ -13,11 +13,24 @@ from ._arguments import Tensor, autocast, index, name_of, wide
 from ._ops import ops
 
 
+def _check_batch_axis(x: Tensor, cu_seqlens: Tensor) -> None:
+    """Only the offsets tell `[1, T]` from one token, and reading those on a card would wait."""
+    if torch.compiler.is_compiling() or type(cu_seqlens) is not Tensor or not cu_seqlens.is_cpu:
+        return
+    if len(x) == 1 and (cu_seqlens > 1).any():
+        raise InvalidInput(
+            f"x has the shape {list(x.shape)}, but with cu_seqlens its first axis must be the "
+            "tokens; drop the batch axis"
+        )
+
+
 def _move(op: Any, x: Tensor, cu_seqlens: Tensor | None, **arguments: Any) -> Tensor:
     """The op takes rows of one axis, and booleans as bytes."""
     leading = 2 if cu_seqlens is None else 1
     if x.dim() < leading:
         raise InvalidInput(f"x has the shape {list(x.shape)}, but needs {leading} axes of tokens")
+    if cu_seqlens is not None and x.dim() > 1 and arguments["group"] is None:
+        _check_batch_axis(x, cu_seqlens)
     if x.dim() == leading + 1 and x.dtype != torch.bool:
         return op(x, cu_seqlens, **arguments)
     rows = x.reshape(*x.shape[:leading], math.prod(x.shape[leading:]))

@@ -10,7 +10,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from ...core.errors import Unsupported
 from .._arguments import Tensor, refuse
 from ..attention import flash_attn_varlen_func
-from .pack import Pack
+from .pack import require_pack
 
 # By the implementation that serves a call with a cache.
 IMPLEMENTATIONS = {"sdpa": "seamcheck", "eager": "seamcheck_eager"}
@@ -31,11 +31,11 @@ def _attention(
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
-    seamcheck_pack: Pack | None = None,
+    seamcheck_pack: Any = None,
     **keywords: Any,
 ) -> tuple[Tensor, Tensor | None]:
     is_stand_in = attention_mask is not None and attention_mask.shape[0] == 0
-    if (pack := seamcheck_pack) is None:
+    if (pack := require_pack(layer, seamcheck_pack)) is None:
         if is_stand_in:
             raise Unsupported(f"{type(layer).__name__} does not pass its keywords to attention")
         eager = getattr(sys.modules[type(layer).__module__], "eager_attention_forward", None)
@@ -46,6 +46,8 @@ def _attention(
         raise Unsupported(f"{type(layer).__name__} does not pass its sliding_window to attention")
     window, is_causal = keywords.pop("sliding_window", None), keywords.pop("is_causal", None)
     sinks = keywords.pop("s_aux", None)
+    if window:
+        pack.refuse_holes(layer)
     refuse(
         attention_mask=attention_mask is not None and not is_stand_in,
         attention_dropout=bool(keywords.get("dropout")),

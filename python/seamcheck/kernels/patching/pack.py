@@ -11,6 +11,18 @@ from transformers.utils.import_utils import is_tracing
 from ...core.errors import InvalidInput, Unsupported
 from .._arguments import Tensor
 
+# In place of a pack, for a call that is left to transformers.
+CACHED = "cached"
+_PACK_KEYWORDS = ("cu_seq_lens_q", "cu_seq_lens_k", "seq_idx", "group")
+
+
+def _refuse_if(condition: Tensor | bool, message: str) -> None:
+    """A tensor is tested on its device, so that nothing waits for it."""
+    if not isinstance(condition, bool) and (is_tracing(condition) or not condition.is_cpu):
+        torch._assert_async(~condition, message)
+    elif condition:
+        raise Unsupported(message)
+
 
 @dataclass(frozen=True)
 class Pack:
@@ -24,6 +36,15 @@ class Pack:
     cu_seqlens_padded: Tensor | None = None
     group: Any = None
     partition: str = "zigzag"
+    has_holes: Tensor | bool = False  # Whether the mask hides tokens inside a sequence.
+
+    def refuse_holes(self, layer: Any) -> None:
+        """For a layer to which a hidden token still counts, as it does for a window or a state."""
+        _refuse_if(
+            self.has_holes,
+            f"a patched {type(layer).__name__} cannot take an attention_mask that hides tokens "
+            "inside a sequence",
+        )
 
     @property
     def sharding(self) -> dict[str, Any]:
@@ -46,15 +67,33 @@ class Pack:
         return rows.unflatten(0, self.shape)
 
 
-def _restarts(positions: Tensor, shape: tuple[int, int], order: Tensor | None) -> Tensor:
-    """For each token but the first, whether it starts a sequence."""
-    axes = positions if positions.dim() == 3 else positions[None]
-    axes = axes.expand(-1, *shape).flatten(1)
-    places = torch.arange(axes.shape[1], device=axes.device) if order is None else order
-    axes, row = axes[:, places], places // shape[1]
+def require_pack(layer: Any, given: Any) -> Pack | None:
+    """None if transformers' own code is to run. An unpatched model may share a patched config."""
+    if given is None and getattr(layer, "_seamcheck_needs_pack", False):
+        raise Unsupported(
+            f"a patched {type(layer).__name__} did not get the keywords of its decoder, and so "
+            "cannot know where the sequences lie; call the model or its decoder"
+        )
+    return given if isinstance(given, Pack) else None
+
+
+def _restarts(axes: Tensor, follows: Tensor, has_mask: bool) -> Tensor:
+    """For each token that `follows` another in its row, whether it starts a sequence."""
     # Three axes are those of images, within which a position need not rise. A fourth comes first.
-    falls = (axes[:, 1:] == 0).all(0) if len(axes) == 3 else axes[0, 1:] <= axes[0, :-1]
-    return falls | (row[1:] != row[:-1])
+    if len(axes) == 3:
+        return (axes[:, 1:] == 0).all(0)
+    steps = axes[0].diff()
+    if not has_mask:  # This is transformers' rule.
+        return steps != 1
+    # Under a mask transformers sees one sequence, though collators give packs a mask of ones.
+    restarts = follows & (axes[0, 1:] == 0)
+    is_unclear = follows & ~restarts & (steps != 1) & (restarts.any() | (steps < 0))
+    if is_unclear.any():
+        raise Unsupported(
+            "under an attention_mask, the position_ids of a pack must rise by 1 from 0 in each "
+            "sequence; pass seq_idx or cu_seq_lens_q to say where the sequences start"
+        )
+    return restarts
 
 
 def _padding_mask(mask: Any, shape: tuple[int, int]) -> Tensor | None:
@@ -69,13 +108,14 @@ def _padding_mask(mask: Any, shape: tuple[int, int]) -> Tensor | None:
 
 def is_packed(arguments: Mapping[str, Any], inputs: Tensor) -> bool:
     """For a call that may have a cache, whose mask then covers earlier tokens too."""
-    if any(arguments.get(name) is not None for name in ("cu_seq_lens_q", "seq_idx", "group")):
+    if any(arguments.get(name) is not None for name in _PACK_KEYWORDS):
         return True
     mask, (batch, tokens) = arguments.get("attention_mask"), inputs.shape[:2]
     if tokens == 1 or not (mask is None or (torch.is_tensor(mask) and mask.dim() == 2)):
         return False
-    own = {**arguments, "attention_mask": None if mask is None else mask[:, -tokens:]}
-    return len(pack_of(own, inputs).cu_seqlens) - 1 > batch
+    # With a cache as with a mask, transformers takes a jump in the positions for no boundary.
+    own = inputs.new_ones(batch, tokens) if mask is None else mask[:, -tokens:]
+    return len(pack_of({**arguments, "attention_mask": own}, inputs).cu_seqlens) - 1 > batch
 
 
 def pack_of(arguments: Mapping[str, Any], inputs: Tensor) -> Pack:
@@ -87,6 +127,12 @@ def pack_of(arguments: Mapping[str, Any], inputs: Tensor) -> Pack:
     if group is not None and (offsets is None or positions is None or shape[0] != 1):
         raise InvalidInput(
             "with a group, pass one row, its position_ids, and the cu_seq_lens_q of the whole pack"
+        )
+    if (keys := arguments.get("cu_seq_lens_k")) is not None and keys is not offsets:
+        is_other = offsets is None or offsets.shape != keys.shape
+        _refuse_if(
+            is_other or (keys.to(offsets) != offsets).any(),
+            "a patched model takes only a cu_seq_lens_k that equals cu_seq_lens_q",
         )
     if offsets is not None:
         if mask is not None:
@@ -108,12 +154,24 @@ def pack_of(arguments: Mapping[str, Any], inputs: Tensor) -> Pack:
     order = None if mask is None else (~mask).flatten().to(torch.uint8).argsort(stable=True)
     lengths = torch.full(shape[:1], shape[1], device=device) if mask is None else mask.sum(1)
     ends = lengths.cumsum(0)
-    if (ids := arguments.get("seq_idx")) is not None or positions is not None:
-        places = torch.arange(1, shape[0] * shape[1], device=device)
-        if ids is None:
-            starts = _restarts(positions, shape, order)
-        else:
-            ids = ids + (ids.max() + 1) * torch.arange(shape[0], device=device)[:, None]
-            starts = (ids.flatten() if order is None else ids.flatten()[order]).diff() != 0
-        ends = torch.cat([places[starts & (places < ends[-1])], ends[-1:]])
-    return Pack(shape, F.pad(ends, (1, 0)).int(), shape[1], names, order)
+    ids = arguments.get("seq_idx")
+    if order is None and ids is None and positions is None:
+        return Pack(shape, F.pad(ends, (1, 0)).int(), shape[1], names)
+
+    places = torch.arange(shape[0] * shape[1], device=device)
+    sources = places if order is None else order
+    is_real = places[1:] < ends[-1]
+    follows = is_real & ((sources // shape[1]).diff() == 0)
+    if ids is not None:
+        follows = follows & (ids.expand(shape).flatten()[sources].diff() == 0)
+    elif positions is not None:
+        axes = (positions if positions.dim() == 3 else positions[None]).expand(-1, *shape)
+        has_mask = arguments.get("attention_mask") is not None
+        follows = follows & ~_restarts(axes.flatten(1)[:, sources], follows, has_mask)
+    if ids is not None or positions is not None:
+        ends = torch.cat([places[1:][is_real & ~follows], ends[-1:]])
+    holes: Tensor | bool = False
+    if order is not None:
+        holes = (follows & (order.diff() != 1)).any()
+        holes = holes if is_tracing(holes) else bool(holes)
+    return Pack(shape, F.pad(ends, (1, 0)).int(), shape[1], names, order, has_holes=holes)

@@ -1,8 +1,10 @@
 """The layers of the Qwen hybrids that mix tokens, over a pack.
 
-Each function stands in for a module's method. Without a pack it calls the module's own.
+Each function stands in for a module's method. In a call with a cache it calls the module's own.
 """
 
+import functools
+import re
 import sys
 from typing import Any
 
@@ -14,14 +16,15 @@ from .._ops import ops
 from ..recurrent import causal_conv1d, chunk_gated_delta_rule
 from ..rows import roll
 from ..sparse import qsa_attention, qsa_select
-from .pack import Pack
+from .pack import CACHED, Pack, require_pack
 
 
 def gated_delta_net(
-    layer: Any, hidden_states: Tensor, *rest: Any, seamcheck_pack: Pack | None = None, **others: Any
+    layer: Any, hidden_states: Tensor, *rest: Any, seamcheck_pack: Any = None, **others: Any
 ) -> Tensor:
-    if (pack := seamcheck_pack) is None:
+    if (pack := require_pack(layer, seamcheck_pack)) is None:
         return type(layer).forward(layer, hidden_states, *rest, **others)
+    pack.refuse_holes(layer)
     x = pack.rows(hidden_states)[None]
     if hasattr(layer, "in_proj_qkvz"):
         *parts, z, b, a = layer.fix_query_key_value_ordering(
@@ -97,11 +100,13 @@ def sparse_attention(
     hidden_states: Tensor,
     position_embeddings: tuple[Tensor, Tensor],
     *rest: Any,
-    seamcheck_pack: Pack | None = None,
+    seamcheck_pack: Any = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
-    if (pack := seamcheck_pack) is None:
+    if (pack := require_pack(layer, seamcheck_pack)) is None:
+        others["seamcheck_pack"] = CACHED
         return type(layer).forward(layer, hidden_states, position_embeddings, *rest, **others)
+    pack.refuse_holes(layer)
     refuse(attention_dropout=layer.training and layer.attention_dropout > 0)
     x = pack.rows(hidden_states)
     cos, sin = (pack.rows(table.expand(*pack.shape, -1)) for table in position_embeddings)
@@ -128,7 +133,7 @@ def sparse_attention(
 
 
 def hand_pack_to_embedding(layer: Any, args: Any, keywords: dict[str, Any]) -> Any:
-    if (pack := keywords.get("seamcheck_pack")) is None:
+    if not isinstance(pack := keywords.get("seamcheck_pack"), Pack):
         return None
     return args, {**keywords, "ple_input_ids": (keywords["ple_input_ids"], pack)}
 
@@ -157,3 +162,25 @@ def dilated_convolution(layer: Any, x: Tensor, pack: Any, **others: Any) -> Tens
         pack.rows(x)[None], taps, layer.conv1d.bias, activation="silu", **pack.layout
     )
     return pack.batch(y[0])
+
+
+def is_delta_net(module: Any) -> bool:
+    return re.fullmatch(r"Qwen\w+GatedDeltaNet", type(module).__name__) is not None
+
+
+def replacements(module: Any) -> list[tuple[Any, str, Any]]:
+    """For a layer of a Qwen hybrid: each module, its method, and what stands in for that."""
+    name = type(module).__name__
+    if is_delta_net(module):
+        return [(module, "forward", functools.partial(gated_delta_net, module))]
+    if re.fullmatch(r"Qwen\w+Attention", name) and hasattr(module, "indexer"):
+        forward = functools.partial(sparse_attention, module, rotation_of(module))
+        return [(module, "forward", forward)]
+    if re.fullmatch(r"Qwen\w+PLELayer", name):
+        ngrams = module.ple_embedding
+        return [
+            (module, "forward", functools.partial(layer_embedding, module)),
+            (module, "_short_conv", functools.partial(dilated_convolution, module)),
+            (ngrams, "forward", functools.partial(ngram_embedding, ngrams)),
+        ]
+    return []

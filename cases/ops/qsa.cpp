@@ -303,6 +303,8 @@ Rules qsa_select_rules() {
             append(cases, crossed({"lens=32767 sample=256", "lens=8191,4099 cp=4"},
                                   {"data=normal", "data=clustered", "data=correlated"}));
             append(cases, {"lens=9x70000 di=8 topk=1", "lens=30011 block_size=1 hi=1 sample=64"});
+            // Ties at the cut-off, in rows of more scores than a block holds in registers.
+            cases.emplace_back("lens=20011 block_size=1 hi=1 di=8 data=integers sample=64");
             cases.emplace_back(
                 "lens=8191,2053 with=weights hi=64 block_size=1 topk=2048 cp=4 sample=64");
             return cases;
@@ -349,6 +351,10 @@ Rules qsa_attention_rules() {
                    {"lens=32767 hq=24 hkv=2 d=256 sample=32", "lens=9x70000 d=8 topk=1 grad=1"});
             // Neighbouring queries select thousands of different blocks between them.
             cases.emplace_back("lens=7001 hq=1 d=16 block_size=1 topk=512 grad=1 sample=16");
+            // Each resident block takes many tiles, of which some are idle or have no list.
+            cases.emplace_back("lens=2001,1x300,0,700 hq=14 hkv=2 d=256 topk=3 data=holes grad=1");
+            // Lists too long to be merged in one batch, for tiles and for blocks of keys.
+            append(cases, crossed({"lens=20011 hq=3 grad=1 sample=16"}, {"d=16", "d=256"}));
             // More blocks than 16 bits can number.
             cases.emplace_back("lens=262403 hq=1 d=256 topk=8 grad=1 sample=16");
             cases.emplace_back("lens=2309,7 hq=16 d=576 dv=512 block_size=1 topk=2048 sample=32");

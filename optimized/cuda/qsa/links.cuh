@@ -10,6 +10,7 @@
 
 #include "optimized/arguments.hpp"
 #include "optimized/context.hpp"
+#include "optimized/cuda/qsa/tiling.cuh"
 
 namespace seamcheck::optimized::cuda {
 
@@ -23,6 +24,35 @@ struct alignas(8) Link {
 struct LinkList {
   int64_t first;
   int32_t count;
+};
+
+// A list for each half of a tile's rows. Both start with the links that they have in common, and go
+// on with their own. Those of the second half follow `middle`, and those of the first lie before
+// it, backwards.
+struct SplitList {
+  const Link* links;
+  int32_t middle;
+  int32_t common;
+  int32_t counts[2];
+
+  // Past the end, it links nothing to block 0.
+  __device__ __forceinline__ Link at(int half, int32_t index) const {
+    if (index >= (half == 0 ? counts[0] : counts[1])) return {0, 0};
+    const int32_t own = index - common;
+    const Link* link = links + (own < 0 ? index : middle + (half == 0 ? ~own : own));
+    __builtin_assume(__isGlobal(link));
+    return *link;
+  }
+};
+
+// For tiles whose rows are the heads of neighbouring queries.
+template <class List>
+struct TileLists {
+  Tiling tiling;
+  Table<Piece> keys;
+  int32_t key_heads = 0;
+  List* lists = nullptr;
+  Link* links = nullptr;
 };
 
 struct Links {
@@ -39,9 +69,15 @@ struct Links {
 // The (query, head) rows of a portable tile of queries.
 constexpr int kSparseQueryRows = 64;
 
-// Both take their result from the context.
+// These take their result from the context.
 Links link_queries_to_blocks(const SparseAttentionForward& arguments, int tile_rows,
                              Context& context);
 Links link_blocks_to_queries(const SparseAttentionForward& arguments, Context& context);
+// These fill their tiles to the last row, unless that would take too many members. The second
+// splits each list between the halves of its tile.
+TileLists<LinkList> link_tiles_to_blocks(const SparseAttentionForward& arguments, int tile_rows,
+                                         Context& context);
+TileLists<SplitList> link_halves_to_blocks(const SparseAttentionForward& arguments, int tile_rows,
+                                           Context& context);
 
 }  // namespace seamcheck::optimized::cuda

@@ -94,41 +94,91 @@ struct Threshold {
   uint32_t score;
   int32_t ties;
 };
+constexpr int32_t kAllTies = INT32_MAX;
 
 struct ChooseMemory {
   int32_t histogram[kChooseThreads];
+  uint32_t above[kChooseThreads];  // These two have a bit for each score of a batch.
+  uint32_t equal[kChooseThreads];
   int32_t scratch[kChooseWarps];
-  int32_t above[kChooseWarps];
-  int32_t equal[kChooseWarps];
   Threshold threshold;
 };
 
-// Fixes the threshold's digits from the top.
-__device__ __forceinline__ Threshold find_threshold(const uint32_t* scores, int32_t count,
-                                                    int32_t kept, ChooseMemory& memory) {
+// A row's scores, a batch at a time in the block's registers. A row that fits is read only once.
+// Places past its end hold 0, and so lose to every candidate.
+class RowScores {
+ public:
+  static constexpr int kRun = 8;  // Neighbouring scores in one thread.
+  static constexpr int kRuns = 4;
+  static constexpr int32_t kBatch = kChooseThreads * kRuns * kRun;
+  using Run = uint32_t[kRun];
+
+  __device__ __forceinline__ RowScores(const uint32_t* scores, int32_t count)
+      : scores_(scores), count_(count) {}
+
+  __device__ __forceinline__ int32_t count() const { return count_; }
+
+  // Calls body(index, run) for this thread's runs in the batch that starts at `first`.
+  template <class Body>
+  __device__ __forceinline__ void for_each_run(int32_t first, Body body) {
+    const auto index = [](int i) { return i * kChooseThreads + static_cast<int>(threadIdx.x); };
+    const auto left = [&](int i) { return count_ - first - index(i) * kRun; };
+    if (first != held_) {
+      held_ = first;
+#pragma unroll
+      for (int i = 0; i < kRuns; ++i) {
+        if (left(i) <= 0) continue;
+        const auto* from = reinterpret_cast<const uint4*>(scores_ + first + index(i) * kRun);
+        const uint4 halves[2] = {from[0], from[1]};
+        memcpy(runs_[i], halves, sizeof halves);
+      }
+#pragma unroll
+      for (int i = 0; i < kRuns; ++i) {
+        if (left(i) >= kRun) continue;
+#pragma unroll
+        for (int j = 0; j < kRun; ++j) runs_[i][j] = j < left(i) ? runs_[i][j] : 0;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kRuns; ++i) {
+      if (left(i) > 0) body(index(i), runs_[i]);
+    }
+  }
+
+ private:
+  const uint32_t* scores_;
+  int32_t count_;
+  int32_t held_ = -1;
+  Run runs_[kRuns] = {};
+};
+
+// Fixes the threshold's digits from the top, until all that share them are wanted.
+__device__ __forceinline__ Threshold find_threshold(RowScores& scores, int32_t kept,
+                                                    ChooseMemory& memory) {
   Threshold threshold{0, kept};
   uint32_t fixed = 0;
   const uint32_t own_digit = kChooseThreads - 1 - threadIdx.x;
   memory.histogram[own_digit] = 0;
   __syncthreads();
-  for (int shift = 32 - kDigitBits; shift >= 0; shift -= kDigitBits) {
-    for (int32_t first = threadIdx.x * 4; first < count; first += kChooseThreads * 4) {
-      const uint4 four = *reinterpret_cast<const uint4*>(scores + first);
-      const uint32_t values[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll 1
+  for (int shift = 32 - kDigitBits; shift >= 0 && threshold.ties != kAllTies; shift -= kDigitBits) {
+    for (int32_t first = 0; first < scores.count(); first += RowScores::kBatch) {
+      scores.for_each_run(first, [&](int, const RowScores::Run& run) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (first + i < count && (values[i] & fixed) == threshold.score) {
-          atomicAdd(memory.histogram + (values[i] >> shift) % kChooseThreads, 1);
+        for (const uint32_t score : run) {
+          if ((score & fixed) != threshold.score) continue;
+          atomicAdd(memory.histogram + (score >> shift) % kChooseThreads, 1);
         }
-      }
+      });
     }
     __syncthreads();
     const int32_t own = memory.histogram[own_digit];
     memory.histogram[own_digit] = 0;
     const int32_t wanted =
         threshold.ties - sum_over_block<kChooseThreads>(own, memory.scratch).before;
-    if (wanted > 0 && wanted <= own)
-      memory.threshold = {threshold.score | own_digit << shift, wanted};
+    if (wanted > 0 && wanted <= own) {
+      memory.threshold = {threshold.score | own_digit << shift, wanted < own ? wanted : kAllTies};
+    }
     __syncthreads();
     threshold = memory.threshold;
     fixed = ~0U << shift;
@@ -136,50 +186,44 @@ __device__ __forceinline__ Threshold find_threshold(const uint32_t* scores, int3
   return threshold;
 }
 
-// Each warp takes a run of the candidates: first to count, then to write its ids in their places.
-__device__ __forceinline__ void write_winners(const uint32_t* scores, int32_t count,
-                                              Threshold threshold, int32_t* ids,
+// A batch's winners are marked in bitmaps, and each thread then writes the ids of one word.
+__device__ __forceinline__ void write_winners(RowScores& scores, Threshold threshold, int32_t* ids,
                                               ChooseMemory& memory) {
-  const int32_t share = ceil_div(count, kChooseThreads) * kWarpSize;
-  const int32_t begin = warp_index() * share;
-  const int32_t end = min(begin + share, count);
-  int32_t above = 0;
-  int32_t equal = 0;
-#pragma unroll 4
-  for (int32_t id = begin + lane_index(); id < end; id += kWarpSize) {
-    above += scores[id] > threshold.score;
-    equal += scores[id] == threshold.score;
-  }
-  above = sum_over_lanes(above);
-  equal = sum_over_lanes(equal);
-  if (lane_index() == 0) {
-    memory.above[warp_index()] = above;
-    memory.equal[warp_index()] = equal;
-  }
-  __syncthreads();
-
-  above = equal = 0;
-  for (int warp = 0; warp < warp_index(); ++warp) {
-    above += memory.above[warp];
-    equal += memory.equal[warp];
-  }
-  const uint32_t earlier_lanes = (1U << lane_index()) - 1;
-  for (int32_t first = begin; first < end; first += kWarpSize) {
-    const int32_t id = first + lane_index();
-    const bool is_above = id < end && scores[id] > threshold.score;
-    const bool is_equal = id < end && scores[id] == threshold.score;
-    const uint32_t lanes_above = __ballot_sync(kAllLanes, is_above);
-    const uint32_t lanes_equal = __ballot_sync(kAllLanes, is_equal);
-    const int32_t earlier_ties = equal + __popc(lanes_equal & earlier_lanes);
-    if (is_above || (is_equal && earlier_ties < threshold.ties)) {
-      ids[above + __popc(lanes_above & earlier_lanes) + min(earlier_ties, threshold.ties)] = id;
+  // One sum counts both kinds of marks, in 16 bits each.
+  constexpr int32_t kTie = 1 << 16;
+  static_assert(RowScores::kBatch < kTie / 2);
+  for (int32_t first = 0; first < scores.count(); first += RowScores::kBatch) {
+    scores.for_each_run(first, [&](int index, const RowScores::Run& run) {
+      uint32_t above = 0;
+      uint32_t equal = 0;
+#pragma unroll
+      for (int i = 0; i < RowScores::kRun; ++i) {
+        if (run[i] > threshold.score) above |= 1U << i;
+        if (run[i] == threshold.score) equal |= 1U << i;
+      }
+      reinterpret_cast<uint8_t*>(memory.above)[index] = above;
+      reinterpret_cast<uint8_t*>(memory.equal)[index] = equal;
+    });
+    __syncthreads();
+    const int32_t first_id = first + threadIdx.x * 32;
+    const uint32_t real = __funnelshift_lc(~0U, 0, max(scores.count() - first_id, 0));
+    uint32_t winners = memory.above[threadIdx.x] & real;
+    uint32_t equal = memory.equal[threadIdx.x] & real;
+    const BlockSum sum =
+        sum_over_block<kChooseThreads>(__popc(winners) + __popc(equal) * kTie, memory.scratch);
+    for (int32_t ties = sum.before / kTie; equal != 0 && ties < threshold.ties; ++ties) {
+      winners |= equal & -equal;
+      equal &= equal - 1;
     }
-    above += __popc(lanes_above);
-    equal += __popc(lanes_equal);
+    int32_t* to = ids + sum.before % kTie + min(sum.before / kTie, threshold.ties);
+    for (; winners != 0; winners &= winners - 1) *to++ = first_id + __ffs(winners) - 1;
+    const int32_t ties = min(sum.total / kTie, threshold.ties);
+    ids += sum.total % kTie + ties;
+    threshold.ties -= ties;
   }
 }
 
-__global__ void __launch_bounds__(kChooseThreads)
+__global__ void __launch_bounds__(kChooseThreads, 4)
     choose_best(const __grid_constant__ SelectBlocks arguments, const Slab slab) {
   const int32_t slab_row = blockIdx.x;
   const TablePlace place = find_row(arguments.queries, slab.first_row + slab_row);
@@ -193,8 +237,8 @@ __global__ void __launch_bounds__(kChooseThreads)
     return;
   }
   auto& memory = *reinterpret_cast<ChooseMemory*>(shared_memory());
-  const uint32_t* scores = slab.scores + slab_row * slab.stride;
-  write_winners(scores, count, find_threshold(scores, count, kept, memory), ids, memory);
+  RowScores scores(slab.scores + slab_row * slab.stride, count);
+  write_winners(scores, find_threshold(scores, kept, memory), ids, memory);
 }
 
 void score_on_any_card(const SelectBlocks& arguments, const Slab& slab, Context& context) {

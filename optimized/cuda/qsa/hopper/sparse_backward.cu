@@ -7,7 +7,6 @@
 // dq stays in registers. A step's dk and dv are already summed over the tile's queries and heads,
 // and are added atomically, 64 columns at a time. The next keys and values load meanwhile, so one
 // buffer for each is enough. sparse_order.cuh has what makes those sums repeat.
-#include "optimized/cuda/attention/backward.cuh"
 #include "optimized/cuda/common/launch.cuh"
 #include "optimized/cuda/qsa/hopper/sparse_gather.cuh"
 #include "optimized/cuda/qsa/hopper/sparse_order.cuh"
@@ -36,42 +35,65 @@ struct BackwardMemory {
   OperandPanels weights, d_scores;
   KeyPipeline<2> pipeline;
   OrderKeeper keeper;
+  Job job;
 };
 static_assert(sizeof(BackwardMemory) <= kSharedBytes);
 
 struct BackwardWork {
-  Links links;
-  View q, k, v, d_o, dq;
-  const Statistics* statistics;
+  TileLists<LinkList> links;
+  View q, k, v, o, lse, d_o, dq;
   KeySums dk, dv;
   SumOrder order;
   float scale;
   Scoring scoring;
 };
 
-__device__ __forceinline__ void load(const BackwardWork& work, const Tile& tile,
-                                     BackwardMemory& memory) {
-  KeyPipeline<2>& pipeline = memory.pipeline;
+// One place of each step in a tile's list of blocks.
+class LinkStream {
+ public:
+  __device__ __forceinline__ LinkStream(const Link* links, const LinkList& list, int place)
+      : next_(links + list.first + place), left_(list.count - place) {}
+
+  // Past the end, it links nothing to block 0.
+  __device__ __forceinline__ Link take() {
+    const Link link = left_ > 0 ? *next_ : Link{0, 0};
+    next_ += kStepLinks;
+    left_ -= kStepLinks;
+    return link;
+  }
+
+ private:
+  const Link* next_;
+  int32_t left_;
+};
+
+__device__ __forceinline__ int32_t steps_of(const Job& job) {
+  return __shfl_sync(kAllLanes, ceil_div(job.list.count, kStepLinks), 0);
+}
+
+__device__ __forceinline__ void load(const BackwardWork& work, BackwardMemory& memory) {
+  const Job& job = memory.job;
+  const KeySource keys(work.k, job.keys, job.tile.key_head);
+  const KeySource values(work.v, job.keys, job.tile.key_head);
+  LinkStream stream(work.links.links, job.list, copier_index());
   // The last thread has each step's highest block.
-  const bool keeps_order = work.order.fixed() && threadIdx.x == kGroupThreads - 1;
-  if (keeps_order) memory.keeper.start(work.order, tile);
-  const Piece piece = work.links.keys.device[tile.entry];
-  const KeySource keys(work.k, piece, tile.key_head);
-  const KeySource values(work.v, piece, tile.key_head);
-  LinkStream stream = tile.stream(work.links, copier_index());
-  PipelineState<2> pipe_state, landed;
+  const bool admits = work.order.fixed() && threadIdx.x == kGroupThreads - 1;
+  const bool reports = work.order.fixed() && threadIdx.x == 0;
+  PipelineState<2> pipe_state;
   int32_t later = stream.take().item;
 #pragma unroll 1
-  for (int32_t left = tile.steps(work.links); left > 0; --left) {
+  for (int32_t left = steps_of(job); left > 0; --left) {
+    const uint32_t parity = pipe_state.parity;
     const int32_t item = later;
     later = stream.take().item;
-    pipeline.fill(pipe_state, values, item);
-    pipeline.fill(pipe_state, keys, item);
-    pipeline.publish<1>(landed);
-    pipeline.publish<0>(landed);
-    if (keeps_order) memory.keeper.admit_step(left > 1 ? item + 1 : OrderKeeper::kAllBlocks);
+    memory.pipeline.fill(pipe_state, values, item);
+    memory.pipeline.fill(pipe_state, keys, item);
+    if (admits) memory.keeper.admit(job, parity, left > 1 ? item + 1 : OrderKeeper::kAllBlocks);
+    if (reports) memory.keeper.report(job, parity);
   }
-  if (keeps_order) memory.keeper.finish();
+  if (reports) memory.keeper.finish(job, pipe_state.parity);
+  commit_copies();
+  wait_copies<0>();
 }
 
 // Keeps the compiler from lifting what follows from `value` out of a loop, and then spilling it.
@@ -92,46 +114,36 @@ class BackwardMainloop {
         group_(group),
         scoring_(work.scoring),
         mask_(tile, group),
-        stream_(tile.stream(work.links, RowMask::place())) {
-    gather_queries(memory.q, work.q, tile, group);
-    gather_queries(memory.d_o, work.d_o, tile, group);
-    const int32_t first_block =
-        first_tile(work.links.keys.device[tile.entry], tile.entry, kSparseBlockKeys);
-    key_sums_ = (group == 0 ? work.dv : work.dk)
-                    .at(tile.key_head, tile.number % work.order.chains, first_block) +
+        stream_(work.links.links, memory.job.list, RowMask::place()) {
+    const QuerySource queries(QuerySource::half() == 0 ? work.q : work.d_o, tile, group);
+    queries.gather(memory.q, work.q, group, 0);
+    queries.gather(memory.d_o, work.d_o, group, 1);
+    const int32_t first_block = first_tile(memory.job.keys, tile.queries.entry, kSparseBlockKeys);
+    key_sums_ = (group == 0 ? work.dv : work.dk).at(tile.key_head, memory.job.chain, first_block) +
                 lane_index() % KeySums::kLineQuads;
-#pragma unroll
-    for (int slot = 0; slot < 2; ++slot) {
-      const QueryRow query = tile.own_query(group, slot);
-      Statistics& own = statistics_[slot];
-      own = query.present()
-                ? work.statistics[statistics_index(tile.queries.offset, query, work.q.heads)]
-                : Statistics{0, 0};
-      if (own.lse_log2 == -kInfinity) own.lse_log2 = 0;  // All of that row is hidden.
-    }
+    link_ = stream_.take();
+    find_statistics(work, tile);
   }
 
   __device__ __forceinline__ void run(int32_t steps, RowSums& dq) {
-    link_ = stream_.take();
-    wait_for_queries(kQueriesLanded);
     start_scores();
     named_barrier_arrive(kOperandsRead + group_, kComputeThreads);
     differentiate(mask_.choices(link_));
 #pragma unroll 1
     for (int32_t left = steps - 1; left > 0; --left) {
-      float4* sums = find_gradients(dq);
+      const int32_t block = find_gradients(dq);
       parity_ ^= 1;
       start_scores();
       wait_for_products<1>(second_);
       named_barrier_arrive(kOperandsRead + group_, kComputeThreads);
       const Choices choices = mask_.choices(link_);
-      add_columns(sums, 3, second_);
+      add_columns(block, 3, second_);
       if (ordered_) memory_.keeper.added.arrive();
       differentiate(choices);
     }
-    float4* sums = find_gradients(dq);
+    const int32_t block = find_gradients(dq);
     wait_for_products<0>(second_);
-    add_columns(sums, 3, second_);
+    add_columns(block, 3, second_);
     if (ordered_) memory_.keeper.added.arrive();
   }
 
@@ -139,6 +151,44 @@ class BackwardMainloop {
   __device__ __forceinline__ int first_row() const { return afresh(group_) * kGroupRows; }
   __device__ __forceinline__ PipelineState<2> pipe_state(uint32_t stage) const {
     return {stage, parity_};
+  }
+
+  // Four lanes share a row of `o`, which comes while the queries land.
+  __device__ __forceinline__ void find_statistics(const BackwardWork& work, const Tile& tile) {
+    constexpr int kParts = kSparseDim / 32;
+    uint4 outputs[2][kParts] = {};
+    float lse[2] = {};
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) {
+      const QueryRow query = tile.own_query(group_, slot);
+      if (!query.present()) continue;
+      lse[slot] = *row_of<float>(work.lse, tile.queries.piece, query.row, query.head);
+      const auto* from = reinterpret_cast<const uint4*>(
+          row_of<T>(work.o, tile.queries.piece, query.row, query.head));
+#pragma unroll
+      for (int part = 0; part < kParts; ++part)
+        outputs[slot][part] = from[part * 4 + lane_index() % 4];
+    }
+    wait_for_queries(kQueriesLanded);
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) {
+      const int row = group_ * kGroupRows + row_in_group(slot);
+      float delta = 0;
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        const int column = (part * 4 + lane_index() % 4 ^ row % 8) * 8;
+        float o[8];
+        float d_o[8];
+        load_8(o, reinterpret_cast<const T*>(&outputs[slot][part]));
+        load_8(d_o,
+               reinterpret_cast<const T*>(memory_.d_o.bytes + QueryPanels::offset(row, column)));
+#pragma unroll
+        for (int i = 0; i < 8; ++i) delta += o[i] * d_o[i];
+      }
+      // A row that sees nothing is hidden whatever its base, as long as that is finite.
+      statistics_[slot] = {lse[slot] == -kInfinity ? 0 : lse[slot] * kLog2E,
+                           sum_over_lanes<4>(delta)};
+    }
   }
 
   __device__ __forceinline__ void start_scores() {
@@ -180,12 +230,12 @@ class BackwardMainloop {
     fence_async_proxy();
   }
 
-  // Leaves the last 64 columns under way in `second_`, and returns where they belong.
-  __device__ __forceinline__ float4* find_gradients(RowSums& dq) {
+  // Leaves the last 64 columns under way in `second_`, and returns the block that
+  // this thread adds them to, or -1.
+  __device__ __forceinline__ int32_t find_gradients(RowSums& dq) {
     start_weighted_sum<T>(dq, d_fragments_, memory_.pipeline.panels[kKeys]);
-    const int32_t item =
-        __shfl_sync(kAllLanes, link_.item, warp_in_group() * kWarpLinks + lane_index() / 8);
-    float4* sums = key_sums_ + int64_t{item} * KeySums::kBlockQuads;
+    const int32_t block = __shfl_sync(kAllLanes, link_.members != 0 ? link_.item : -1,
+                                      warp_in_group() * kWarpLinks + lane_index() / 8);
     link_ = stream_.take();
     named_barrier_sync(kOperandsStored, kComputeThreads);
     start_columns(first_, 0);
@@ -194,14 +244,14 @@ class BackwardMainloop {
     start_columns(second_, 1);
     wait_for_products<1>(first_);
     if (ordered_) memory_.keeper.admitted.wait(parity_);
-    add_columns(sums, 0, first_);
+    add_columns(block, 0, first_);
     start_columns(first_, 2);
     wait_for_products<1>(second_);
-    add_columns(sums, 1, second_);
+    add_columns(block, 1, second_);
     start_columns(second_, 3);
     wait_for_products<1>(first_);
-    add_columns(sums, 2, first_);
-    return sums;
+    add_columns(block, 2, first_);
+    return block;
   }
 
   __device__ __forceinline__ void start_columns(Scores& result, int panel) const {
@@ -210,11 +260,13 @@ class BackwardMainloop {
                              values ? memory_.d_o : memory_.q, panel * kPanelColumns);
   }
 
-  __device__ __forceinline__ static void add_columns(float4* sums, int panel,
-                                                     const Scores& result) {
+  __device__ __forceinline__ void add_columns(int32_t block, int panel,
+                                              const Scores& result) const {
+    float4* sums = key_sums_ + int64_t{block} * KeySums::kBlockQuads;
 #pragma unroll
     for (int line = 0; line < kPanelColumns / 8; ++line) {
       const float* four = result + line * 4;
+      if (block < 0) continue;
       add_atomically(sums + (panel * kPanelColumns / 8 + line) * KeySums::kLineQuads,
                      {four[0], four[1], four[2], four[3]});
     }
@@ -236,18 +288,17 @@ class BackwardMainloop {
 };
 
 template <class T, bool kCapped>
-__device__ __forceinline__ void compute(const BackwardWork& work, const Tile& tile,
-                                        BackwardMemory& memory, int group) {
+__device__ __forceinline__ void compute(const BackwardWork& work, BackwardMemory& memory,
+                                        int group) {
+  const Tile& tile = memory.job.tile;
   RowSums dq = {};
-  const int32_t steps = tile.steps(work.links);
+  const int32_t steps = steps_of(memory.job);
   if (steps > 0) BackwardMainloop<T, kCapped>(work, tile, memory, group).run(steps, dq);
-  const Tile again(work.links, memory.keeper.index,
-                   work.order.heads);  // Cheaper than keeping it in registers.
 #pragma unroll
   for (int slot = 0; slot < 2; ++slot) {
-    const QueryRow query = again.own_query(group, slot);
-    store_sums<T>(work.dq, query.offset(work.dq, again.queries), query.present() ? kSparseDim : 0,
-                  dq, slot, {work.scale, 0});
+    const QueryRow query = tile.own_query(group, slot);
+    store_sums<T>(work.dq, query.offset(work.dq, tile.queries.piece),
+                  query.present() ? kSparseDim : 0, dq, slot, {work.scale, 0});
   }
 }
 
@@ -255,13 +306,15 @@ template <class T, bool kCapped>
 __global__ void __launch_bounds__(kThreads, 1)
     sparse_gradients(const __grid_constant__ BackwardWork work) {
   auto& memory = shared_as<BackwardMemory>();
-  if (threadIdx.x == 0) memory.keeper.initialize(work.order);
+  if (threadIdx.x == 0) {
+    work.order.take(work.links, memory.job);
+    memory.keeper.initialize();
+  }
   __syncthreads();
-  const Tile tile(work.links, __shfl_sync(kAllLanes, memory.keeper.index, 0), work.order.heads);
-  if (tile.members <= 0) return;
+  if (__all_sync(kAllLanes, memory.job.tile.idle())) return;
   load_or_compute<kLoadRegisters>(
-      memory.pipeline, [&] { load(work, tile, memory); },
-      [&](int group) { compute<T, kCapped>(work, tile, memory, group); });
+      memory.pipeline, [&] { load(work, memory); },
+      [&](int group) { compute<T, kCapped>(work, memory, group); });
 }
 
 }  // namespace
@@ -270,9 +323,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 void attention(const SparseAttentionBackward& arguments, Context& context) {
   const SparseAttentionForward& forward = arguments.forward;
   const Context::Scope scope(context);
-  AttentionBackward results{forward.q, forward.k, forward.v, forward.o, forward.lse, arguments.d_o};
-  results.queries = forward.queries;
-  const Links links = link_queries_to_blocks(forward, kSparseTileRows, context);
+  const auto links = link_tiles_to_blocks(forward, kSparseTileRows, context);
   const auto order =
       arguments.deterministic ? sparse::take_fixed_order(links, context) : sparse::SumOrder{};
   const sparse::BackwardWork work{
@@ -280,15 +331,16 @@ void attention(const SparseAttentionBackward& arguments, Context& context) {
       forward.q,
       forward.k,
       forward.v,
+      forward.o,
+      forward.lse,
       arguments.d_o,
       arguments.dq,
-      compute_statistics(results, context),
       sparse::take_key_sums(forward.keys, forward.k.heads, order.chains, context),
       sparse::take_key_sums(forward.keys, forward.k.heads, order.chains, context),
       order,
       forward.scale,
       Scoring::of(forward.scale, forward.softcap)};
-  const Grid grid{sparse::Tile::count(work.links), sparse::kThreads,
+  const Grid grid{int64_t{links.tiling.count()} * links.key_heads, sparse::kThreads,
                   sizeof(sparse::BackwardMemory)};
   dispatch_dtype(forward.q.dtype, [&](auto zero) {
     using T = decltype(zero);

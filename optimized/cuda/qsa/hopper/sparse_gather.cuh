@@ -1,7 +1,7 @@
 // Scattered rows on their way to shared memory. The copy engine would need four requests for each
 // block of four keys, so threads copy instead: eight lanes take a block, a line at a time.
 //
-// A place without a row gets another real row, whose weights are then 0. Padding, which may be NaN,
+// A place without a key gets another real key, whose weights are then 0. Padding, which may be NaN,
 // is never read.
 #pragma once
 
@@ -44,17 +44,40 @@ __device__ __forceinline__ void copy_row(Panels<kRows, kSparseDim>& to, uint32_t
       : "memory");
 }
 
-// Each computing warpgroup starts the copies of its own rows.
-__device__ __forceinline__ void gather_queries(QueryPanels& to, const View& view, const Tile& tile,
-                                               int group) {
-#pragma unroll
-  for (int i = 0; i < kSparseBlockKeys; ++i) {
-    const int row = group * kGroupRows + copied_row(i);
-    QueryRow query = tile.query(row);
-    if (!query.present()) query.row = tile.first_query;
-    copy_row(to, lane_place(row), lane_start(view, query.offset(view, tile.queries)));
+// A warp copies 16 rows for each of two buffers or warpgroups. Each half of its lanes finds one
+// set.
+class QuerySource {
+ public:
+  __device__ __forceinline__ static int half() { return lane_index() / kWarpRows; }
+
+  __device__ __forceinline__ QuerySource(const View& view, const Tile& tile, int group) {
+    QueryRow query =
+        tile.query(group * kGroupRows + warp_in_group() * kWarpRows + lane_index() % kWarpRows);
+    present_ = __ballot_sync(kAllLanes, query.present());
+    if (!query.present()) query.row = tile.queries.first;
+    offset_ = query.offset(view, tile.queries.piece);
   }
-}
+
+  // Starts the copies of the rows that one half found. Absent ones become 0.
+  __device__ __forceinline__ void gather(QueryPanels& to, const View& view, int group,
+                                         int half) const {
+#pragma unroll
+    for (int i = 0; i < kSparseBlockKeys; ++i) {
+      const int finder = half * kWarpRows + copied_row(i) % kWarpRows;
+      const char* from = lane_start(view, __shfl_sync(kAllLanes, offset_, finder));
+      char* place = to.bytes + group * kGroupRows * kLineBytes + lane_place(copied_row(i));
+#pragma unroll
+      for (int panel = 0; panel < kSparseDim / kPanelColumns; ++panel) {
+        copy_async_16(place + panel * to.kPanelBytes, from + panel * kLineBytes,
+                      (present_ >> finder & 1) != 0);
+      }
+    }
+  }
+
+ private:
+  int64_t offset_;
+  uint32_t present_;
+};
 
 // All computing threads call, with a named barrier.
 __device__ __forceinline__ void wait_for_queries(int barrier) {
@@ -90,6 +113,13 @@ class KeySource {
   int32_t last_row_;
 };
 
+// Arrives once all the copies that this thread has started have landed, and does not wait for that.
+// As in CUTLASS, no proxy fence comes between this barrier and wgmma.
+__device__ __forceinline__ void arrive_after_copies(Barrier& barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier.address())
+               : "memory");
+}
+
 // Buffers that the loading warpgroup fills with keys or values, for all computing warps.
 template <int kStages>
 struct KeyPipeline {
@@ -107,22 +137,19 @@ struct KeyPipeline {
                                        int32_t item) {
     empty[pipe_state.stage].wait(pipe_state.parity ^ 1);
     source.gather(panels[pipe_state.stage], item);
-    commit_copies();
-    pipe_state.advance();
-  }
-  // Publishes the oldest buffer, while the `kPending` after it are still being filled.
-  template <int kPending>
-  __device__ __forceinline__ void publish(PipelineState<kStages>& pipe_state) {
-    wait_copies<kPending>();
-    fence_async_proxy();
-    full[pipe_state.stage].arrive();
+    arrive_after_copies(full[pipe_state.stage]);
     pipe_state.advance();
   }
   __device__ __forceinline__ void wait(PipelineState<kStages> pipe_state) {
     full[pipe_state.stage].wait(pipe_state.parity);
   }
-  __device__ __forceinline__ void release(PipelineState<kStages> pipe_state) {
-    if (lane_index() == 0) empty[pipe_state.stage].arrive();
+  // A warp that speaks for `groups` computing warpgroups has finished with a buffer.
+  __device__ __forceinline__ void release(PipelineState<kStages> pipe_state, uint32_t groups = 1) {
+    if (lane_index() != 0) return;
+    asm volatile(
+        "mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(empty[pipe_state.stage].address()),
+        "r"(groups)
+        : "memory");
   }
 };
 

@@ -28,12 +28,12 @@ struct Choices {
 class RowMask {
  public:
   __device__ __forceinline__ RowMask(const Tile& tile, int group)
-      : whole_blocks_((tile.queries.position(tile.first_query) + 1) / kSparseBlockKeys) {
+      : whole_blocks_((tile.queries.piece.position(tile.queries.first) + 1) / kSparseBlockKeys) {
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) {
       const QueryRow query = tile.own_query(group, slot);
-      member_[slot] = query.present() ? 1U << (query.row - tile.first_query) : 0;
-      position_[slot] = tile.queries.position(query.row);
+      member_[slot] = query.present() ? 1U << (query.row - tile.queries.first) : 0;
+      position_[slot] = tile.queries.piece.position(query.row);
     }
   }
 
@@ -86,50 +86,64 @@ __device__ __forceinline__ void exponentiate(Scores& scores, const Choices& choi
   });
 }
 
-// The running softmax of the thread's two rows, in base 2. A row's base follows its maximum only
-// once a score has passed it by kSlack, so that most steps need no other lane and rescale nothing.
+// The running softmax of the thread's two rows, in base 2. A step first tries the bases that it
+// finds. Only if a weight comes out too large does the warp look for maxima, and try again.
 struct SparseSoftmax {
-  static constexpr float kSlack = 6;  // Weights up to 64 are safe in fp16.
+  static constexpr float kLargestSum = 1024;  // Of a thread's weights in a row. Safe in fp16.
 
-  float base[2] = {};
-  float limit[2] = {-kInfinity, -kInfinity};  // Until the row has seen a key.
-  float total[2] = {};                        // Of this thread's columns alone.
-  float shrink[2];  // What brings earlier sums to the latest base, if `moved`.
-  bool moved;
+  float base[2] = {-kInfinity, -kInfinity};  // Until the row has seen a key.
+  float total[2] = {};                       // Of this thread's columns alone.
 
-  __device__ __forceinline__ void absorb(Scores& scores, const Choices& choices, float scale_log2) {
+  // Gives the step's weights, and keeps `sums` on their base.
+  template <class T, bool kFirst>
+  __device__ __forceinline__ void absorb(const Scores& scores, const Choices& choices,
+                                         float scale_log2, Fragments& weights, RowSums& sums) {
+    float added[2];
+    const auto weigh = [&](const float(&bases)[2]) {
+      Scores exact;
+      memcpy(exact, scores, sizeof exact);
+      exponentiate(exact, choices, scale_log2, bases);
+      added[0] = exact[score_index(0, 0, 0)];
+      added[1] = exact[score_index(0, 1, 0)];
+#pragma unroll
+      for (int i = 0; i < kStepKeys / 2; ++i) {
+        if (i != score_index(0, slot_of(i), 0)) added[slot_of(i)] += exact[i];
+      }
+      round_to_fragments<T>(weights, exact);
+    };
+    if constexpr (!kFirst) weigh(base);
+    // NaN must fail this test, since a row without a base may give that.
+    if (kFirst || !__all_sync(kAllLanes, (added[0] <= kLargestSum) & (added[1] <= kLargestSum))) {
+      float shrink[2];
+      follow_maxima(scores, choices, scale_log2, shrink);
+      weigh({finite(base[0]), finite(base[1])});
+#pragma unroll
+      for (int i = 0; i < kSparseDim / 2 && !kFirst; ++i) sums[i] *= shrink[slot_of(i)];
+    }
+    total[0] += added[0];
+    total[1] += added[1];
+  }
+
+ private:
+  __device__ __forceinline__ static float finite(float base) {
+    return base == -kInfinity ? 0 : base;
+  }
+
+  __device__ __forceinline__ void follow_maxima(const Scores& scores, const Choices& choices,
+                                                float scale_log2, float (&shrink)[2]) {
     float peak[2] = {-kInfinity, -kInfinity};
     for_each_choice([&](int block, int slot) {
       const auto at = [&](int key) { return scores[score_index(block, slot, key)]; };
       const float highest = fmaxf(fmaxf(at(0), at(1)), fmaxf(at(2), at(3)));
       if (choices.chosen[block][slot]) peak[slot] = fmaxf(peak[slot], highest);
     });
-    moved = __any_sync(kAllLanes,
-                       (peak[0] * scale_log2 > limit[0]) | (peak[1] * scale_log2 > limit[1]));
-    if (moved) {
-      follow(0, max_over_lanes<4>(peak[0]) * scale_log2);
-      follow(1, max_over_lanes<4>(peak[1]) * scale_log2);
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) {
+      const float old = base[slot];
+      base[slot] = fmaxf(old, max_over_lanes<4>(peak[slot]) * scale_log2);
+      shrink[slot] = fast_exp2(old - finite(base[slot]));
+      total[slot] *= shrink[slot];
     }
-    exponentiate(scores, choices, scale_log2, base);
-#pragma unroll
-    for (int i = 0; i < kStepKeys / 2; ++i) total[slot_of(i)] += scores[i];
-  }
-
-  __device__ __forceinline__ void rescale(RowSums& sums) const {
-    if (!moved) return;
-#pragma unroll
-    for (int i = 0; i < kSparseDim / 2; ++i) sums[i] *= shrink[slot_of(i)];
-  }
-
- private:
-  __device__ __forceinline__ void follow(int slot, float peak) {
-    const float old = limit[slot] == -kInfinity ? -kInfinity : base[slot];
-    shrink[slot] = 1;
-    if (peak <= old) return;
-    shrink[slot] = fast_exp2(old - peak);
-    total[slot] *= shrink[slot];
-    base[slot] = peak;
-    limit[slot] = peak + kSlack;
   }
 };
 

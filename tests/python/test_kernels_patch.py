@@ -249,7 +249,11 @@ def test_a_model_that_would_still_leak_is_refused_and_unchanged(model_type):
 
 @pytest.mark.parametrize(
     ("model_type", "words"),
-    [("hrm_text", "prefix_lm"), ("nemotron", "keywords"), ("moshi", "keywords")],
+    [
+        ("hrm_text", "prefix_lm"),
+        ("nemotron", "keywords"),
+        ("bert", "no causal"),
+    ],
 )
 def test_a_model_whose_calls_would_be_wrong_or_refused_is_refused(model_type, words):
     with pytest.raises(Unsupported, match=words):
@@ -258,5 +262,5 @@ def test_a_model_whose_calls_would_be_wrong_or_refused_is_refused(model_type, wo
 
 def test_a_mask_that_is_only_an_option_is_served_while_it_is_off():
     assert kernels.patch(model_of("gemma3_text"))
-    with pytest.raises(Unsupported, match="use_bidirectional_attention"):
+    with pytest.raises(Unsupported, match="causal"):
         kernels.patch(model_of("gemma3_text", use_bidirectional_attention=True))

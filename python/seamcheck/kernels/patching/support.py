@@ -66,6 +66,8 @@ def check(decoder: Any, layers: dict[str, Any]) -> None:
     if not layers or not (served or is_plain):
         raise Unsupported(f"{name} does not leave its masks to transformers' AttentionInterface")
     _check_mask(decoder)
+    if not any(getattr(layer, "is_causal", True) for layer in layers.values()):
+        raise Unsupported(f"{name} has no causal attention, and patch serves decoders alone")
     mixers = set(layers.values())
     for module in decoder.modules():
         is_called = type(module).forward is not torch.nn.Module.forward and module not in served

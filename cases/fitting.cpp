@@ -26,12 +26,6 @@ struct BackendFailure {
 constexpr int kSizeStep = 8;
 constexpr int kSizeSteps = 32;
 
-// Every tier exceeds a shorter reach anyway, and a plain implementation cannot afford a longer one.
-constexpr int64_t kLeastLongReach = 64;
-constexpr int64_t kLongestReach = 8200;
-constexpr int kLengthenedCases = 4;
-constexpr int64_t kSampledRows = 32;
-
 bool is_size(const ParameterSpec* spec) {
   return spec != nullptr && spec->kind == ParameterSpec::Kind::size;
 }
@@ -96,28 +90,8 @@ class Fitter {
     return tells_more ? marked(c, *nearest) : c;
   }
 
-  // A real model's window or budget is longer than nearly all of the matrix's sequences, so a few
-  // of the cases that were fitted to one come again, with a sequence that exceeds it.
-  std::vector<Case> lengthened(const std::vector<Case>& fitted) {
-    std::vector<Case> added;
-    std::map<std::pair<std::string, int64_t>, int> counts;
-    for (const Case& c : fitted) {
-      if (c.expect_refusal) continue;
-      for (const Reach& reach : reaches_of(c.problem)) {
-        int& count = counts[{reach.option, reach.tokens}];
-        const bool was_fitted = c.fitted.contains(reach.option) || c.fitted.contains("block_size");
-        if (!was_fitted || reach.is_exceeded || reach.tokens < kLeastLongReach ||
-            reach.tokens > kLongestReach || count == kLengthenedCases) {
-          continue;
-        }
-        std::optional<Case> longer = beyond(c, reach);
-        if (!longer || !is_supported(*longer) || is_required(*longer)) continue;
-        if (count++ % 2 == 0 && !reach.fill.empty()) longer->data = reach.fill;
-        added.push_back(*std::move(longer));
-      }
-    }
-    return added;
-  }
+  // A case of the matrix that is wrongly refused must stay in it, to fail.
+  bool is_supported(const Case& c) { return ask(c).kind != Outcome::Kind::unsupported; }
 
  private:
   const Outcome& ask(const Case& c) {
@@ -127,8 +101,6 @@ class Fitter {
     return known->second;
   }
 
-  // A case of the matrix that is wrongly refused must stay in it, to fail.
-  bool is_supported(const Case& c) { return ask(c).kind != Outcome::Kind::unsupported; }
   bool is_required(const Case& c) const { return target_.required && target_.required->matches(c); }
 
   static std::optional<Case> candidate(const Case& c, const Traits& traits) {
@@ -137,23 +109,6 @@ class Fitter {
     } catch (const InvalidInput&) {
       return std::nullopt;
     }
-  }
-
-  // The last rows are always sampled, and their windows begin at the keys that `edges` marks.
-  static std::optional<Case> beyond(Case c, const Reach& reach) {
-    constexpr int64_t kEdge = 512;
-    Traits traits = wanted_traits(c);
-    traits["padded"] = traits_of(c).at("padded");
-    if (c.fitted.contains("lens")) traits["lens.multiple"] = traits_of(c).at("lens.multiple");
-    Problem& problem = c.problem;
-    const int64_t length = reach.tokens + kEdge * (1 + reach.tokens / (4 * kEdge)) + 1;
-    problem.layout = padded_layout(problem.layout.format, {7, length}, problem.sharding);
-    problem.key_layout.reset();
-    problem.ignored_offsets.clear();
-    c.probe = Probe::none;
-    c.sample = kSampledRows;
-    c.fitted.insert("lens");
-    return candidate(c, traits);
   }
 
   bool supports(const Case& c, const Traits& traits) {
@@ -324,7 +279,8 @@ std::vector<Case> fit_matrix(const std::vector<Case>& matrix, const FittingTarge
       if (result.fitted.empty() || seen.insert(describe(result)).second)
         fitted.push_back(std::move(result));
     }
-    for (Case& c : fitter.lengthened(fitted)) {
+    const auto is_supported = [&](const Case& c) { return fitter.is_supported(c); };
+    for (Case& c : lengthened(fitted, is_supported)) {
       if (seen.insert(describe(c)).second) fitted.push_back(std::move(c));
     }
   } catch (const BackendFailure& failure) {

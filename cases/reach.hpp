@@ -2,10 +2,11 @@
 // a kernel that ignores the option is right, so the case says nothing about it.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
-#include "core/problem.hpp"
+#include "cases/case.hpp"
 
 namespace seamcheck::cases {
 
@@ -18,5 +19,10 @@ struct Reach {
 
 // For each such option that the problem has switched on.
 std::vector<Reach> reaches_of(const Problem& problem);
+
+// A real model's window or budget is longer than nearly all of the matrix's sequences. This gives
+// a few of the cases that were fitted to one again, with a sequence that exceeds it.
+std::vector<Case> lengthened(const std::vector<Case>& fitted,
+                             const std::function<bool(const Case&)>& is_supported);
 
 }  // namespace seamcheck::cases

@@ -49,6 +49,20 @@ TEST(Fitting, SupportedCasesStayAsTheyAre) {
   EXPECT_EQ(fit_matrix(matrix(), target_of([](const Problem&) { return ""; })), matrix());
 }
 
+TEST(Fitting, ALongWindowIsExceededInEachTypeEvenIfItIsRequired) {
+  FittingTarget target =
+      target_of([](const Problem& p) { return p.integer("window_left") == 4095 ? "" : "no"; });
+  target.choices = {{"window_left", {"4095"}}};
+  target.required.emplace("window_left=4095");
+  const std::vector<Case> fitted = valid(fit_matrix(matrix(), target));
+  std::vector<Case> exceeding = fitted;
+  std::erase_if(exceeding,
+                [](const Case& c) { return std::ranges::max(c.problem.layout.lengths) < 5000; });
+  const auto dtype = [](const Case& c) { return c.problem.dtype; };
+  EXPECT_EQ(distinct(exceeding, dtype), distinct(fitted, dtype));
+  EXPECT_LT(exceeding.size(), 12);
+}
+
 // It gives one reason for all, and serves no case of the matrix.
 TEST(Fitting, ANarrowBackendKeepsTheDataAndGetsAllItsSizes) {
   const Objection narrow = [](const Problem& p) {

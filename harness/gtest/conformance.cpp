@@ -1,5 +1,6 @@
 #include "harness/gtest/conformance.hpp"
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 
 #include "core/plugin_bridge.hpp"
 #include "harness/backends/runner/serve.hpp"
+#include "harness/judge/left_out.hpp"
 #include "harness/judge/support.hpp"
 #include "harness/report/report.hpp"
 
@@ -34,22 +36,24 @@ std::vector<std::string> cases_on_command_line() {
 struct SharedSuite final : testing::Environment {
   explicit SharedSuite(ConformanceSuite given) : suite(std::move(given)) {}
 
-  // Skips alone would let the program exit with 0.
+  // ctest may run each test in a process of its own, and a single skip is no failure.
   void TearDown() override {
     factory = nullptr;
-    if (suite.selection.descriptors.empty() && skipped_whole_suite()) {
+    if (!suite.selection.descriptors.empty() || tests_run == 0) return;
+    judged.left_out = left_out_of(judged_cases, judged.verdicts);
+    const std::string caveats = render_caveats(judged);
+    if (!judged.verdicts.empty() && !caveats.empty()) fmt::print("{}:\n{}", suite.name, caveats);
+    if (tests_run > 1 && judged.summary().exit_code() == 2) {
       ADD_FAILURE() << suite.name << " has no evidence: every test was skipped";
     }
   }
 
-  // ctest may run each test in a process of its own, and a single skip is no failure.
-  bool skipped_whole_suite() const {
-    const testing::UnitTest& tests = *testing::UnitTest::GetInstance();
-    for (int i = 0; i < tests.total_test_suite_count(); ++i) {
-      const testing::TestSuite& own = *tests.GetTestSuite(i);
-      if (own.name() == suite.name) return own.skipped_test_count() == own.total_test_count();
-    }
-    return false;
+  Report judge(const std::vector<Case>& cases) {
+    Report report = run_cases(cases, open(), suite.run);
+    judged_cases.insert(judged_cases.end(), cases.begin(),
+                        cases.begin() + std::ssize(report.verdicts));
+    judged.verdicts.insert(judged.verdicts.end(), report.verdicts.begin(), report.verdicts.end());
+    return report;
   }
 
   const ExecutorFactory& open() {
@@ -73,6 +77,9 @@ struct SharedSuite final : testing::Environment {
   ConformanceSuite suite;
   ExecutorFactory factory;
   std::map<std::string, std::vector<Case>> selected;
+  int tests_run = 0;
+  std::vector<Case> judged_cases;  // By all the tests of this process.
+  Report judged;
 };
 
 class ConformanceTest final : public testing::Test {
@@ -81,11 +88,12 @@ class ConformanceTest final : public testing::Test {
       : shared_(shared), op_(std::move(op)), format_(format) {}
 
   void TestBody() override {
+    ++shared_.tests_run;
     std::vector<Case> cases = shared_.cases_of(op_);
     std::erase_if(cases, [&](const Case& c) { return c.problem.layout.format != format_; });
     if (cases.empty()) GTEST_SKIP() << "The selection, or the backend, has no such case.";
 
-    const Report report = run_cases(cases, shared_.open(), shared_.suite.run);
+    const Report report = shared_.judge(cases);
     const Summary summary = report.summary();
     RecordProperty("pass", std::to_string(summary.pass));
     RecordProperty("unsupported", std::to_string(summary.unsupported));
@@ -98,6 +106,33 @@ class ConformanceTest final : public testing::Test {
   SharedSuite& shared_;
   std::string op_;
   Format format_;
+};
+
+// Fails a suite whose other tests are all skipped, also where each has a process of its own.
+class EvidenceTest final : public testing::Test {
+ public:
+  EvidenceTest(SharedSuite& shared, std::vector<std::string> ops)
+      : shared_(shared), ops_(std::move(ops)) {}
+
+  void TestBody() override {
+    constexpr std::ptrdiff_t kCasesAtOnce = 32;
+    Summary summary = shared_.judged.summary();
+    for (const std::string& op : ops_) {
+      const std::vector<Case>& cases = shared_.cases_of(op);
+      for (auto first = cases.begin(); first != cases.end() && summary.with_evidence == 0;) {
+        const auto last = first + std::min(kCasesAtOnce, cases.end() - first);
+        const Report report = run_cases({first, last}, shared_.open(), {.explain = false});
+        for (const Verdict& verdict : report.verdicts) summary.add(verdict);
+        first = last;
+      }
+      if (summary.with_evidence > 0) return;
+    }
+    EXPECT_FALSE(summary.lacks_evidence()) << "No value of the backend's was compared.";
+  }
+
+ private:
+  SharedSuite& shared_;
+  std::vector<std::string> ops_;
 };
 
 [[noreturn]] void serve_and_exit(const ConformanceSuite& suite) {
@@ -127,8 +162,10 @@ void add_conformance_tests(ConformanceSuite suite) {
 
   auto* shared = new SharedSuite(std::move(suite));
   testing::AddGlobalTestEnvironment(shared);  // It takes ownership.
+  std::vector<std::string> tested;
   for (const Signature& op : signatures()) {
     if (!ops.empty() && std::count(ops.begin(), ops.end(), op.name) == 0) continue;
+    tested.push_back(op.name);
     for (const Format format : {Format::bshd, Format::sbhd, Format::thd}) {
       const std::string name = op.name + "_" + to_string(format);
       testing::RegisterTest(shared->suite.name.c_str(), name.c_str(), nullptr, nullptr, __FILE__,
@@ -137,6 +174,10 @@ void add_conformance_tests(ConformanceSuite suite) {
                             });
     }
   }
+  if (!shared->suite.selection.descriptors.empty()) return;
+  testing::RegisterTest(
+      shared->suite.name.c_str(), "has_evidence", nullptr, nullptr, __FILE__, __LINE__,
+      [shared, tested]() -> testing::Test* { return new EvidenceTest(*shared, tested); });
 }
 
 }  // namespace seamcheck

@@ -43,6 +43,13 @@ done
 conformance/conformance | tee log
 grep -q 'OK \] Mine.conv1d_thd' log
 grep -q 'SKIPPED \] Mine.conv1d_bshd' log
+grep -q 'conv1d: .*cp=2' log # It was never judged.
+
+# Skips alone are no success, and one test looks for evidence by itself.
+status=0
+conformance/conformance --gtest_filter=Mine.conv1d_bshd:Mine.conv1d_sbhd >log || status=$?
+test $status = 1
+conformance/conformance --gtest_filter=Mine.has_evidence | grep 'OK \] Mine.has_evidence'
 
 # A required case that the backend declines fails its test, and the report says how to repeat it.
 status=0

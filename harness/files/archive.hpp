@@ -40,6 +40,7 @@ struct Listing {
   // Strings stored as datasets at the root count as attributes.
   std::map<std::string, Attribute> attributes;
   std::vector<StoredArray> arrays;
+  std::map<std::string, std::string> inner_attributes;  // Below the root: a path that has each.
 };
 
 // By its content. A pipe or a device is not.

@@ -67,16 +67,22 @@ Handle open_object(hid_t file, const std::string& path) {
   return Handle(object);
 }
 
-std::map<std::string, Attribute> read_attributes(hid_t file) {
+std::vector<std::string> attribute_names(hid_t object) {
   std::vector<std::string> names;
   const auto collect = [](hid_t, const char* name, const H5A_info_t*, void* list) -> herr_t {
     static_cast<std::vector<std::string>*>(list)->emplace_back(name);
     return 0;
   };
+  checked(H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_INC, nullptr, collect, &names));
+  return names;
+}
+
+std::map<std::string, Attribute> read_attributes(hid_t file) {
   const Handle root = open_object(file, "");
-  checked(H5Aiterate2(root, H5_INDEX_NAME, H5_ITER_INC, nullptr, collect, &names));
   std::map<std::string, Attribute> attributes;
-  for (const std::string& name : names) attributes[name] = hdf5::read_attribute(root, name);
+  for (const std::string& name : attribute_names(root)) {
+    attributes[name] = hdf5::read_attribute(root, name);
+  }
   return attributes;
 }
 
@@ -178,6 +184,13 @@ class Lister {
 
   void visit(const std::string& path, int depth) {
     const Handle object = open_object(file_, path);
+    // Many links can lead to one object, so only so many names are looked at.
+    if (inner_attributes_ <= kMaxLinks && !path.starts_with("expected/")) {
+      for (const std::string& name : attribute_names(object)) {
+        listing_.inner_attributes.emplace(name, path);
+        ++inner_attributes_;
+      }
+    }
     const H5I_type_t kind = H5Iget_type(object);
     if (kind == H5I_GROUP && depth < kMaxGroupDepth) {
       add_group(object, path + "/", depth + 1);
@@ -212,6 +225,7 @@ class Lister {
   Listing listing_;
   std::queue<Group> groups_;
   int64_t links_ = 0;
+  int64_t inner_attributes_ = 0;
   size_t text_bytes_ = 0;
 };
 

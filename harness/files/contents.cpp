@@ -79,6 +79,8 @@ void add_file(const std::filesystem::path& file, Contents& contents) {
     contents.settings.add(normalized(name), value, file);
   }
   for (const StoredArray& array : listing.arrays) sort_array(array, contents);
+  contents.inner_attributes.insert(listing.inner_attributes.begin(),
+                                   listing.inner_attributes.end());
 }
 
 }  // namespace

@@ -49,6 +49,7 @@ struct Contents {
   StoredTensors inputs;
   StoredTensors outputs;
   std::vector<std::string> strays;  // Paths of arrays that have no meaning in a case file.
+  std::map<std::string, std::string> inner_attributes;  // As in Listing.
   std::vector<std::string> notes;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/aliases.hpp"
 #include "core/error.hpp"
 #include "core/features.hpp"
 #include "core/text.hpp"
@@ -173,6 +174,27 @@ void review_strays(const Problem& problem, Contents& contents) {
   }
 }
 
+void review_inner_attributes(const Problem& problem, Contents& contents) {
+  for (const auto& [given, path] : contents.inner_attributes) {
+    std::string name = normalized(given);
+    if (name == "window_size" || name == "sliding_window") name = "window_left";
+    for (const Alias& alias : kAliases) {
+      if (alias.theirs == name) name = alias.ours;
+    }
+    const ParameterSpec* option = problem.signature().parameter(name);
+    if (option != nullptr && option->kind != ParameterSpec::Kind::size &&
+        !contents.settings.has(name)) {
+      throw InvalidInput(fmt::format(
+          "/{} has the attribute '{}', but options are read only at the root; state {} there", path,
+          given, name));
+    }
+  }
+  if (contents.inner_attributes.empty()) return;
+  const auto& [name, path] = *contents.inner_attributes.begin();
+  contents.notes.push_back(
+      fmt::format("attributes below the root were ignored, such as '{}' of /{}", name, path));
+}
+
 void refuse_unknown_tensors(const StoredTensors& tensors, const Signature& signature,
                             bool are_inputs) {
   const Names known = names_of(are_inputs ? signature.inputs : signature.outputs);
@@ -231,6 +253,7 @@ Problem read_options(Contents& contents) {
     }
   }
   review_strays(problem, contents);
+  review_inner_attributes(problem, contents);
   return problem;
 }
 
@@ -267,7 +290,11 @@ void choose_tensors(Contents& contents, Problem& problem) {
   }
   for (const TensorSpec& spec : signature.inputs) {
     if (spec.is_gradient() && !problem.gradients) {
-      contents.inputs.erase(spec.name);
+      if (contents.inputs.erase(spec.name) > 0 && !spec.optional) {
+        contents.notes.push_back(fmt::format(
+            "the backward pass was not judged: there is {}, but no gradient among the outputs",
+            spec.name));
+      }
     } else if (contents.inputs.contains(spec.name)) {
       if (spec.optional) problem.extras.insert(spec.name);
     } else if (!spec.optional || (spec.name == "sinks" && problem.extras.contains(spec.name))) {

@@ -184,3 +184,50 @@ def test_the_library_may_be_loaded_before_h5py_torch_and_ssl(python):
         print((o @ o.T).mean().round().item(), seamcheck.reference.attention(x, x, x)["o"].size)
     """
     assert python("-c", code) == (0, "16.0 4800\n")
+
+
+def test_two_entries_are_not_renamed_to_one(tmp_path):
+    np.savez(tmp_path / "a.npz", x=[[1, 2]], out=[[2, 1]], y=[[2, 0]])
+    paths = tmp_path / "a.npz", tmp_path / "a.h5"
+    with pytest.raises(seamcheck.InvalidInput, match="'out' and 'y' would both be y"):
+        seamcheck.convert(*paths, "roll", names={"out": "y"})
+    seamcheck.convert(*paths, "roll", names={"out": "y", "y": None})
+    assert seamcheck.check(paths[1]).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("metadata", "status"), [({}, "pass"), ({"shift": "1"}, "fail"), ({"shifts": "7"}, "refused")]
+)
+def test_the_metadata_of_safetensors_are_read(tmp_path, metadata, status):
+    tensors = {"x": torch.tensor([[1, 2]]), "y": torch.tensor([[2, 0]])}
+    safetensors.torch.save_file(tensors, tmp_path / "a.safetensors", {"format": "pt", **metadata})
+    seamcheck.convert(tmp_path / "a.safetensors", tmp_path / "a.h5", "roll")
+    assert [verdict.status for verdict in seamcheck.check(tmp_path / "a.h5").verdicts] == [status]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [({"y": (torch.ones(1, 2), None)}, "y is no tensor"), ({"shifts": 1}, "mean 'shift'")],
+)
+def test_a_value_that_cannot_be_saved_is_named(tmp_path, values, message):
+    with pytest.raises(seamcheck.InvalidInput, match=message):
+        seamcheck.save(tmp_path / "a.h5", "roll", x=torch.ones(1, 2), **values)
+
+
+@pytest.mark.parametrize("place", ["inputs", "outputs/y", "params"])
+def test_an_option_below_the_root_is_not_dropped(tmp_path, place):
+    def check(**attributes):
+        seamcheck.save(tmp_path / "a.h5", "roll", x=[[1, 2]], y=[[2, 0]], force=True)
+        with h5py.File(tmp_path / "a.h5", "a") as file:
+            file.require_group("params")
+            file[place].attrs.update(attributes)
+        return seamcheck.check(tmp_path / "a.h5")
+
+    assert "state shift there" in check(shifts=1).verdicts[0].reason
+    assert (noted := check(layer=3)) and f"'layer' of /{place}" in str(noted)
+
+
+def test_an_incoming_gradient_without_a_result_is_said_to_be_unjudged(tmp_path):
+    x, y = np.array([[1.0, 2.0]]), np.array([[2.0, 0.0]])
+    seamcheck.save(tmp_path / "a.h5", "roll", x=x, y=y, dy=x, dx=None)
+    assert "the backward pass was not judged" in str(seamcheck.check(tmp_path / "a.h5"))

@@ -23,6 +23,8 @@ def main(source: str, target: str, force: str, *words: str) -> None:
     names = {theirs: ours or None for kind, theirs, ours in triples if kind == "rename"}
     fields = [field.name for field in dataclasses.fields(Conventions)]
     conventions = Conventions(**{name: values.pop(name) for name in fields if name in values})
+    for name in values.keys() & {"source", "target", "names", "conventions", "force"}:
+        raise InvalidInput(f"{name} is no setting; --help lists the flags")
     convert(source, target, names=names, conventions=conventions, force=bool(force), **values)
     print(f"Wrote {target}")
 

@@ -1,6 +1,6 @@
 """One call, given as named values, as the attributes and arrays of a case file."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,7 +31,16 @@ def require_name(what: str, name: str, known: list[str]) -> str:
             "sliding_window=W counts the query itself, and window_left does not; "
             "in its place, give window_left = W - 1"
         )
+    if name not in known and (ours := vocabulary().aliases.get(name)) in known:
+        raise InvalidInput(f"unknown {what} '{name}'. Did you mean '{ours}'?")
     return require_known(what, name, known)
+
+
+def _converted(name: str, value: Any, convert: Callable[[Any], Any]) -> Any:
+    try:
+        return convert(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidInput(f"{name} is no tensor or number that can be stored: {error}") from error
 
 
 def value_names(signature: Signature) -> list[str]:
@@ -100,11 +109,12 @@ def contents_of(
         for name, value in given.items()
         if value is not None
     }
+    given_tensors = [name for name in signature.tensors if name in values]
+    theirs = {name: _converted(name, values[name], to_compact) for name in given_tensors}
     settings = _settings_of(signature, values, conventions)
-    theirs = {name: to_compact(values[name]) for name in signature.tensors if name in values}
     offsets = {name: settings[name] for name in (*OFFSETS, *KEY_OFFSETS) if name in settings}
     attributes = {
-        name: as_attribute(value)
+        name: _converted(name, value, as_attribute)
         for name, value in settings.items()
         if name not in offsets and name not in GATE_PARAMETERS
     }

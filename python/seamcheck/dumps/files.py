@@ -2,8 +2,8 @@
 
 import filecmp
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,9 @@ import numpy as np
 from ..core.arrays import Array, is_torch, widen_bf16
 from ..core.errors import InvalidInput
 from ..core.library import call, prefix, require_known
-from ..core.signature import signature_of
+from ..core.signature import signature_of, vocabulary
 from ..declaring.conventions import Conventions
-from .contents import contents_of, require_name, value_names
+from .contents import Contents, contents_of, require_name, value_names
 from .writing import drafted
 
 PathLike = str | os.PathLike[str]
@@ -35,10 +35,14 @@ def save(
     `rank`, the tensors are that rank's, and the files of one call need the same `dump_id`.
     Only with `force` does it replace a file that holds something else.
     """
+    _store(path, contents_of(op, values, conventions or Conventions()), force)
+
+
+def _store(path: PathLike, contents: Contents, force: bool) -> None:
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise InvalidInput(f"cannot write {path}: it is not a regular file")
-    with drafted(target, contents_of(op, values, conventions or Conventions())) as draft:
+    with drafted(target, contents) as draft:
         has_content = target.exists() and target.stat().st_size > 0
         if has_content and not force and not filecmp.cmp(draft, target, shallow=False):
             raise InvalidInput(f"{path} exists; force=True, or --force in a command, replaces it")
@@ -100,7 +104,15 @@ def golden_files() -> list[Path]:
     raise InvalidInput("the goldens were not found; SEAMCHECK_GOLDEN_DIR can name their folder")
 
 
-def _read_pt(path: Path) -> tuple[Any, set[str]]:
+@dataclass(frozen=True)
+class _Dump:
+    values: Any
+    bf16: Collection[str] = ()
+    """The names of those that were widened from bf16."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+def _read_pt(path: Path) -> _Dump:
     import torch
 
     # Before that, a crafted file could run code although it was read as weights only.
@@ -109,33 +121,35 @@ def _read_pt(path: Path) -> tuple[Any, set[str]]:
             f"reading it safely needs PyTorch 2.10 or later, and this is {torch.__version__}; "
             "upgrade, or save the tensors as .safetensors or .npz"
         )
-    return torch.load(path, map_location="cpu", weights_only=True), set()
+    return _Dump(torch.load(path, map_location="cpu", weights_only=True))
 
 
-def _read_npz(path: Path) -> tuple[Any, set[str]]:
+def _read_npz(path: Path) -> _Dump:
     with np.load(path, allow_pickle=False) as archive:
         arrays = dict(archive)
     # NumPy saves the bf16 of ml_dtypes and JAX as two raw bytes.
     bf16 = {name for name, array in arrays.items() if array.dtype.str == "|V2"}
-    return {**arrays, **{name: widen_bf16(arrays[name].view("<u2")) for name in bf16}}, bf16
+    return _Dump({**arrays, **{name: widen_bf16(arrays[name].view("<u2")) for name in bf16}}, bf16)
 
 
-def _read_safetensors(path: Path) -> tuple[Any, set[str]]:
+def _read_safetensors(path: Path) -> _Dump:
     import safetensors
 
     arrays, bf16 = {}, set()
     for name, tensor in safetensors.deserialize(path.read_bytes()):
         code = {"BF16": "U16", "BOOL": "B8"}.get(tensor["dtype"], tensor["dtype"])
+        if not code[1:].isdigit():
+            raise InvalidInput(f"{name} is in {code}, which is not modelled")
         stored = np.frombuffer(tensor["data"], f"<{code[0].lower()}{int(code[1:]) // 8}")
         arrays[name] = stored.reshape(tensor["shape"])
         if tensor["dtype"] == "BF16":
             arrays[name] = widen_bf16(arrays[name])
             bf16.add(name)
-    return arrays, bf16
+    with safetensors.safe_open(path, "np") as file:
+        return _Dump(arrays, bf16, file.metadata() or {})
 
 
-def _read_dump(path: Path) -> tuple[Mapping[str, Any], set[str]]:
-    """The values by name, and the names of those that were widened from bf16."""
+def _read_dump(path: Path) -> _Dump:
     readers = {
         ".pt": _read_pt,
         ".pth": _read_pt,
@@ -144,12 +158,23 @@ def _read_dump(path: Path) -> tuple[Mapping[str, Any], set[str]]:
     }
     reader = readers[require_known("kind of dump", path.suffix.lower(), readers)]
     try:
-        values, bf16 = reader(path)
+        dump = reader(path)
     except Exception as error:
         raise InvalidInput(f"cannot read {path}: {error}") from error
-    if not isinstance(values, Mapping):
+    if not isinstance(dump.values, Mapping):
         raise InvalidInput(f"{path} must hold a dict of named tensors")
-    return values, bf16
+    return dump
+
+
+def _renamed(values: Mapping[str, Any], names: Mapping[str, str | None]) -> dict[str, Any]:
+    sources: dict[str, str] = {}
+    for theirs in values:
+        ours = names.get(theirs, theirs)
+        if ours is not None and sources.setdefault(ours, theirs) != theirs:
+            raise InvalidInput(
+                f"'{sources[ours]}' and '{theirs}' would both be {ours}; leave one of them out"
+            )
+    return {ours: _plain(values[theirs]) for ours, theirs in sources.items()}
 
 
 def convert(
@@ -169,11 +194,13 @@ def convert(
     """
     if Path(source).resolve() == Path(target).resolve():
         raise InvalidInput("the case file would replace its source")
-    stored, bf16 = _read_dump(Path(source))
-    renamed = {theirs: (names or {}).get(theirs, theirs) for theirs in stored}
-    found = {ours: _plain(stored[theirs]) for theirs, ours in renamed.items() if ours is not None}
+    dump, names = _read_dump(Path(source)), names or {}
+    found, metadata = _renamed(dump.values, names), _renamed(dump.metadata, names)
+    if metadata.get("format") not in vocabulary().formats:
+        metadata.pop("format", None)  # In safetensors it commonly names the framework.
+    found = {key: metadata[key] for key in ("op", "format", "dtype") if key in metadata} | found
     stated_op = found.pop("op", None)
-    if not (op := op or stated_op):
+    if not isinstance(op := op or stated_op, str):
         raise InvalidInput(f"{source} does not name its op; give one")
     signature = signature_of(op)
     for name, value in found.items():
@@ -183,6 +210,7 @@ def convert(
         if name not in signature.tensors and is_torch(value) and value.ndim == 0:
             found[name] = value.item()
     first = next((name for name in signature.tensors if name in found), None)
-    if first in {renamed[theirs] for theirs in bf16}:
+    if first in {names.get(theirs, theirs) for theirs in dump.bf16}:
         found.setdefault("dtype", "bf16")
-    save(target, op, conventions=conventions, force=force, **{**found, **values})
+    contents = contents_of(op, found | values, conventions or Conventions())
+    _store(target, Contents(metadata | contents.attributes, contents.arrays), force)

@@ -3,13 +3,14 @@
 import dataclasses
 import importlib
 import json
+from pathlib import Path
 
 import pytest
 import torch
 
 import seamcheck
 from seamcheck import adapters
-from seamcheck.adapters.catalogue import Library
+from seamcheck.adapters.catalogue import MISFIT, Library
 from seamcheck.adapters.importing import resolve_alone
 from seamcheck.adapters.rows import row_of
 
@@ -74,6 +75,47 @@ def test_the_kinds_of_failure_are_kept_apart(function, verdict):
     result = seamcheck.run(adapter.load(cp=1), cases=CASE)
     row = row_of(adapter, result.report, "")
     assert row["verdict"] == verdict and row["counts"][verdict] == 1, result
+
+
+def test_an_adapter_that_fits_only_some_cases_does_not_pass():
+    report = seamcheck.run(SDPA.load(cp=1), cases=[CASE, f"{CASE} seed=1"]).report
+    report["cases"][1].update(status="unsupported", reason=f"{MISFIT}: no such argument")
+    row = row_of(SDPA, report, "")
+    assert (row["verdict"], row["reason"]) == ("raises", "no such argument")
+
+
+@pytest.mark.parametrize(
+    ("file", "source", "arguments", "code", "expected"),
+    [
+        (
+            "megatron/core/utils.py",
+            "def get_batch_on_this_cp_rank(batch, cp_group):\n"
+            "    return batch if cp_group.size() == 1 else None",
+            ["megatron:split", "--where=cp=1|2"],
+            1,
+            "Raises on some valid cases: megatron:split.",
+        ),
+        (
+            "megatron/core/utils.py",
+            "def get_batch_on_this_cp_rank(batch, cp_group):\n    return batch",
+            ["megatron:split", "--where=cp=1"],
+            0,
+            "but gradients were not judged: megatron:split.",
+        ),
+        ("torch/__init__.py", "raise ImportError('no cuDNN')", ["torch"], 2, "does not load"),
+    ],
+)
+def test_doctor_calls_no_broken_or_half_judged_library_safe(
+    python, tmp_path, monkeypatch, file, source, arguments, code, expected
+):
+    for folder in reversed(Path(file).parents[:-1]):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "__init__.py").touch()
+    (tmp_path / file).write_text(source)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    found, text = python("-m", "seamcheck", "doctor", *arguments)
+    assert found == code and expected in text, text
+    assert "Safe on" not in text and "Traceback" not in text, text
 
 
 def test_a_failure_that_found_no_time_is_not_called_wrong():

@@ -21,7 +21,7 @@ from ..core.library import program
 from ..core.process import started
 from ..running.run import environment, list_cases
 from . import ADAPTERS, Adapter, select
-from .catalogue import NOT_RUN
+from .catalogue import DECLINED, NOT_RUN
 from .fork_server import fork_server
 from .rows import FAILURES, Row, row_of, row_without_run
 
@@ -82,6 +82,10 @@ def _rows(adapters: list[Adapter], selection: list[str], jobs: int) -> Iterator[
         yield row_without_run(ADAPTERS[name], reason)
 
 
+def _lacks_gradients(row: Row) -> bool:
+    return any("gradients" in names for names in row["left_out"].values())
+
+
 def _describe(row: Row) -> str:
     head = f"{row['name']:{_WIDTH}}{row['verdict']:13}"
     if row["verdict"] in ("not run", "unsupported"):
@@ -91,7 +95,16 @@ def _describe(row: Row) -> str:
     for failure in row["failures"][:2]:
         lines += [f"    {failure['verdict']}: {failure['cause'] or failure['message']}"]
         lines += [f"      {failure['command']}"]
+    if refusals := {why: count for why, count in row["declined"].items() if DECLINED in why}:
+        lines += [f"    in {sum(refusals.values())} of the cases, {next(iter(refusals))}"]
+    if _lacks_gradients(row):
+        lines += ["    gradients were not judged"]
     return "\n".join(lines)
+
+
+def _standing(row: Row) -> str:
+    is_forward_only = row["verdict"] == "pass" and _lacks_gradients(row)
+    return "forward only" if is_forward_only else str(row["verdict"])
 
 
 def _conclusion(rows: list[Row]) -> str:
@@ -100,12 +113,13 @@ def _conclusion(rows: list[Row]) -> str:
     lines = [", ".join([*sorted({row["hardware"] for row in judged}), *sorted(versions)])]
     for verdict, advice in [
         ("pass", "Safe on the cases that were tried"),
+        ("forward only", "Right in the forward pass, but gradients were not judged"),
         ("imprecise", "Right, but with less precision than a fused kernel"),
         ("undiagnosed", "Imprecise, with more failures than there was time to explain"),
         ("raises", "Raises on some valid cases"),
         ("wrong", "Not safe, since some results are wrong"),
     ]:
-        if names := [row["name"] for row in rows if row["verdict"] == verdict]:
+        if names := [row["name"] for row in rows if _standing(row) == verdict]:
             lines.append(f"{advice}: {', '.join(names)}.")
     if len(lines) == 1:
         return "Nothing could be judged here."

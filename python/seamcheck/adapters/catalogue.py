@@ -22,6 +22,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 HALVES = ("bf16", "fp16")
 OWN_BACKENDS = ("cpu", "cuda", "cuda:portable")
 NOT_RUN = "cannot run here"
+DECLINED = "the library declines it"
+MISFIT = "the adapter does not fit this version of the library"
 
 
 def has_tokens(case: Case) -> bool | str:
@@ -103,7 +105,7 @@ class Adapter:
         if missing := [name for name in self.library.packages if name not in installed]:
             return f"{missing[0]} is not installed"
         try:
-            lacks_gpu = self.needs_gpu and self.library.device()[1].endswith("CPU")
+            lacks_gpu = self.library.device()[1].endswith("CPU") and self.needs_gpu
         except Exception as error:
             return f"its library does not load: {describe_exception(error)}"
         return "it needs a GPU" if lacks_gpu else None
@@ -141,12 +143,19 @@ class Adapter:
         """Why an exception is no fault of the library, if it is none."""
         text = " ".join(str(error).split())[:200]
         if self.refusal and re.search(self.refusal, str(error)):
-            return f"the library declines it: {text}"
+            return f"{DECLINED}: {text}"
         raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
         is_ours = raised_in.parent == Path(__file__).parent
-        if is_ours and isinstance(error, ImportError | AttributeError | TypeError):
-            return f"the adapter does not fit this version of the library: {text}"
-        return None
+        return f"{MISFIT}: {text}" if is_ours and _is_changed_interface(error) else None
+
+
+def _is_changed_interface(error: BaseException) -> bool:
+    """A missing name or other parameters. A result that cannot be used is the library's fault."""
+    if isinstance(error, TypeError):
+        return "argument" in str(error)
+    return isinstance(error, ImportError) or (
+        isinstance(error, AttributeError) and "NoneType" not in str(error)
+    )
 
 
 ADAPTERS: dict[str, Adapter] = {}

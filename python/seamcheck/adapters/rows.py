@@ -4,7 +4,8 @@ import collections
 from collections.abc import Mapping
 from typing import Any
 
-from .catalogue import Adapter
+from ..core.signature import signature_of
+from .catalogue import DECLINED, MISFIT, Adapter
 from .tuning import is_untuned
 
 Row = dict[str, Any]
@@ -50,15 +51,39 @@ def _failure(alike: list[Mapping[str, Any]], whole_run: str) -> dict[str, Any]:
     }
 
 
+def _with_misfits_as_errors(cases: list[Any], whole_run: str) -> list[Any]:
+    """An adapter that fits some cases fits this version, so the other cases have raised."""
+    if not any(case["status"] in ("pass", "fail") for case in cases):
+        return cases
+    unknown = {"diagnosis": {"cause": "", "cause_id": ""}, "findings": []}
+    raised = {"status": "error", "kind": MISFIT, "command": whole_run, **unknown}
+    return [
+        {**case, **raised, "reason": case["reason"].removeprefix(f"{MISFIT}: ")}
+        if case["status"] == "unsupported" and MISFIT in case["reason"]
+        else case
+        for case in cases
+    ]
+
+
+def _left_out(op: str, report: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The report omits what a selection left out, but a row always tells of the gradients."""
+    names = report["left_out"].get(op, [])
+    judged = [case["name"] for case in report["cases"] if case["status"] != "unsupported"]
+    has_gradients = any("grad=1" in name.split() for name in judged)
+    if judged and signature_of(op).incoming_gradients and not has_gradients:
+        return {op: list(dict.fromkeys([*names, "gradients"]))}
+    return dict(report["left_out"])
+
+
 def row_of(adapter: Adapter, report: Mapping[str, Any], selection: str) -> Row:
-    cases = report["cases"]
+    whole_run = f"seamcheck run --backend {adapter.name} {selection} --jobs=1"
+    cases = _with_misfits_as_errors(report["cases"], whole_run)
     counts = collections.Counter(map(_class_of, cases))
     declined = collections.Counter(c["reason"] for c in cases if c["status"] == "unsupported")
     kinds: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
     for case in cases:
         if _class_of(case) in FAILURES:
             kinds.setdefault((_class_of(case), case["kind"]), []).append(case)
-    whole_run = f"seamcheck run --backend {adapter.name} {selection} --jobs=1"
     failures = [_failure(alike, whole_run) for alike in kinds.values()]
     failures.sort(key=lambda failure: (FAILURES.index(failure["verdict"]), -failure["count"]))
 
@@ -70,7 +95,7 @@ def row_of(adapter: Adapter, report: Mapping[str, Any], selection: str) -> Row:
     elif report["exit_code"] == 0:
         verdict, reason = "pass", ""
     else:
-        verdict = "unsupported" if commonest.startswith("the library declines") else "not run"
+        verdict = "unsupported" if commonest.startswith(DECLINED) else "not run"
         reason = commonest
     ratios = [float(case["worst_ratio"]) for case in cases if case["ratios"]]
     uses_triton = "triton" in adapter.library.packages
@@ -84,7 +109,7 @@ def row_of(adapter: Adapter, report: Mapping[str, Any], selection: str) -> Row:
         "counts": {name: counts[name] for name in ("pass", *FAILURES, "unsupported")},
         # As text, since JSON has no infinity.
         "worst_ratio": f"{max(ratios):.3g}" if ratios else "",
-        "left_out": report["left_out"],
+        "left_out": _left_out(adapter.op, report),
         "declined": dict(declined.most_common()),
         "failures": failures,
     }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
+#include <utility>
 
 #include "cases/fill.hpp"
 #include "cases/matrix.hpp"
@@ -52,7 +53,7 @@ std::vector<Case> selected_cases(const ListFlags& flags, ExecutorFactory& backen
   const Selection selection = selection_of(flags.selection);
   const Pattern required(flags.required);
   const bool fits = !flags.no_fit && selection.descriptors.empty() && !flags.backend.is_built_in();
-  if (fits) backend = open_named_backend(flags.backend);
+  if (fits && !backend) backend = open_named_backend(flags.backend);
   const auto select = [&](const Selection& wanted) {
     return fits ? select_fitted(wanted, *backend(1), flags.required) : select_cases(wanted);
   };
@@ -92,6 +93,15 @@ int conclude(Report report, const KnownFlags& known, const ReportFlags& reports)
   return publish(report, reports);
 }
 
+// Only known failures have a use for those that --where leaves out.
+std::vector<Case> unselected_cases(RunFlags flags, ExecutorFactory& backend) {
+  if (flags.known.path.empty() || flags.selection.where.empty()) return {};
+  const Pattern where(std::exchange(flags.selection.where, ""));
+  std::vector<Case> cases = selected_cases(flags, backend);
+  std::erase_if(cases, [&](const Case& c) { return where.matches(c); });
+  return cases;
+}
+
 }  // namespace
 
 int run_command(const RunFlags& flags) {
@@ -118,8 +128,8 @@ int run_command(const RunFlags& flags) {
                      },
                  .progress = monitor->progress(),
                  .known = known_to_read(flags.known),
-                 .is_whole = flags.selection.shard.empty() && flags.selection.cases.empty() &&
-                             flags.selection.where.empty()});
+                 .is_whole = flags.selection.shard.empty() && flags.selection.cases.empty(),
+                 .unselected = unselected_cases(flags, backend)});
   monitor.reset();
   return conclude(std::move(report), flags.known, flags.reports);
 }

@@ -25,8 +25,9 @@ struct RunOptions {
   std::function<void(const BackendInfo&)> started;  // Called once the backend is known.
   Progress progress;
   std::string known;  // The path of a file of known failures.
-  bool is_whole =
-      true;  // Else a known failure may be in another part of the run, and is not missed.
+  // Else a known failure may be in another part of the run, and is not missed.
+  bool is_whole = true;
+  std::vector<Case> unselected;  // Nor is one whose line matches any of these.
 };
 
 // Verdicts come in the order of `cases`.

@@ -96,10 +96,15 @@ void KnownFailures::review_model(Verdict& verdict) {
   }
 }
 
-std::vector<std::string> KnownFailures::stale_lines() const {
+std::vector<std::string> KnownFailures::stale_lines(const std::vector<Case>& not_run) const {
   std::vector<std::string> stale;
   for (const Line& line : lines_) {
-    if (line.met_pass && !line.met_failure) stale.push_back(line.text);
+    const auto may_fail = [&](const Case& c) {
+      return line.descriptor.empty() && line.pattern && line.pattern->matches(c);
+    };
+    if (line.met_pass && !line.met_failure && std::ranges::none_of(not_run, may_fail)) {
+      stale.push_back(line.text);
+    }
   }
   return stale;
 }

@@ -24,8 +24,8 @@ class KnownFailures {
   void review(const Case& c, Verdict& verdict);
   void review_model(Verdict& verdict);
 
-  // The lines that have matched a passing case, and no failing one.
-  std::vector<std::string> stale_lines() const;
+  // The lines that have matched a passing case, no failing one, and none that was not run.
+  std::vector<std::string> stale_lines(const std::vector<Case>& not_run = {}) const;
 
  private:
   struct Line {

@@ -104,7 +104,7 @@ class Run {
     Report report{.backend = info.name, .device = info.device, .verdicts = std::move(verdicts_)};
     if (cases_.size() > kFewCases) report.left_out = left_out_of(cases_, report.verdicts);
     if (options_.is_whole && report.verdicts.size() == cases_.size())
-      report.stale_known = known_.stale_lines();
+      report.stale_known = known_.stale_lines(options_.unselected);
     if (options_.explain) explain(report, runner);
     report.seconds = stopwatch.seconds();
     return report;

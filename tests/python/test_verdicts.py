@@ -327,6 +327,7 @@ def test_a_known_failure_outside_the_selection_is_kept(command, tmp_path):
     known.write_text("roll format=thd  # why\n")
     assert command("run", *CPU, "--where=cp=1", "--known", known, "--update-known")[0] == 0
     assert known.read_text() == "roll format=thd  # why\n"
+    assert command("run", *CPU, "--where=format=thd", "--known", known)[0] == 1
 
 
 def test_a_flat_tensor_without_offsets_is_refused_by_its_name():

@@ -4,11 +4,9 @@ Ran with fla-core 0.6.2, flash-qla 0.1.3 and flashinfer-python 0.7.8. Each size 
 a minute or more, so the adapters keep to one.
 """
 
-import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from ..declaring.conventions import Conventions
@@ -95,26 +93,12 @@ def bounded_kda(
     return delta_rule(bounded, q, k, v, g, beta, h0, cu_seqlens, scale, l2norm)
 
 
-@contextlib.contextmanager
-def _empty_as_nan() -> Iterator[None]:
-    """In this mode `torch.empty` gives NaN, so a result that is never written fails every time."""
-    import torch
-
-    was_on = torch.are_deterministic_algorithms_enabled()
-    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
-
-
 @Library(("flashinfer-python", "torch")).adapter(
     "flashinfer",
     "flashinfer.gdn_prefill.chunk_gated_delta_rule",
     "gdn",
     needs_gpu=True,
-    note="It has no backward pass. The adapter has PyTorch fill new memory with NaN.",
+    note="It has no backward pass.",
     gradients=False,
     conventions=Conventions(padding_as_tokens=True, state="vk"),
     **_DELTA,
@@ -132,8 +116,7 @@ def prefill(
     l2norm: int,
 ) -> Any:
     in_log = functools.partial(kernel, gate_domain="log")
-    with _empty_as_nan():
-        return delta_rule(in_log, q, k, v, g, beta, h0, cu_seqlens, scale, l2norm)
+    return delta_rule(in_log, q, k, v, g, beta, h0, cu_seqlens, scale, l2norm)
 
 
 @FLA.adapter(

@@ -160,7 +160,8 @@ def library_of(row: Row) -> str:
 def label_of(row: Row) -> str:
     """The cases are named if they are not those of the doctor's default."""
     name, selection = row["name"].rpartition(":")[2], row["selection"]
-    return name if selection == "--tier=smoke" else f"{name} ({selection})"
+    label = name if selection == "--tier=smoke" else f"{name} ({selection})"
+    return label if row["is_whole"] else f"{label} (interrupted)"
 
 
 def table(kernels: list[Row], models: list[Row]) -> str:

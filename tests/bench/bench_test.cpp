@@ -73,7 +73,7 @@ TEST(Work, CountsOnlyThePairsThatAreSeen) {
 }
 
 TEST(Suite, CoversEveryOpRaggedShardedAndSwept) {
-  for (const auto& [backend, size] : {std::pair{"cuda", 114}, {"cpu", 72}}) {
+  for (const auto& [backend, size] : {std::pair{"cuda", 115}, {"cpu", 72}}) {
     const std::vector<Configuration> suite = suite_of(backend);
     EXPECT_EQ(suite.size(), size) << backend;
     for (const Signature& op : signatures()) {

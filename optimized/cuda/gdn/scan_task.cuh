@@ -62,6 +62,19 @@ struct ScanTask {
   __device__ float* state_in(const View& view) const {
     return view.present() ? view.at<float>(0, index, head) : nullptr;
   }
+
+  // These two are null for a state that is 0, is not wanted, or is on its way to M.
+  template <class T>
+  __device__ const float* starting_state(const Job<T>& job, Direction direction) const {
+    if (is_first) return state_in(job.start(direction));
+    if (role != Role::whole) return nullptr;
+    return &job.scans[direction].carried(segment + (direction == kForward ? -1 : 1), head);
+  }
+  template <class T>
+  __device__ float* ending_state(const Job<T>& job, Direction direction) const {
+    if (role == Role::offset) return &job.scans[direction].carried(segment, head);
+    return is_last ? state_in(job.end(direction)) : nullptr;
+  }
 };
 
 // In both of these, for_each(columns, body) calls body(element, key, column) for the thread's
@@ -73,13 +86,7 @@ __device__ __forceinline__ void load_state(const Job<T>& job, const ScanTask& ta
     return for_each(job.key_dim,
                     [](float& value, int key, int column) { value = key == column ? 1.0F : 0.0F; });
   }
-  const float* from = nullptr;
-  if (task.is_first) {
-    from = task.state_in(job.start(direction));
-  } else if (task.role == Role::whole) {
-    from =
-        &job.scans[direction].carried(task.segment + (direction == kForward ? -1 : 1), task.head);
-  }
+  const float* from = task.starting_state(job, direction);
   if (from == nullptr) return;
   const int columns = job.value_dim;
   for_each(columns,
@@ -92,9 +99,9 @@ __device__ __forceinline__ void store_state(const Job<T>& job, const ScanTask& t
   // M goes to both directions, and the forward one takes it transposed.
 #pragma unroll 1
   for (int way = kForward; way <= (task.role == Role::factor ? kBackward : kForward); ++way) {
-    float* to = task.is_last ? task.state_in(job.end(direction)) : nullptr;
+    float* to = task.ending_state(job, direction);
     int columns = job.value_dim;
-    if (task.role == Role::offset) to = &job.scans[direction].carried(task.segment, task.head);
+
     if (task.role == Role::factor && job.scans[way].runs) {
       to = &job.scans[way].factors(task.segment, task.head);
       columns = job.key_dim;

@@ -40,11 +40,6 @@ class ParkedFragments {
   uint4 blocks_[kBlocks];
 };
 
-// Q K^T and K K^T, laid out as the pairs within a chunk and between the chunks are.
-struct SpanOverlaps {
-  ParkedFragments inner, outer;
-};
-
 template <class T>
 class ChunkGradients {
  public:
@@ -52,7 +47,7 @@ class ChunkGradients {
 
   __device__ __forceinline__ ChunkGradients(const Job<T>& job, Memory& memory, const Span& span,
                                             int chunk, GradientCounts& counts,
-                                            SpanOverlaps& overlaps)
+                                            ParkedFragments& overlaps)
       : job_(job),
         memory_(memory),
         span_(span),
@@ -125,7 +120,7 @@ class ChunkGradients {
   }
   __device__ static constexpr int trail(int i) { return i / 4 * 8 + i % 2 - slot_of(i) * 8; }
 
-  // Above the diagonal a path starts at its row, and so changes its sign.
+  // A path is the gradient of a pair times its overlap. Above the diagonal it starts at the row.
   __device__ __forceinline__ void find_overlaps() {
     Sums with_q, with_k;
     start_row_products<T>(with_q, q(), 0, k());
@@ -138,12 +133,7 @@ class ChunkGradients {
     }
     Fragments rounded;
     round_to_fragments<T>(rounded, with_q);
-    overlaps_.inner.put(rounded);
-    if (!has_other_) return;
-    start_row_products<T>(with_k, k(), 0, partner());
-    wait_for_products<0>(with_k);
-    round_to_fragments<T>(rounded, with_k);
-    overlaps_.outer.put(rounded);
+    overlaps_.put(rounded);
   }
 
   // The order leaves time to copy each tile after its buffer has come free.
@@ -364,17 +354,6 @@ class ChunkGradients {
     for (float& sum : sums) sum *= factor;
   }
 
-  // A path is the gradient of a pair times its overlap.
-  __device__ __forceinline__ static void add_paths(const Sums& pairs, const Fragments& overlaps,
-                                                   RowSums& rows, float (&columns)[kChunk / 4]) {
-#pragma unroll
-    for (int i = 0; i < kSums; ++i) {
-      const float overlap = element_of<T>(overlaps[i / 8], i % 8);
-      rows[slot_of(i)] += pairs[i] * overlap;
-      columns[i / 4 * 2 + i % 2] += pairs[i] * overlap;
-    }
-  }
-
   // No product may be under way.
   __device__ __forceinline__ void change_gain(float gain) {
     if constexpr (!kFolds<T>) {
@@ -391,23 +370,34 @@ class ChunkGradients {
   template <class Meanwhile>
   __device__ __forceinline__ void add_outer_pairs(RowSums& crossing, Meanwhile meanwhile) {
     const auto& values = memory_.values;
-    Fragments overlaps;
-    overlaps_.outer.get(overlaps);
-    Sums pairs;
-    start_row_products<T>(pairs, chunk_ == 0 ? values[Memory::kR][0] : values[Memory::kW][1], 0,
-                          chunk_ == 0 ? values[Memory::kDo][1] : values[Memory::kR][0]);
     const int place = place_of_row(0, fresh_thread_index());
     const auto row_factor = [&](int i) {
       return chunk_ == 0 ? factors(0).writes_at_exit[i] : k_reads_at_entry(i);
     };
     const RowSums by_row = {row_factor(place), row_factor(place + 2)};
 
-    const ByColumn by_column(chunk_ == 0 ? factors(1).q_reads_at_entry : factors(0).writes_at_exit);
-    wait_for_products<0>(pairs);
+    Sums pairs, overlaps;
+    begin_product();
+    queue_row_products<T>(pairs, chunk_ == 0 ? values[Memory::kR][0] : values[Memory::kW][1],
+                          chunk_ == 0 ? values[Memory::kDo][1] : values[Memory::kR][0]);
+    queue_row_products<T>(overlaps, k(), partner());
+    wait_for_products<1>(pairs);
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      const ByColumn<1> by_column(
+          chunk_ == 0 ? factors(1).q_reads_at_entry : factors(0).writes_at_exit, block);
+#pragma unroll
+      for (int e = 0; e < 8; ++e)
+        pairs[8 * block + e] = pairs[8 * block + e] * by_row[slot_of(e)] * by_column[e];
+    }
+    pin(pairs);
+    wait_for_products<0>(overlaps);
     float columns[kChunk / 4] = {};
 #pragma unroll
-    for (int i = 0; i < kSums; ++i) pairs[i] = pairs[i] * by_row[slot_of(i)] * by_column[i];
-    add_paths(pairs, overlaps, crossing, columns);
+    for (int i = 0; i < kSums; ++i) {
+      crossing[slot_of(i)] += pairs[i] * overlaps[i];
+      columns[i / 4 * 2 + i % 2] += pairs[i] * overlaps[i];
+    }
     Fragments rounded;
     const float gain = round_pairs(rounded, pairs);
     if (std::is_same_v<T, fp16> && group_thread() == 0) memory_.pair_gains[chunk_] = gain;
@@ -433,11 +423,16 @@ class ChunkGradients {
   __device__ __forceinline__ void add_inner_pairs(RowSums& ending) {
     Sums pairs;
     Fragments overlaps;
-    overlaps_.inner.get(overlaps);
+    overlaps_.get(overlaps);
     find_agreements(pairs);
     float columns[kChunk / 4] = {};
     weigh_inner_pairs(pairs);
-    add_paths(pairs, overlaps, ending, columns);
+#pragma unroll
+    for (int i = 0; i < kSums; ++i) {
+      const float overlap = element_of<T>(overlaps[i / 8], i % 8);
+      ending[slot_of(i)] += pairs[i] * overlap;
+      columns[i / 4 * 2 + i % 2] += pairs[i] * overlap;
+    }
     note(paths().ending, ending);
     Fragments a, a_transposed, b;
     const float gain = round_pairs(a, pairs);
@@ -581,7 +576,7 @@ class ChunkGradients {
   const int warp_ = group_warp();
   const bool has_other_;
   const bool has_states_[2];  // By Direction.
-  SpanOverlaps& overlaps_;
+  ParkedFragments& overlaps_;
   KeySums dq_ = {}, dk_ = {};
   float gain_ = 1;  // In fp16 they are held times the gain of the latest pairs.
 };

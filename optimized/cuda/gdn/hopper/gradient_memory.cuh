@@ -14,6 +14,7 @@ struct Span {
   int32_t offset;     // Of its first row, among those of all pieces.
   int32_t states[2];  // By Direction: the place_of_state() at its start and at its end.
 
+  __device__ bool is_end() const { return rows == 0; }
   __device__ int chunks() const { return ceil_div(rows, kChunk); }
   __device__ int skipped_rows(int chunk) const { return max((chunk + 1) * kChunk - rows, 0); }
 
@@ -69,29 +70,16 @@ struct GradientMemory {
   SliceTile pairs[kSpanChunks];
   Factors factors[kHeadStages][kSpanChunks];
   Paths paths[kSpanChunks];
-  Span spans[kSpanStages];
+
   float peaks[kSpanChunks][kGroupWarps];
   float pair_gains[kSpanChunks];  // With `pairs`.
 
-  Handover<kSpanStages> queue;
+  WorkQueue<Span, kSpanStages> spans;
   Handover<1> keys_ready, state_ready;
   Handover<1> values_ready[kKinds];      // Releasing the first releases all.
   Handover<1> pairs_ready[kSpanChunks];  // By writer. Never released, as the tiles change hands.
   Handover<kHeadStages> factors_ready;   // `paths_ready` releases them.
   Handover<1> paths_ready;
-
-  // Calls body(span, number) for each of the block's spans. A whole warp calls, or one thread.
-  template <bool kWholeWarp, class Body>
-  __device__ __forceinline__ void for_each_span(Body body) {
-#pragma unroll 1
-    for (uint32_t number = 0;; ++number) {
-      queue.wait_until_full(number);
-      const Span& span = spans[number % kSpanStages];
-      if (kWholeWarp ? __any_sync(kAllLanes, span.rows == 0) : span.rows == 0) return;
-      body(span, number);
-      queue.release(number);
-    }
-  }
 };
 
 template <class T>

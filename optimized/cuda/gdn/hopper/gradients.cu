@@ -29,7 +29,7 @@ class Copier {
       : work_(work), job_(work.job), memory_(memory) {}
 
   __device__ __forceinline__ void run() {
-    memory_.for_each_span<false>([&](const Span& span, uint32_t number) {
+    memory_.spans.for_each<false>([&](const Span& span, uint32_t number) {
 #pragma unroll 1
       for (int32_t member = 0; member < job_.group; ++member) copy_head(span, number, member);
     });
@@ -58,8 +58,8 @@ class Copier {
 
   // Their buffer comes free only just before they are needed.
   __device__ __forceinline__ void prefetch_keys(uint32_t number) const {
-    memory_.queue.wait_until_full(number);
-    const Span& span = memory_.spans[number % Memory::kSpanStages];
+    memory_.spans.wait_until_full(number);
+    const Span& span = memory_.spans[number];
 #pragma unroll 1
     for (int chunk = 0; chunk < span.chunks(); ++chunk) {
       KeyTile::prefetch(work_.q, corner_in(span, chunk, span.key_head));
@@ -102,8 +102,8 @@ template <class T>
 __device__ __forceinline__ void list_spans(const Job<T>& job, GradientMemory& memory) {
   uint32_t posted = 0;
   const auto post = [&](const Span& span) {
-    memory.spans[posted % GradientMemory::kSpanStages] = span;
-    memory.queue.full(posted++).arrive();
+    memory.spans[posted] = span;
+    memory.spans.full(posted++).arrive();
   };
 #pragma unroll 1
   for (int32_t number = blockIdx.x; number < tile_count(job.pieces, kSpan) * job.key_heads;
@@ -111,7 +111,7 @@ __device__ __forceinline__ void list_spans(const Job<T>& job, GradientMemory& me
     const auto [index, row] = find_tile(job.pieces, kSpan, number / job.key_heads);
     const Piece& piece = job.pieces.device[index];
     if (row >= piece.rows) continue;
-    memory.queue.wait_for_room(posted);
+    memory.spans.wait_for_room(posted);
     post({min(piece.rows - row, kSpan),
           number % job.key_heads,
           first_tile(piece, index, kChunk) + row / kChunk,
@@ -121,7 +121,7 @@ __device__ __forceinline__ void list_spans(const Job<T>& job, GradientMemory& me
           {place_of_state(job, kForward, piece, index, row),
            place_of_state(job, kBackward, piece, index, row + kSpan)}});
   }
-  memory.queue.wait_for_room(posted);
+  memory.spans.wait_for_room(posted);
   post({.states = {kNotKept, kNotKept}});
 }
 
@@ -129,9 +129,7 @@ __device__ __forceinline__ void list_spans(const Job<T>& job, GradientMemory& me
 template <class T>
 __device__ __forceinline__ void serve_gates(const Job<T>& job, GradientMemory& memory, int chunk) {
   constexpr int kAhead = GradientMemory::kHeadStages;
-  const auto span_of = [&](uint32_t step) -> const Span& {
-    return memory.spans[step / job.group % GradientMemory::kSpanStages];
-  };
+  const auto span_of = [&](uint32_t step) -> const Span& { return memory.spans[step / job.group]; };
   const auto head_of = [&](uint32_t step) {
     return span_of(step).key_head * job.group + step % job.group;
   };
@@ -148,11 +146,11 @@ __device__ __forceinline__ void serve_gates(const Job<T>& job, GradientMemory& m
       } else {
         done();
       }
-      if ((step + 1) % job.group == 0) memory.queue.release(step / job.group);
+      if ((step + 1) % job.group == 0) memory.spans.release(step / job.group);
     }
     if (next >= end) continue;
-    memory.queue.wait_until_full(next / job.group);
-    if (span_of(next).rows == 0) end = next;
+    memory.spans.wait_until_full(next / job.group);
+    if (span_of(next).is_end()) end = next;
     __syncwarp();
     if (chunk < span_of(next).chunks())
       find_factors(job, span_of(next), chunk, head_of(next), factors);
@@ -166,7 +164,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   auto& memory = shared_as<GradientMemory>();
   if (threadIdx.x == 0) {
     constexpr int kFinishers = kSpanChunks * kWarpSize;
-    memory.queue.initialize(1, kChunkThreads + kFinishers + 1);
+    memory.spans.initialize(1, kChunkThreads + kFinishers + 1);
     memory.keys_ready.initialize(1, kChunkThreads);
     memory.state_ready.initialize(1, kChunkThreads);
     for (auto& handover : memory.values_ready) handover.initialize(1, kChunkThreads);
@@ -180,8 +178,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (chunk >= 0) {
     grow_registers<kChunkRegisters>();
     GradientCounts counts;
-    SpanOverlaps overlaps;
-    memory.for_each_span<true>([&](const Span& span, uint32_t number) {
+    ParkedFragments overlaps;
+    memory.spans.for_each<true>([&](const Span& span, uint32_t number) {
       ChunkGradients<T>(work.job, memory, span, chunk, counts, overlaps).run(number);
     });
   } else {

@@ -31,6 +31,23 @@ struct PrepareWork {
   Job<T> job;
 };
 
+// As job.chunk(), but the lanes search together: a block can do nothing before it.
+template <class T>
+__device__ __forceinline__ Chunk find_chunk(const Job<T>& job, int32_t number) {
+  const Piece* pieces = job.pieces.device;
+  int32_t first = 0;
+#pragma unroll 1
+  for (uint32_t stride = kPiecesPerBatch / kWarpSize; stride > 0; stride /= kWarpSize) {
+    if (stride >= job.pieces.count) continue;
+    const int32_t index = first + lane_index() * stride;
+    const bool reached =
+        index < job.pieces.count && first_tile(pieces[index], index, kChunk) <= number;
+    first += (__popc(__ballot_sync(kAllLanes, reached)) - 1) * stride;
+  }
+  static_assert(kPiecesPerBatch == kWarpSize * kWarpSize);
+  return {pieces[first], number, (number - first_tile(pieces[first], first, kChunk)) * kChunk};
+}
+
 struct Assignment {
   Chunk chunk;
   int32_t key_head, first_member;
@@ -41,7 +58,7 @@ struct Assignment {
   }
   template <class T>
   __device__ __forceinline__ Assignment(const Job<T>& job, uint32_t block)
-      : chunk(job.chunk(block / per_chunk(job))),
+      : chunk(find_chunk(job, block / per_chunk(job))),
         key_head(block % per_chunk(job) % job.key_heads),
         first_member(block % per_chunk(job) / job.key_heads * kGroupWarps) {}
 };
@@ -62,28 +79,36 @@ __device__ __forceinline__ void copy_keys(const PrepareWork<T>& work, PrepareMem
   }
 }
 
-// Leaves g in the place of `entry`, for four value heads, which lie side by side in memory.
-template <class T>
-__device__ __forceinline__ void load_gates(const Job<T>& job, const Chunk& chunk, int32_t key_head,
-                                           int32_t first_member, PrepareMemory& memory) {
-  constexpr int kTokensAtOnce = kGroupThreads / kGroupWarps;
-  const int turn = threadIdx.x % kGroupWarps;
-  const int32_t head = key_head * job.group + first_member + turn;
-  float g[2] = {}, beta[2] = {};
+// g and beta of four value heads, which lie side by side in memory. The whole block takes part.
+class GivenGates {
+ public:
+  template <class T>
+  __device__ __forceinline__ GivenGates(const Job<T>& job, const Chunk& chunk, int32_t key_head,
+                                        int32_t first_member) {
+    const int32_t member = first_member + threadIdx.x % kGroupWarps;
 #pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const int row = i * kTokensAtOnce + threadIdx.x / kGroupWarps - skipped_rows(chunk);
-    if (row < 0 || first_member + turn >= job.group) continue;
-    g[i] = *chunk.at<float>(job.g, row, head);
-    beta[i] = *chunk.at<float>(job.beta, row, head);
+    for (int i = 0; i < 2; ++i) {
+      const int row = token(i) - skipped_rows(chunk);
+      if (row < 0 || member >= job.group) continue;
+      g_[i] = *chunk.at<float>(job.g, row, key_head * job.group + member);
+      beta_[i] = *chunk.at<float>(job.beta, row, key_head * job.group + member);
+    }
   }
+
+  // g takes the place of `entry`.
+  __device__ __forceinline__ void store(Gates (&gates)[kGroupWarps]) const {
 #pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const int place = place_of(i * kTokensAtOnce + threadIdx.x / kGroupWarps);
-    memory.gates[turn].entry[place] = g[i];
-    memory.gates[turn].beta[place] = beta[i];
+    for (int i = 0; i < 2; ++i) {
+      gates[threadIdx.x % kGroupWarps].entry[place_of(token(i))] = g_[i];
+      gates[threadIdx.x % kGroupWarps].beta[place_of(token(i))] = beta_[i];
+    }
   }
-}
+
+ private:
+  __device__ static int token(int i) { return (i * kGroupThreads + threadIdx.x) / kGroupWarps; }
+
+  float g_[2] = {}, beta_[2] = {};
+};
 
 // One warp. The logs go out only for the gradients, and the gains come later.
 template <class T>
@@ -152,8 +177,6 @@ template <class T>
 __device__ __forceinline__ void find_overlaps(const Job<T>& job, PrepareMemory& memory) {
   float products[2 * kSums];
   start_row_products<T>(products, memory.keys, 0, memory.keys);
-  const ByRow row_norms(memory.inverse_norms.k);
-  const ByColumn k_norms(memory.inverse_norms.k), q_norms(memory.inverse_norms.q);
   wait_for_products<0>(products);
   __syncthreads();
 #pragma unroll
@@ -162,18 +185,22 @@ __device__ __forceinline__ void find_overlaps(const Job<T>& job, PrepareMemory& 
     Accumulator with_k, with_q;
 #pragma unroll
     for (int e = 0; e < 8; ++e) {
-      const int i = 8 * block + e;
-      with_k[e] = products[i];
-      with_q[e] = products[kSums + i];
-      if constexpr (kFolds<T>) {
-        with_k[e] = with_k[e] * row_norms[i] * k_norms[i];
-        with_q[e] = with_q[e] * (row_norms[i] * job.scale) * q_norms[i];
+      with_k[e] = products[8 * block + e];
+      with_q[e] = products[kSums + 8 * block + e];
+    }
+    if (kFolds<T> && job.l2norm) {
+      const InverseNorms& norms = memory.inverse_norms;
+      const ByRow by_row(norms.k);
+      const ByColumn<1> k(norms.k, block), q(norms.q, block);
+#pragma unroll
+      for (int e = 0; e < 8; ++e) {
+        with_k[e] = with_k[e] * by_row[e] * k[e];
+        with_q[e] = with_q[e] * by_row[e] * q[e];
       }
     }
     memory.later.overlaps.put(0, warp_index(), block, with_k);
     memory.later.overlaps.put(1, warp_index(), block, with_q);
   }
-  __syncthreads();
 }
 
 template <class T>
@@ -186,7 +213,7 @@ __global__ void __launch_bounds__(kGroupThreads, kBlocksAtOnce)
   if (__all_sync(kAllLanes, chunk.rows() <= 0)) return;
   if (threadIdx.x == 0) copy_keys(work, memory, corner_of(chunk, key_head));
 
-  load_gates(job, chunk, key_head, first_member, memory);
+  const GivenGates given(job, chunk, key_head, first_member);
   __syncthreads();
   memory.keys_ready.wait(0);
 
@@ -196,9 +223,13 @@ __global__ void __launch_bounds__(kGroupThreads, kBlocksAtOnce)
   };
   note(memory.inverse_norms);
   if (first_member == 0) note(job.inverse_norms(chunk.number, key_head));
-  __syncthreads();
-  if (!kFolds<T> && job.l2norm && first_member == 0) store_units(job, chunk, key_head, memory.keys);
+  if (!kFolds<T> && job.l2norm) {
+    __syncthreads();
+    if (first_member == 0) store_units(job, chunk, key_head, memory.keys);
+  }
   find_overlaps(job, memory);
+  given.store(memory.gates);
+  __syncthreads();
 
   // The blocks start at different warps, so that a small group does not idle the same scheduler.
   const int turn = __shfl_sync(kAllLanes, (warp_index() + blockIdx.x) % kGroupWarps, 0);

@@ -19,7 +19,7 @@ class Recurrence {
  public:
   using Memory = ScanMemory<kOutputs>;
 
-  __device__ __forceinline__ Recurrence(const Job<T>& job, const ScanTask& task, Memory& memory,
+  __device__ __forceinline__ Recurrence(const Job<T>& job, const ListedTask& task, Memory& memory,
                                         int index, RecurrenceCounts& counts)
       : job_(job), task_(task), memory_(memory), index_(index), counts_(counts) {}
 
@@ -32,7 +32,14 @@ class Recurrence {
         body(state_[i], first_key + i / 4 * 8 + i % 2, first_column + slot_of(i) * 8);
       }
     };
-    load_state(job_, task_, kDirection, for_each);
+    // Short sequences spend much of their time on their states, whose strides are known here.
+    if (finds_factor()) {
+      load_state(job_, task_, kDirection, for_each);
+    } else if (task_.start != nullptr) {
+      const float* from = task_.start + first_element();
+#pragma unroll
+      for (int i = 0; i < kDim / 2; ++i) state_[i] = __ldg(from + element(i));
+    }
     uint32_t& step = counts_.steps;
     const uint32_t end = step + __shfl_sync(kAllLanes, task_.chunks, 0);
 #pragma unroll 1
@@ -49,13 +56,32 @@ class Recurrence {
       wait_for_products<0>(state_);
       memory_.copied.release(step);
     }
-    store_state(job_, task_, kDirection, inverse_of_gain(gain_), for_each);
+    if (finds_factor()) {
+      store_state(job_, task_, kDirection, inverse_of_gain(gain_), for_each);
+    } else if (task_.end != nullptr) {
+      float* to = task_.end + first_element();
+#pragma unroll
+      for (int i = 0; i < kDim / 2; ++i)
+        __stwb(to + element(i), kFolds<T> ? state_[i] : state_[i] * inverse_of_gain(gain_));
+    }
   }
 
  private:
   using Inputs = typename Memory::Inputs;
   using Factors = StepFactors<kOutputs>;
   using StateFragments = uint32_t[kDim / 16][4];
+
+  __device__ __forceinline__ bool finds_factor() const {
+    return !kOutputs && kDirection == kForward && task_.role == Role::factor;
+  }
+
+  // In a state in global memory, sum i of the thread is first_element() + element(i).
+  __device__ __forceinline__ int first_element() const {
+    return Accumulator::column(0) * kDim + (task_.slice + index_) * kSlice + row_in_group(0);
+  }
+  __device__ static constexpr int element(int i) {
+    return (i / 4 * 8 + i % 2) * kDim + slot_of(i) * 8;
+  }
 
   __device__ __forceinline__ void step_forward(const Inputs& inputs, const Factors& factors) {
     const bool keeps_state = factors.keeps_state;
@@ -170,8 +196,7 @@ class Recurrence {
   }
 
   __device__ __forceinline__ void change_gain(const Factors& factors) {
-    const bool finds_factor = !kOutputs && task_.role == Role::factor;
-    const float gain = finds_factor ? gain_for(decay_so_far_, kForwardExponent) : factors.gain;
+    const float gain = finds_factor() ? gain_for(decay_so_far_, kForwardExponent) : factors.gain;
     if (gain != gain_) scale_state(gain * inverse_of_gain(gain_));
     gain_ = gain;
     decay_so_far_ *= factors.whole_decay;
@@ -196,7 +221,7 @@ class Recurrence {
   }
 
   const Job<T>& job_;
-  const ScanTask& task_;
+  const ListedTask& task_;
   Memory& memory_;
   const int index_;
   RecurrenceCounts& counts_;

@@ -30,7 +30,7 @@ __device__ __forceinline__ void initialize(ScanMemory<kOutputs>& memory, int rec
     constexpr int kLoaders = 1;
     const int senders = recurrences * kWarpSize;
     const int recurrence_threads = recurrences * kGroupThreads;
-    memory.queue.initialize(1,
+    memory.tasks.initialize(1,
                             recurrence_threads + kLoaders + senders + kSplitters + 2 * kWarpSize);
     memory.wants_task.initialize(1);
     memory.copied.initialize(1, recurrence_threads);
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     grow_registers<kRecurrenceRegisters<kOutputs>>();
     if (recurrence >= recurrences) return;
     RecurrenceCounts counts;
-    memory.template for_each_task<true>([&](const ListedTask& task) {
+    memory.tasks.template for_each<true>([&](const ListedTask& task, uint32_t /*number*/) {
       if (__any_sync(kAllLanes, task.is_idle)) return;
       if constexpr (!kOutputs) {
         if (__any_sync(kAllLanes, task.direction == kBackward)) {

@@ -46,7 +46,7 @@ class ScanHelpers {
 
   // One thread. It runs furthest ahead.
   __device__ __forceinline__ void copy_inputs() {
-    memory_.template for_each_task<false>([&](const ListedTask& listed) {
+    memory_.tasks.template for_each<false>([&](const ListedTask& listed, uint32_t /*number*/) {
       const ListedTask task = listed;
       const bool needs_queries = kOutputs || task.direction == kBackward;
       const bool has_values = task.role != Role::factor && job_.source(task.direction).present();
@@ -199,7 +199,7 @@ class ScanHelpers {
 
   template <bool kWholeWarp, class Body>
   __device__ __forceinline__ void for_each_step(Body body) {
-    memory_.template for_each_task<kWholeWarp>([&](const ListedTask& listed) {
+    memory_.tasks.template for_each<kWholeWarp>([&](const ListedTask& listed, uint32_t /*number*/) {
       const ListedTask task = listed;
 #pragma unroll 1
       for (int32_t i = 0; i < task.chunks; ++i, ++step_) body(task, i);
@@ -211,10 +211,10 @@ class ScanHelpers {
     const uint32_t tasks_per_pass = kSlices / recurrences_ * job_.value_heads;
     const uint32_t place = index / tasks_per_pass;
     const int32_t turn = place / work_.pass_count;
-    ListedTask& listed = memory_.tasks[number % Memory::kTaskStages];
-    memory_.queue.wait_for_room(number);
+    ListedTask& listed = memory_.tasks[number];
+    memory_.tasks.wait_for_room(number);
     const bool is_end = turn >= job_.segments().busy;
-    listed.is_end = is_end;
+    listed.is_mark = is_end;
     if (!is_end) {
       const ScanPass pass = work_.passes[place % work_.pass_count];
       const uint32_t segment = job_.schedule ? job_.schedule->longest_first[turn] : turn;
@@ -226,9 +226,11 @@ class ScanHelpers {
                 pass.direction,
                 false,
                 key_head,
-                {job_, pass.direction, key_head, task.head % job_.group}};
+                {job_, pass.direction, key_head, task.head % job_.group},
+                task.starting_state(job_, pass.direction),
+                task.ending_state(job_, pass.direction)};
     }
-    memory_.queue.full(number).arrive();
+    memory_.tasks.full(number).arrive();
     return !is_end;
   }
 

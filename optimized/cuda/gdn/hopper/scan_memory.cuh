@@ -1,4 +1,4 @@
-// What the warps of a scan's block hand to each other. scan.cu describes their roles.
+// What the warps of a scan's block hand to each other.
 #pragma once
 
 #include "optimized/cuda/gdn/hopper/homes.cuh"
@@ -9,9 +9,14 @@ namespace seamcheck::optimized::cuda::gdn::fused {
 // One segment and head in one direction. A block's list of them ends with a mark.
 struct ListedTask : ScanTask {
   Direction direction;
-  bool is_end;
+  bool is_mark;
   int32_t key_head;
   HomeOfHead home;
+  // Where the state comes from and goes, unless the task finds M. Either may be null.
+  const float* start;
+  float* end;
+
+  __device__ bool is_end() const { return is_mark; }
 
   // The place_of_state() of the state that a step starts from.
   template <class T>
@@ -49,9 +54,8 @@ struct ScanMemory {
   SliceTile values[kSlices][kValueStages];
   std::conditional_t<kOutputs, char, KeyTile> leaving_states[kSlices];
   StepFactors<kOutputs> factors[kStages];
-  ListedTask tasks[kTaskStages];
 
-  Handover<kTaskStages> queue;
+  WorkQueue<ListedTask, kTaskStages> tasks;
   Barrier wants_task;
   Handover<kStages> copied;  // `inputs`. Releasing them releases `factors` too.
   Handover<kValueStages> values_ready;
@@ -61,19 +65,6 @@ struct ScanMemory {
 
   __device__ __forceinline__ void wait_until_ready(uint32_t step) {
     ready[step % kStages].wait(step / kStages % 2);
-  }
-
-  // Calls body(task) for each of the block's tasks. A whole warp calls, or one thread.
-  template <bool kWholeWarp, class Body>
-  __device__ __forceinline__ void for_each_task(Body body) {
-#pragma unroll 1
-    for (uint32_t number = 0;; ++number) {
-      queue.wait_until_full(number);
-      const ListedTask& task = tasks[number % kTaskStages];
-      if (kWholeWarp ? __any_sync(kAllLanes, task.is_end) : task.is_end) return;
-      body(task);
-      queue.release(number);
-    }
   }
 };
 

@@ -51,6 +51,7 @@ struct alignas(16) SolverMemory {
   DiagonalBlock diagonals[kBlocks];
   // By token: the parts of beta, and the decays from its block's first token and to the next one's.
   float applied[kChunk], remaining[kChunk], from_edge[kChunk], to_edge[kChunk];
+  float score_factors[kChunk];      // Of P's columns.
   uint4 rows[16][kVectorsPerLine];  // On their way out, swizzled.
 };
 
@@ -104,10 +105,9 @@ class Solver {
     return {{first[0], first[2]}};
   }
 
-  // The factors of P's columns. Going back, the scan finds w times what it applies of beta.
   __device__ __forceinline__ ByOwnRow score_factors(int block) const {
     if constexpr (!kFolds<T>) return {{1, 1}};
-    return by_row(job_.scans[kBackward].runs ? memory_.applied : gates_.beta, block);
+    return by_row(memory_.score_factors, block);
   }
 
   __device__ __forceinline__ float2& diagonal_pair(int block, int e) const {
@@ -125,17 +125,31 @@ class Solver {
   }
 
   __device__ __forceinline__ void find_factors() {
-    bool applies = true;
-#pragma unroll
-    for (int token = 2 * lane_index(), i = 0; i < 2; ++i) {
-      const int place = place_of(token) + i;
-      const int edge = token / 16 * 16;
-      memory_.applied[place] = applied_part<T>(gates_.beta[place]);
-      memory_.remaining[place] = remaining_part<T>(gates_.beta[place]);
-      memory_.from_edge[place] = gates_.decay(edge, place);
-      memory_.to_edge[place] = gates_.decay(place, min(edge + 16, kChunk - 1));
-      applies &= scan_applies<T>(gates_.beta[place]) || token + i < skipped_;
-    }
+    const int token = 2 * lane_index(), place = place_of(token);
+    const auto pair = [&](auto& by_token) -> auto& {
+      return reinterpret_cast<const float2&>(by_token[place]);
+    };
+    const float2 beta = pair(gates_.beta), high = pair(gates_.log_high), low = pair(gates_.log_low);
+    const auto decays = [&](int edge, float sign) {
+      const float edge_high = gates_.log_high[edge], edge_low = gates_.log_low[edge];
+      return float2{fast_exp2(sign * ((high.x - edge_high) + (low.x - edge_low))),
+                    fast_exp2(sign * ((high.y - edge_high) + (low.y - edge_low)))};
+    };
+    const float2 from_edge = decays(token / 16 * 16, 1);
+    const float2 to_edge = decays(min(token / 16 * 16 + 16, kChunk - 1), -1);
+    const float2 applied{applied_part<T>(beta.x), applied_part<T>(beta.y)};
+    // Going back, the scan finds w times what it applies of beta.
+    const float2 with_scores = job_.scans[kBackward].runs ? applied : beta;
+    const auto put = [&](float* by_token, float2 values) {
+      reinterpret_cast<float2&>(by_token[place]) = values;
+    };
+    put(memory_.from_edge, from_edge);
+    put(memory_.to_edge, to_edge);
+    put(memory_.applied, applied);
+    put(memory_.remaining, {remaining_part<T>(beta.x), remaining_part<T>(beta.y)});
+    put(memory_.score_factors, {with_scores.x * job_.scale, with_scores.y * job_.scale});
+    const bool applies = (scan_applies<T>(beta.x) || token < skipped_) &&
+                         (scan_applies<T>(beta.y) || token + 1 < skipped_);
     __syncwarp();
     tiles_agree_ =
         __all_sync(kAllLanes, kFolds<T> && applies && has_home_[kForward] && has_home_[kBackward]);
@@ -246,7 +260,8 @@ class Solver {
         if (m == kRow) above_[j][m] = round_to_tf32(weighed(0, j, m, {{1, 1}}));
         multiply_tf32(sums[j], left, above_[j][m]);
       }
-      multiply_tf32(n[m - 1], round_to_tf32(sums[m - 1]), backward_inverse(m - 1));
+      if (m == kRow) backward_inverses_[m - 1] = backward_inverse(m - 1);
+      multiply_tf32(n[m - 1], round_to_tf32(sums[m - 1]), backward_inverses_[m - 1]);
     }
     FragmentA blocks[kBlocks];
 
@@ -307,17 +322,22 @@ class Solver {
                      blocks[block].bits);
     }
     __syncwarp();
+    uint4 vectors[16 / kRowsAtOnce];
 #pragma unroll
     for (int first = 0; first < 16; first += kRowsAtOnce) {
       const int row = first + lane / kVectorsPerLine;
-      const uint4 bits = memory_.rows[row][(lane ^ row) % kVectorsPerLine];
-      const auto store = [&](Direction direction, bool wanted) {
-        T* to = first_vectors_[direction] + (16 * kRow + first) * strides_[direction];
-        store_if(wanted && 16 * kRow + row >= skipped_, to, bits);
-      };
-      store(kDirection, true);
-      if (kFolds<T> && kDirection == kForward) store(kBackward, tiles_agree_);
+      vectors[first / kRowsAtOnce] = memory_.rows[row][(lane ^ row) % kVectorsPerLine];
     }
+    const auto store = [&](Direction direction) {
+#pragma unroll
+      for (int first = 16 * kRow; first < 16 * kRow + 16; first += kRowsAtOnce) {
+        store_if(first + lane / kVectorsPerLine >= skipped_,
+                 first_vectors_[direction] + first * strides_[direction],
+                 vectors[first % 16 / kRowsAtOnce]);
+      }
+    };
+    store(kDirection);
+    if (kFolds<T> && kDirection == kForward && tiles_agree_) store(kBackward);
   }
 
   const Job<T>& job_;
@@ -330,6 +350,7 @@ class Solver {
   T* first_vectors_[2];
   int64_t strides_[2];
   uint4 diagonal_scores_[kBlocks];
+  Tf32Block backward_inverses_[kBlocks - 1];
   Tf32Block above_[kBlocks][kBlocks];  // L^T.
 };
 

@@ -85,6 +85,29 @@ class Handover {
   Barrier full_[kStages], empty_[kStages];
 };
 
+// One thread posts a block's work, and the others go through it. An item that `is_end()` ends it.
+template <class Item, int kStages>
+class WorkQueue : public Handover<kStages> {
+ public:
+  __device__ __forceinline__ Item& operator[](uint32_t number) { return items_[number % kStages]; }
+
+  // Calls body(item, number) for each. A whole warp calls, or one thread.
+  template <bool kWholeWarp, class Body>
+  __device__ __forceinline__ void for_each(Body body) {
+#pragma unroll 1
+    for (uint32_t number = 0;; ++number) {
+      this->wait_until_full(number);
+      const Item& item = (*this)[number];
+      if (kWholeWarp ? __any_sync(kAllLanes, item.is_end()) : item.is_end()) return;
+      body(item, number);
+      this->release(number);
+    }
+  }
+
+ private:
+  Item items_[kStages];
+};
+
 // Starts a copy out of shared memory. The corner's row must not be negative.
 __device__ __forceinline__ void store_tile(const CUtensorMap& map, int column, Corner corner,
                                            const SliceTile& from) {
@@ -217,7 +240,7 @@ __device__ __forceinline__ void queue_row_products(Sums& sums, const KeyTile& a,
   end_product();
 }
 
-// The same with `a` in shared memory, over a depth of 64.
+// Starts sums = a b, or adds it, with `a` in shared memory and a depth of 64.
 template <class T, int kCount, bool kOverA, bool kOverB>
 __device__ __forceinline__ void start_product(float (&sums)[kCount], Operand<kOverA> a,
                                               Operand<kOverB> b, bool adds) {

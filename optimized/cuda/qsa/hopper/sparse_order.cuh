@@ -33,9 +33,21 @@ struct SumOrder {
   uint32_t* taken = nullptr;      // Blocks may start in any order, so they take tiles from here.
   Semaphore* progress = nullptr;  // For each key head and turn.
   int32_t heads = 1;              // That run side by side.
-  int32_t chains = 1;             // Of each head.
+  int32_t chains = 1;             // Of each head, at most.
 
   __device__ __forceinline__ bool fixed() const { return taken != nullptr; }
+
+  // A chain of long lists has room for more tiles at once. With fewer chains they follow more
+  // closely, and find more in L2. The shortest of a few lists stands for the sequence's.
+  __device__ __forceinline__ int32_t chains_for(const LinkList* lists, int32_t count) const {
+    constexpr int32_t kEnoughLinks = 256 * kStepLinks;  // Two steps for each of 128 blocks.
+    constexpr int kSamples = 4;
+    int32_t shortest = kEnoughLinks;
+#pragma unroll
+    for (int i = 0; i < kSamples; ++i)
+      shortest = min(shortest, lists[min(count / 2 + i, count - 1)].count);
+    return min(ceil_div(kEnoughLinks, max(shortest, 1) * heads), chains);
+  }
 
   // One thread of each block calls. Successive turns go to different chains.
   __device__ __forceinline__ void take(const TileLists<LinkList>& links, Job& job) const {
@@ -47,13 +59,14 @@ struct SumOrder {
     const int32_t place = turn.number - first;
     job.tile.queries.count = 0;
     if (place >= count) return;
-    job.chain = place % chains;
+    job.chain = 0;
     int32_t number = turn.number;
     if (fixed()) {
-      number =
-          first + job.chain * (count / chains) + min(job.chain, count % chains) + place / chains;
+      const int32_t used = chains_for(links.lists + first, count);
+      job.chain = place % used;
+      number = first + job.chain * (count / used) + min(job.chain, count % used) + place / used;
       job.progress = progress + int64_t{turn.key_head} * tiling.count() + turn.number;
-      job.before = place + chains < count ? job.progress + chains : nullptr;
+      job.before = place + used < count ? job.progress + used : nullptr;
     }
     job.tile = Tile(tiling, entry, number, turn.key_head);
     job.keys = links.keys.device[entry];

@@ -48,7 +48,11 @@ LAYERS: dict[str, tuple[str, dict[str, Any]]] = {
     "qsa": ("qwen4_exp_text", {"layer_types": KINDS[1:], **SPARSE}),
 }
 # transformers selects for one query at a time, so its QSA is timed only when asked for.
-USUAL_ROWS = ["gdn/patched", "gdn/fla", "dense/patched", "dense/transformers", "qsa/patched"]
+USUAL_ROWS = [
+    *("gdn/patched", "gdn/fla"),
+    *("dense/patched", "dense/fa4", "dense/transformers"),
+    "qsa/patched",
+]
 ROWS = [*USUAL_ROWS, "gdn/transformers", "qsa/transformers"]
 FASTEST_FIRST = [
     SDPBackend.CUDNN_ATTENTION,
@@ -79,6 +83,19 @@ def with_flash_linear_attention(step: Callable[[], object]) -> Callable[[], obje
         causal_conv1d=theirs("fla.modules.causal_conv1d", "causal_conv1d"),
         chunk_gated_delta_rule=theirs("fla.ops.gated_delta_rule", "chunk_gated_delta_rule"),
     )(step)
+
+
+def with_flash_attention_4(step: Callable[[], object]) -> Callable[[], object]:
+    """Puts its kernel for a batch in our patched layer, where the pack is one sequence."""
+    attend = importlib.import_module("flash_attn.cute").flash_attn_func
+
+    def theirs(q: Any, k: Any, v: Any, *_: Any, softmax_scale: float, **__: Any) -> object:
+        return attend(q[None], k[None], v[None], softmax_scale=softmax_scale, causal=True)[0][0]
+
+    return mock.patch("seamcheck.kernels.patching.attention.flash_attn_varlen_func", theirs)(step)
+
+
+PEERS = {"fla": with_flash_linear_attention, "fa4": with_flash_attention_4}
 
 
 def step_of(kind: str, code: str, tokens: int, device: str) -> Callable[[], object]:
@@ -121,7 +138,7 @@ def step_of(kind: str, code: str, tokens: int, device: str) -> Callable[[], obje
         y = result[0] if isinstance(result, tuple) else result
         return torch.autograd.grad(y, leaves, x.detach(), allow_unused=True)
 
-    return with_flash_linear_attention(step) if code == "fla" else step
+    return PEERS[code](step) if code in PEERS else step
 
 
 def seconds_of(step: Callable[[], object]) -> float:

@@ -104,6 +104,9 @@ def select_on_the_host(indexer):
 
 def train(options, seed, patched):
     torch.set_num_threads(1)  # The model is small, and the three runs go side by side.
+    # cuDNN would plan anew for the length of each paragraph, which takes longer than the step.
+    torch.backends.cudnn.enabled = False
+    torch.backends.cuda.enable_cudnn_sdp(False)
     device = options.device
     model = hybrid(options.width, seed).to(device)
     if patched:

@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "optimized/api/aliasing.hpp"
 #include "optimized/api/state.hpp"
 
 namespace seamcheck::optimized {
@@ -11,6 +12,8 @@ namespace {
 
 using parallel::densely;
 using Slot = UntypedPlan::State::Slot;
+
+constexpr std::size_t kMostTensors = 24;  // Of any op.
 
 // The layout whose tensors have the capacity's shapes.
 Layout fullest_layout(const Capacity& capacity, int64_t tokens) {
@@ -119,6 +122,23 @@ void check_view(const Slot& slot, const View& dense, bool any_tokens, View& view
     throw Unsupported(fmt::format(
         "the rows of {}, with strides {}, must be aligned to {} bytes", slot.name,
         to_string(Shape{view.batch_stride, view.token_stride, view.head_stride}), slot.alignment));
+  }
+}
+
+// Kernels write in any order, and some keep scratch in their outputs.
+void check_aliasing(std::span<const Slot> slots, std::span<const View> tensors, int way) {
+  std::array<Footprint, kMostTensors> footprints;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (!slots[i].used[way]) continue;
+    footprints.at(i) = Footprint(tensors[i]);
+    for (std::size_t j = 0; j < i; ++j) {
+      if (!slots[i].written[way] && !slots[j].written[way]) continue;
+      if (!footprints[i].shares_byte_with(footprints[j])) continue;
+      const auto [output, other] = slots[i].written[way] ? std::pair{i, j} : std::pair{j, i};
+      throw InvalidInput(
+          fmt::format("the output {} shares memory with the {} {}", slots[output].name,
+                      slots[other].written[way] ? "output" : "input", slots[other].name));
+    }
   }
 }
 
@@ -269,7 +289,10 @@ void UntypedPlan::queue(Pass pass, std::span<View> tensors, const Run& run,
     if (list.padded_count == ReadOffsets::kMostPadded) throw std::logic_error("too many outputs");
     list.padded[list.padded_count++] = {tensors[i], slot.padding_bits};
   }
-  if (!context.sizing()) check_run(state.setup, run);
+  if (!context.sizing()) {
+    check_aliasing(state.slots, tensors, way);
+    check_run(state.setup, run);
+  }
 
   const Context::Scope scope(context);
   parallel::Rank rank(state.setup, pass, run, context);

@@ -83,6 +83,7 @@ TEST_F(TypedRoll, NamesMistakesInTensors) {
   expect_named([](auto& t) { t.x.data = nullptr; }, "x has no data");
   expect_named([](auto& t) { t.x = {}; }, "needs the tensor 'x'");
   expect_named([](auto& t) { t.y.token_stride = 0; }, "overlaps itself");
+  expect_named([](auto& t) { t.y.data = t.x.data; }, "the output y shares memory with the input x");
   expect_named([](auto& t) { t.sum.data = t.y.data; }, "'sum' was given");
 }
 

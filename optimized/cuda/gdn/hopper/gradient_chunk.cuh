@@ -5,39 +5,15 @@
 // chunks, the first warpgroup finds A^T and the second B, and they trade these.
 #pragma once
 
-#include "optimized/cuda/gdn/hopper/gradient_memory.cuh"
+#include "optimized/cuda/gdn/hopper/gradient_outputs.cuh"
+#include "optimized/cuda/gdn/hopper/gradient_pairs.cuh"
+#include "optimized/cuda/gdn/hopper/parked_fragments.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
 
 // How many times a warpgroup has met each of these so far.
 struct GradientCounts {
   uint32_t heads = 0, states = 0, trades = 0;
-};
-
-// In the thread's local memory. The assembler would put them there too, but fetch them too late.
-class ParkedFragments {
- public:
-  __device__ __forceinline__ void put(const Fragments& from) {
-#pragma unroll
-    for (int i = 0; i < kBlocks; ++i) {
-      asm volatile(
-          "st.local.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_local(&blocks_[i])),
-          "r"(from[i][0]), "r"(from[i][1]), "r"(from[i][2]), "r"(from[i][3])
-          : "memory");
-    }
-  }
-  __device__ __forceinline__ void get(Fragments& to) const {
-#pragma unroll
-    for (int i = 0; i < kBlocks; ++i) {
-      asm volatile("ld.local.v4.b32 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(to[i][0]), "=r"(to[i][1]), "=r"(to[i][2]), "=r"(to[i][3])
-                   : "l"(__cvta_generic_to_local(&blocks_[i]))
-                   : "memory");
-    }
-  }
-
- private:
-  uint4 blocks_[kBlocks];
 };
 
 template <class T>
@@ -71,15 +47,13 @@ class ChunkGradients {
     change_gain(1);
     if (job_.l2norm) project();
     memory_.keys_ready.release(number);
-    store(job_.dq, dq_);
-    store(job_.dk, dk_);
+    store_gradient<T>(job_.dq, span_, chunk_, dq_);
+    store_gradient<T>(job_.dk, span_, chunk_, dk_);
   }
 
  private:
   static constexpr int kPeakExponent = 12;  // Where fp16 puts the largest gradient of a pair.
   static constexpr int kStateVectors = sizeof(KeyTile) / sizeof(uint4) / kGroupThreads;
-  using KeySums = float[kDim / 2];
-  using RowSums = float[2];
   using StateVectors = uint4[kStateVectors];
 
   // The vote tells the compiler that the lanes agree.
@@ -113,20 +87,13 @@ class ChunkGradients {
     return memory_.pairs[(chunk_ + counts_.trades) % kSpanChunks];
   }
 
-  // The row of sum i less its column is lead() - trail(i).
-  __device__ __forceinline__ static int lead() {
-    const int thread = fresh_thread_index() % kGroupThreads;
-    return thread / kWarpSize * 16 + thread % kWarpSize / 4 - thread % 4 * 2;
-  }
-  __device__ static constexpr int trail(int i) { return i / 4 * 8 + i % 2 - slot_of(i) * 8; }
-
   // A path is the gradient of a pair times its overlap. Above the diagonal it starts at the row.
   __device__ __forceinline__ void find_overlaps() {
     Sums with_q, with_k;
     start_row_products<T>(with_q, q(), 0, k());
     start_row_products<T>(with_k, k(), 0, k());
     wait_for_products<0>(with_q, with_k);
-    const int lead = this->lead();
+    const int lead = thread_lead();
 #pragma unroll
     for (int i = 0; i < kSums; ++i) {
       with_q[i] = lead > trail(i) ? with_q[i] : lead < trail(i) ? -with_k[i] : 0.0F;
@@ -200,20 +167,6 @@ class ChunkGradients {
     return factors(chunk_).k_reads[place] * fast_exp2(factors(chunk_).log_high[place]);
   }
 
-  // Calls body(i, element) for the thread's part of Q or K.
-  template <class Body>
-  __device__ __forceinline__ static void for_each_element(const KeyTile& x, Body body) {
-    const int offset = block_offset(0, fresh_thread_index());
-#pragma unroll
-    for (int block = 0; block < kDim / 16; ++block) {
-      uint32_t pairs[4];
-      load_matrices(pairs, x.bytes + block / kBlocks * KeyTile::kPanelBytes +
-                               (offset ^ block % kBlocks * 32));
-#pragma unroll
-      for (int e = 0; e < 8; ++e) body(8 * block + e, element_of<T>(pairs, e));
-    }
-  }
-
   // Adds the product of dO, w or r with the state to the gradient of `x`, with each row times
   // factor(its place). The paths of a row are its dot product with `x`.
   template <class Factor>
@@ -236,41 +189,13 @@ class ChunkGradients {
     wait_for_products<0>(product);
     if (releases_state) memory_.state_ready.release(counts_.states++);
     RowSums dots = {};
-    for_each_element(x, [&](int i, float element) {
+    for_each_element<T>(x, [&](int i, float element) {
       dots[slot_of(i)] += product[i] * element;
       gradient[i] += product[i] * (factors[slot_of(i)] * (kFolds<T> ? 1.0F : gain_));
     });
 #pragma unroll
     for (int slot = 0; slot < 2; ++slot) paths[slot] += dots[slot] * factors[slot];
     pin(gradient);
-  }
-
-  __device__ __forceinline__ static void note(float4 (&by_token)[kChunk], const RowSums& parts) {
-    const int thread = fresh_thread_index() % kGroupThreads;
-    float* first = &by_token[0].x + thread / kWarpSize * kWarpSize + thread;
-    first[0] = parts[0];
-    first[kWarpSize] = parts[1];
-  }
-  __device__ __forceinline__ static void note(float4 (&by_thread)[kWarpSize], float part) {
-    (&by_thread[0].x)[fresh_thread_index() % kGroupThreads] = part;
-  }
-
-  // From the thread's sums of its columns to the warp's. Lane l gets columns 2 l and 2 l + 1.
-  __device__ __forceinline__ static void note_columns(float (&by_warp)[kGroupWarps][kChunk],
-                                                      float (&sums)[kChunk / 4]) {
-    const int thread = fresh_thread_index() % kGroupThreads;
-#pragma unroll
-    for (int round = 0; round < 3; ++round) {
-      const int half = 8 >> round;
-      const bool upper = (thread & 2 * half) != 0;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        if (i >= half) continue;
-        const float given = upper ? sums[i] : sums[i + half];
-        sums[i] = (upper ? sums[i + half] : sums[i]) + __shfl_xor_sync(kAllLanes, given, 2 * half);
-      }
-    }
-    reinterpret_cast<float2*>(by_warp)[thread] = {sums[0], sums[1]};
   }
 
   // By now S is only in the L2 cache.
@@ -426,7 +351,7 @@ class ChunkGradients {
     overlaps_.get(overlaps);
     find_agreements(pairs);
     float columns[kChunk / 4] = {};
-    weigh_inner_pairs(pairs);
+    weigh_inner_pairs(pairs, factors(chunk_), warp_);
 #pragma unroll
     for (int i = 0; i < kSums; ++i) {
       const float overlap = element_of<T>(overlaps[i / 8], i % 8);
@@ -437,7 +362,7 @@ class ChunkGradients {
     Fragments a, a_transposed, b;
     const float gain = round_pairs(a, pairs);
     sync_group();
-    const int lead = this->lead();
+    const int lead = thread_lead();
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
       load_transposed(a_transposed[block], own_pairs(), block);
@@ -469,7 +394,7 @@ class ChunkGradients {
     queue_row_products<T>(above, values(Memory::kR), values(Memory::kW));
     wait_for_products<0>(agreements, above);
     memory_.values_ready[0].release(counts_.heads);
-    const int lead = this->lead();
+    const int lead = thread_lead();
     RowSums d_beta = {};
 #pragma unroll
     for (int i = 0; i < kSums; ++i) {
@@ -484,88 +409,11 @@ class ChunkGradients {
     }
   }
 
-  __device__ __forceinline__ void weigh_inner_pairs(Sums& pairs) const {
-    const Factors& own = factors(chunk_);
-    const ByRow row_high(own.log_high), row_low(own.log_low);
-    const ByRow row_reads(own.q_reads), row_writes(own.writes);
-    const int lead = this->lead();
-#pragma unroll
-    for (int block = 0; block < kBlocks; ++block) {
-      float* block_pairs = pairs + 8 * block;
-      if (block == warp_) {
-        const ByColumn<1> high(own.log_high, block), low(own.log_low, block);
-        const ByColumn<1> reads(own.k_reads, block), writes(own.writes, block);
-#pragma unroll
-        for (int e = 0; e < 8; ++e) {
-          const bool is_above = e / 2 == 2 || (e / 2 != 1 && lead < trail(8 * block + e));
-          const float log = (row_high[e] - high[e]) + (row_low[e] - low[e]);
-          block_pairs[e] = block_pairs[e] *
-                           (is_above ? row_writes[e] * reads[e] : row_reads[e] * writes[e]) *
-                           fast_exp2(is_above ? -log : log);
-        }
-      } else {
-        // Off the diagonal, a decay is split at an edge between the row and the column.
-        const bool is_above = block == kBlocks - 1 || (block > 0 && block > warp_);
-        const int edge = 16 * block + (is_above ? 0 : 16);
-        const ByColumn<1> by_column(is_above ? own.k_reads_at_edge + edge - 16
-                                             : own.writes_at_next_edge + edge - 16);
-#pragma unroll
-        for (int e = 0; e < 8; ++e) {
-          const float log = (row_high[e] - own.log_high[edge]) + (row_low[e] - own.log_low[edge]);
-          const float by_row =
-              (is_above ? row_writes[e] : row_reads[e]) * fast_exp2(is_above ? -log : log);
-          block_pairs[e] = block_pairs[e] * by_row * by_column[e];
-        }
-      }
-    }
-  }
-
-  // With u = x / n, dx = (du - u (u . du)) / n. Folded norms have given du / n, and left x.
   __device__ __forceinline__ void project() {
     const InverseNorms& norms = job_.inverse_norms(span_.first_chunk + chunk_, span_.key_head);
     const ByRow inverse_q(norms.q), inverse_k(norms.k);
-    const auto apply = [&](KeySums& gradient, const KeyTile& x, const RowSums& inverse) {
-      RowSums along = {};
-      KeySums u;
-      for_each_element(x, [&](int i, float element) {
-        u[i] = element;
-        along[slot_of(i)] += element * gradient[i];
-      });
-#pragma unroll
-      for (int slot = 0; slot < 2; ++slot) {
-        along[slot] = sum_over_lanes<4>(along[slot]);
-        if constexpr (kFolds<T>) along[slot] = along[slot] * inverse[slot] * inverse[slot];
-      }
-
-#pragma unroll
-      for (int i = 0; i < kDim / 2; ++i) {
-        gradient[i] -= u[i] * along[slot_of(i)];
-        if constexpr (!kFolds<T>) gradient[i] *= inverse[slot_of(i)];
-      }
-      pin(gradient);
-    };
-    apply(dq_, q(), {inverse_q[0], inverse_q[2]});
-    apply(dk_, k(), {inverse_k[0], inverse_k[2]});
-  }
-
-  __device__ __forceinline__ void store(const View& view, const KeySums& gradient) const {
-#pragma unroll
-    for (int slot = 0; slot < 2; ++slot) {
-      const int row = row_in_group(slot);
-      const bool is_real = row >= span_.skipped_rows(chunk_);
-      T* to = span_.at<T>(view, chunk_, row, span_.key_head) + lane_index() % 4 * 8;
-#pragma unroll
-      for (int part = 0; part < kDim / 32; ++part) {
-        uint32_t words[4];
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const int first = 16 * part + 4 * i + 2 * slot;
-          words[i] = pack<T>(gradient[first], gradient[first + 1]);
-        }
-        transpose_in_quads(words);
-        if (is_real) *reinterpret_cast<uint4*>(to + 32 * part) = bits_as<uint4>(words);
-      }
-    }
+    project_gradient<T>(dq_, q(), {inverse_q[0], inverse_q[2]});
+    project_gradient<T>(dk_, k(), {inverse_k[0], inverse_k[2]});
   }
 
   const Job<T>& job_;

@@ -1,6 +1,7 @@
 // What the warps of gradients.cu hand to each other.
 #pragma once
 
+#include "optimized/cuda/gdn/hopper/gradient_paths.cuh"
 #include "optimized/cuda/gdn/hopper/homes.cuh"
 
 namespace seamcheck::optimized::cuda::gdn::fused {
@@ -41,22 +42,6 @@ struct alignas(16) Factors {
   __device__ __forceinline__ float log(int to, int from) const {
     return (log_high[to] - log_high[from]) + (log_low[to] - log_low[from]);
   }
-};
-
-// dg_t is the sum, over every path through the recurrence that crosses gate t, of what the path
-// adds to the loss. These are the parts for a chunk and value head.
-struct Paths {
-  // The parts of a token's four threads, or of all threads: the other warps add them up.
-  float4 ending[kChunk];      // At token i. With `starting`, those that end less those that start.
-  float4 leaving[kChunk];     // From token j to beyond the chunk.
-  float4 passing[kWarpSize];  // Between this chunk and the state on the other one's far side.
-  float through[kWarpSize];   // One slice of the sum of S * dS.
-
-  // By warp and token.
-  float starting[kGroupWarps][kChunk];  // Within the chunk.
-  float across[kGroupWarps][kChunk];    // Between the chunks, by the other one's token.
-
-  float d_beta[kChunk];
 };
 
 struct GradientMemory {

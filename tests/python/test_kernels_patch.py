@@ -1,10 +1,15 @@
 """A patched transformers model against the unpatched one on each sequence alone."""
 
 import copy
+import gc
 import inspect
 import pickle
+import subprocess
+import sys
+import weakref
 
 import pytest
+import sharded_models
 import torch
 from kernel_samples import HYBRIDS, MODELS, check_hybrid, model_of, offsets_of
 
@@ -72,6 +77,130 @@ def test_padded(patched, side):
     assert_close(with_gradients(model, logits[mask]), expected)
 
 
+@pytest.mark.parametrize("model_type", ["gpt2", "roberta"])
+def test_positions_that_are_not_given_restart_with_each_sequence(model_type):
+    model = model_of(model_type, is_decoder=True).eval()
+    expected = alone(model)
+    kernels.patch(model)
+    ids, slots = torch.zeros(1, 600, dtype=torch.long), [25, 2, 573]
+    is_real = torch.cat([torch.arange(n) < m for n, m in zip(slots, LENGTHS, strict=True)])[None]
+    ids[is_real] = PACKED["input_ids"]
+    for keywords in (
+        {"cu_seq_lens_q": offsets_of(LENGTHS), "cu_seq_lens_q_padded": offsets_of(slots)},
+        {"seq_idx": torch.repeat_interleave(torch.tensor(slots))[None], "attention_mask": is_real},
+    ):
+        logits = model(ids, **keywords).logits[is_real]
+        assert_close({"logits": logits}, {"logits": expected["logits"]})
+
+
+@pytest.mark.parametrize("mask", [None, torch.ones(1, 66)])
+@pytest.mark.parametrize("axes", [(), (3,)])
+@pytest.mark.parametrize("start", [2, -5])
+def test_positions_may_start_anywhere_and_rise_through_zero(start, axes, mask):
+    model = model_of("qwen3_5_text").eval()
+    expected = alone(model)
+    kernels.patch(model)
+    positions = (PACKED["position_ids"] + start).expand(*axes, 1, -1)
+    logits = model(PACKED["input_ids"], position_ids=positions, attention_mask=mask).logits
+    assert_close(with_gradients(model, logits[0]), expected)
+
+
+@pytest.mark.parametrize("start", [0, 2])
+def test_a_video_stays_in_its_sequence(start):
+    frame = [[1, 1, 1, 1], [1, 1, 2, 2], [1, 2, 1, 2]]  # Two frames may have the same time.
+    one = torch.tensor([[0, *axis, *axis, 3, 9] for axis in frame])[:, None] + start
+    model, ids = model_of("qwen3_5_text"), SEQUENCES[0][None, :11]
+    expected = model(ids, position_ids=one).logits.repeat(1, 2, 1)
+    kernels.patch(model)
+    logits = model(ids.repeat(1, 2), position_ids=one.repeat(1, 1, 2)).logits
+    assert_close({"logits": logits}, {"logits": expected})
+
+
+def test_scaled_positions_and_the_loss_are_those_of_the_whole_pack_on_two_ranks():
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command = [sys.executable, *launch, "--nproc-per-node=2", sharded_models.__file__]
+    job = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert job.returncode == 0, job.stdout + job.stderr
+
+
+@pytest.mark.parametrize("before", ["flex_attention", "sdpa"])
+def test_a_call_with_a_cache_keeps_the_softcap(before):
+    model, ids = model_of("gemma2").eval(), SEQUENCES[0][None]
+    expected = model(ids).logits
+    model.config._attn_implementation = before
+    kernels.patch(model)
+    torch.testing.assert_close(model(ids, use_cache=True).logits, expected)
+
+
+class Offloading:
+    """The part of accelerate's hook that transformers calls."""
+
+    def __init__(self, module):
+        self.weight = module.weight
+        self.post_forward(module, ())
+
+    def pre_forward(self, module):
+        module.weight = self.weight
+
+    def post_forward(self, module, output):
+        module.weight = torch.nn.Parameter(self.weight.to("meta"))
+
+
+def test_offloaded_convolutions_are_fetched():
+    model = model_of(SPARSE)
+    expected = alone(model)["logits"]
+    kernels.patch(model)
+    for module in model.modules():
+        if isinstance(module, torch.nn.Conv1d):
+            module._hf_hook = Offloading(module)
+    assert_close({"logits": model(**PACKED).logits[0]}, {"logits": expected})
+
+
+def test_a_replica_runs_its_own_modules():
+    model = model_of(SPARSE)
+    expected = alone(model)
+    kernels.patch(model)
+    replicas = {module: module._replicate_for_data_parallel() for module in model.modules()}
+    for module, replica in replicas.items():
+        replica._parameters = dict(module._parameters)
+        replica._modules = {name: replicas.get(part) for name, part in module._modules.items()}
+        module._parameters, module._modules = {}, {}
+    replica = replicas[model]
+    assert_close({"logits": replica(**PACKED).logits[0]}, {"logits": expected["logits"]})
+
+
+def test_a_deleted_model_is_freed_at_once():
+    model = model_of(SPARSE)
+    kernels.patch(model)
+    modules = weakref.WeakSet(model.modules())
+    gc.disable()
+    try:
+        del model
+        assert not modules
+    finally:
+        gc.enable()
+
+
+def test_transformers_still_knows_the_classes(tmp_path):
+    model = model_of("qwen3_5_text")
+    original, expected = type(model), alone(model)
+    kernels.patch(model)
+    assert len(model(**PACKED, output_hidden_states=True).hidden_states) == 3
+    model.save_pretrained(tmp_path)
+    loaded = model.from_pretrained(tmp_path)
+    assert type(loaded) is original and loaded.config.architectures == [original.__name__]
+    assert_close(alone(loaded), expected)
+
+
+def test_a_forward_that_was_replaced_before_still_runs():
+    model, calls = model_of("llama"), []
+    expected, forward = alone(model), model.model.forward
+    model.model.forward = lambda **keywords: calls.append(1) or forward(**keywords)
+    kernels.patch(model)
+    assert_close(with_gradients(model, model(**PACKED).logits[0]), expected)
+    assert calls == [1]
+
+
 @pytest.mark.parametrize("model_type", HYBRIDS)
 def test_the_model_check_passes_only_the_patched_hybrid(model_type):
     check_hybrid(model_type, "cpu")
@@ -101,10 +230,9 @@ def test_forward_itself_is_patched_and_keeps_its_parameters(patched):
     direct = model.model.forward(**PACKED).last_hidden_state[:, -LENGTHS[-1] :]
     expected = model.model(SEQUENCES[-1][None]).last_hidden_state
     assert_close({"hidden": direct}, {"hidden": expected})
-    with pytest.raises(InvalidInput, match="shift_labels"):
-        model.forward(**PACKED, group=object(), labels=PACKED["input_ids"])
-    own = inspect.signature(type(model).forward).parameters
-    assert list(inspect.signature(model.forward).parameters) == list(own)[1:]
+    with pytest.raises(Unsupported, match="output_router_logits"):
+        model.forward(**PACKED, group=object(), labels=ONES, output_router_logits=True)
+    assert inspect.signature(model.forward) == inspect.signature(type(model)(model.config).forward)
 
 
 def test_a_layer_without_its_decoder_is_refused(patched):
@@ -186,13 +314,20 @@ def test_it_names_the_modules_and_changes_one_model_once():
     assert_close(alone(model), alone(other))
 
 
-def test_a_patched_model_compiles_whole():
-    model = model_of("qwen3_5_text")
+@pytest.mark.parametrize(
+    ("model_type", "inputs"),
+    [
+        ("qwen3_5_text", PACKED),
+        (SPARSE, {"input_ids": PACKED["input_ids"], "attention_mask": torch.ones(1, 66)}),
+    ],
+)
+def test_a_patched_model_compiles_whole(model_type, inputs):
+    model = model_of(model_type, experts_implementation="batched_mm")
     expected = alone(model)
     kernels.patch(model)
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     offsets = {name: offsets_of(LENGTHS) for name in ("cu_seq_lens_q", "cu_seq_lens_k")}
-    logits = compiled(**PACKED, **offsets).logits
+    logits = compiled(**inputs, **offsets).logits
     assert_close(with_gradients(model, logits[0]), expected)
 
 
@@ -214,7 +349,19 @@ def test_a_patched_model_compiles_whole():
         ),
         ({"output_attentions": True}, Unsupported, "output_attentions"),
         ({"group": object()}, InvalidInput, "cu_seq_lens_q of the whole pack"),
-        ({"group": object(), "labels": PACKED["input_ids"]}, InvalidInput, "shift_labels"),
+        ({"cu_seq_lens_q": offsets_of(LENGTHS[:2])}, InvalidInput, "must end at"),
+        (
+            {"input_ids": PACKED["input_ids"].repeat(2, 1), "cu_seq_lens_q": offsets_of(LENGTHS)},
+            InvalidInput,
+            "must end at",
+        ),
+        (
+            {"cu_seq_lens_q": offsets_of(LENGTHS), "attention_mask": PACKED["position_ids"] > 0},
+            Unsupported,
+            "hides tokens",
+        ),
+        ({"cu_seqlens": offsets_of(LENGTHS)}, Unsupported, "not as cu_seqlens"),
+        ({"position_bias": torch.ones(1, 4, 66, 66)}, Unsupported, "position_bias"),
     ],
 )
 def test_calls_that_are_refused(keywords, error, words):

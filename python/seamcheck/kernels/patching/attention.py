@@ -24,6 +24,12 @@ def _has_window(layer: Any) -> bool:
     return bool(getattr(config, "sliding_window", None))
 
 
+def needs_eager(layer: Any) -> bool:
+    """sdpa has neither a softcap nor sinks."""
+    has_softcap = bool(getattr(layer, "attn_logit_softcapping", None))
+    return has_softcap or getattr(layer, "sinks", None) is not None
+
+
 def _attention(
     otherwise: str,
     layer: Any,
@@ -38,6 +44,11 @@ def _attention(
     if (pack := require_pack(layer, seamcheck_pack)) is None:
         if is_stand_in:
             raise Unsupported(f"{type(layer).__name__} does not pass its keywords to attention")
+        if otherwise == "sdpa" and (keywords.get("softcap") or keywords.get("s_aux") is not None):
+            raise Unsupported(
+                "sdpa would drop the softcap or the sinks in a call with a cache; "
+                "set the model's attention to eager, and call patch again"
+            )
         eager = getattr(sys.modules[type(layer).__module__], "eager_attention_forward", None)
         own = AttentionInterface().get_interface(otherwise, eager)
         return own(layer, query, key, value, attention_mask, **keywords)

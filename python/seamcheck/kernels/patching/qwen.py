@@ -3,27 +3,42 @@
 Each function stands in for a module's method. In a call with a cache it calls the module's own.
 """
 
-import functools
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from transformers.integrations.accelerate import force_accelerate_hooks
 
 from .._arguments import Tensor, name_of, refuse
 from .._ops import ops
 from ..recurrent import causal_conv1d, chunk_gated_delta_rule
 from ..rows import roll
 from ..sparse import qsa_attention, qsa_select
+from .methods import StandIn
 from .pack import CACHED, Pack, require_pack
+
+# Offloaded weights come back only when their module is called, and we never call this one.
+_with_convolution_weights: Callable[[StandIn], StandIn] = force_accelerate_hooks("conv1d")
 
 
 def gated_delta_net(
-    layer: Any, hidden_states: Tensor, *rest: Any, seamcheck_pack: Any = None, **others: Any
+    layer: Any,
+    own: Any,
+    hidden_states: Tensor,
+    *rest: Any,
+    seamcheck_pack: Any = None,
+    **others: Any,
 ) -> Tensor:
     if (pack := require_pack(layer, seamcheck_pack)) is None:
-        return type(layer).forward(layer, hidden_states, *rest, **others)
+        return own(hidden_states, *rest, **others)
+    return _delta_net_over(layer, hidden_states, pack)
+
+
+@_with_convolution_weights
+def _delta_net_over(layer: Any, hidden_states: Tensor, pack: Pack) -> Tensor:
     pack.refuse_holes(layer)
     x = pack.rows(hidden_states)[None]
     if hasattr(layer, "in_proj_qkvz"):
@@ -96,7 +111,7 @@ def _select(indexer: Any, rotate: Any, x: Tensor, cos: Tensor, sin: Tensor, pack
 
 def sparse_attention(
     layer: Any,
-    rotate: Any,
+    own: Any,
     hidden_states: Tensor,
     position_embeddings: tuple[Tensor, Tensor],
     *rest: Any,
@@ -105,10 +120,10 @@ def sparse_attention(
 ) -> tuple[Tensor, None]:
     if (pack := require_pack(layer, seamcheck_pack)) is None:
         others["seamcheck_pack"] = CACHED
-        return type(layer).forward(layer, hidden_states, position_embeddings, *rest, **others)
+        return own(hidden_states, position_embeddings, *rest, **others)
     pack.refuse_holes(layer)
     refuse(attention_dropout=layer.training and layer.attention_dropout > 0)
-    x = pack.rows(hidden_states)
+    x, rotate = pack.rows(hidden_states), rotation_of(layer)
     cos, sin = (pack.rows(table.expand(*pack.shape, -1)) for table in position_embeddings)
     q, gate = layer.q_proj(x).unflatten(-1, (-1, 2 * layer.head_dim)).chunk(2, dim=-1)
     k = layer.k_norm(layer.k_proj(x).unflatten(-1, (-1, layer.head_dim)))
@@ -138,24 +153,27 @@ def hand_pack_to_embedding(layer: Any, args: Any, keywords: dict[str, Any]) -> A
     return args, {**keywords, "ple_input_ids": (keywords["ple_input_ids"], pack)}
 
 
-def layer_embedding(layer: Any, hidden_states: Tensor, ids: Any, *rest: Any, **others: Any) -> Any:
+def layer_embedding(
+    layer: Any, own: Any, hidden_states: Tensor, ids: Any, *rest: Any, **others: Any
+) -> Any:
     if isinstance(ids, tuple):
-        return type(layer).forward(layer, hidden_states, *ids)
-    return type(layer).forward(layer, hidden_states, ids, *rest, **others)
+        return own(hidden_states, *ids)
+    return own(hidden_states, ids, *rest, **others)
 
 
-def ngram_embedding(layer: Any, ids: Tensor, pack: Any, **others: Any) -> Tensor:
+def ngram_embedding(layer: Any, own: Any, ids: Tensor, pack: Any, **others: Any) -> Tensor:
     if not isinstance(pack, Pack):
-        return type(layer).forward(layer, ids, pack, **others)
+        return own(ids, pack, **others)
     rows = pack.rows(ids)
     shifts = range(layer.ngram_size - 1, -1, -1)
     ngrams = [roll(rows, shift=shift, fill=layer.eos_token_id, **pack.layout) for shift in shifts]
-    return pack.batch(type(layer).forward(layer, torch.stack(ngrams, dim=1), None)[:, -1])
+    return pack.batch(own(torch.stack(ngrams, dim=1), None)[:, -1])
 
 
-def dilated_convolution(layer: Any, x: Tensor, pack: Any, **others: Any) -> Tensor:
+@_with_convolution_weights
+def dilated_convolution(layer: Any, own: Any, x: Tensor, pack: Any, **others: Any) -> Tensor:
     if not isinstance(pack, Pack):
-        return type(layer)._short_conv(layer, x, pack, **others)
+        return own(x, pack, **others)
     gap = layer.conv1d.dilation[0] - 1
     taps = F.pad(layer.conv1d.weight.transpose(1, 2), (gap, 0)).flatten(1)[:, gap:]
     y, _ = causal_conv1d(
@@ -168,19 +186,16 @@ def is_delta_net(module: Any) -> bool:
     return re.fullmatch(r"Qwen\w+GatedDeltaNet", type(module).__name__) is not None
 
 
-def replacements(module: Any) -> list[tuple[Any, str, Any]]:
-    """For a layer of a Qwen hybrid: each module, its method, and what stands in for that."""
+def replacements(module: Any) -> list[tuple[Any, dict[str, StandIn]]]:
+    """For a layer of a Qwen hybrid: each module, and what stands in for its methods."""
     name = type(module).__name__
     if is_delta_net(module):
-        return [(module, "forward", functools.partial(gated_delta_net, module))]
+        return [(module, {"forward": gated_delta_net})]
     if re.fullmatch(r"Qwen\w+Attention", name) and hasattr(module, "indexer"):
-        forward = functools.partial(sparse_attention, module, rotation_of(module))
-        return [(module, "forward", forward)]
+        return [(module, {"forward": sparse_attention})]
     if re.fullmatch(r"Qwen\w+PLELayer", name):
-        ngrams = module.ple_embedding
         return [
-            (module, "forward", functools.partial(layer_embedding, module)),
-            (module, "_short_conv", functools.partial(dilated_convolution, module)),
-            (ngrams, "forward", functools.partial(ngram_embedding, ngrams)),
+            (module, {"forward": layer_embedding, "_short_conv": dilated_convolution}),
+            (module.ple_embedding, {"forward": ngram_embedding}),
         ]
     return []

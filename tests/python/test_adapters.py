@@ -162,10 +162,13 @@ def test_doctor(python, tmp_path):
     ("arguments", "message"),
     [
         (["flash-attn"], "Nothing could be judged"),
+        (["megatron:roll", "fla", "--where=cp=1"], "Not judged: fla:gdn"),
         (["--tier=smok"], "smoke"),
+        (["--where=bogus=1"], "seamcheck: no case has the key 'bogus'"),
+        (["--json=no/such.json"], "cannot write the report to no/such.json"),
         (["torhc"], "Did you mean 'torch'"),
     ],
 )
 def test_doctor_is_not_green_without_evidence(python, arguments, message):
     code, text = python("-m", "seamcheck", "doctor", *arguments)
-    assert code == 2 and message in text, text
+    assert code == 2 and message in text and "seamcheck: seamcheck:" not in text, text

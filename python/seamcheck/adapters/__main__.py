@@ -123,8 +123,28 @@ def _conclusion(rows: list[Row]) -> str:
             lines.append(f"{advice}: {', '.join(names)}.")
     if len(lines) == 1:
         return "Nothing could be judged here."
+    if names := [row["name"] for row in rows if row["verdict"] not in ("pass", *FAILURES)]:
+        lines.append(f"Not judged: {', '.join(names)}.")
     lines.append("`seamcheck run --backend NAME` tries more cases, and says what it leaves out.")
     return "\n".join(textwrap.fill(line, 100, break_on_hyphens=False) for line in lines)
+
+
+def _check_selection(tier: str, where: str) -> None:
+    """A slip in it is then told once, and not for each adapter."""
+    try:
+        list_cases("roll", tier=tier, where=where or None)
+    except InvalidInput as error:
+        if "holds no case" not in str(error):  # An adapter's own matrix may hold some.
+            raise InvalidInput(str(error).removeprefix("seamcheck: ")) from None
+
+
+def _check_writable(path: Path) -> None:
+    if path.exists():
+        is_writable = not path.is_dir() and os.access(path, os.W_OK)
+    else:
+        is_writable = path.parent.is_dir() and os.access(path.parent, os.W_OK)
+    if not is_writable:
+        raise InvalidInput(f"cannot write the report to {path}")
 
 
 def main(tier: str, where: str, jobs: str, listing: str, path: str, _: str, *names: str) -> int:
@@ -134,7 +154,9 @@ def main(tier: str, where: str, jobs: str, listing: str, path: str, _: str, *nam
         for each in adapters:
             print(f"{each.name:{_WIDTH}}{each.op:15}{obstacles.get(each.name, 'installed')}")
         return 0
-    list_cases("roll", tier=tier)  # A slip in it is then told once, and not for each adapter.
+    _check_selection(tier, where)
+    if path:
+        _check_writable(Path(path))
     selection = [f"--tier={tier}", *([f"--where={where}"] if where else [])]
     rows = []
     for row in _rows(adapters, selection, int(jobs)):
@@ -146,8 +168,9 @@ def main(tier: str, where: str, jobs: str, listing: str, path: str, _: str, *nam
     verdicts = {row["verdict"] for row in rows}
     if verdicts & set(FAILURES):
         return 1
-    # An adapter that was asked for by name must have been judged.
-    missed = [row for row in rows if row["name"] in names and row["verdict"] != "pass"]
+    # What was asked for by name must have been judged, and a library by one adapter at least.
+    passed = {row["name"] for row in rows if row["verdict"] == "pass"}
+    missed = [name for name in names if passed.isdisjoint(each.name for each in select([name]))]
     is_cut_short = any("interrupted" in row for row in rows)
     return 0 if "pass" in verdicts and not missed and not is_cut_short else 2
 

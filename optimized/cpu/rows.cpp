@@ -112,10 +112,14 @@ void check_sequence(const ReadOffsets& args, int32_t i, const ReadOffsets::Seque
     throw InvalidInput(fmt::format("the offsets end at {}, but the tensors have {} rows",
                                    own.first_row, args.tokens));
   }
-  if (own.length < 0 || own.length > std::min<int64_t>(own.rows, args.longest)) {
-    throw InvalidInput(fmt::format(
-        "the offsets give sequence {} a length of {} in {} rows, and the plan allows 0 to {}", i,
-        own.length, own.rows, args.longest));
+  if (own.length < 0 || own.length > own.rows) {
+    throw InvalidInput(fmt::format("the offsets give sequence {} a length of {} in {} rows", i,
+                                   own.length, own.rows));
+  }
+  if (own.length > args.longest) {
+    throw InvalidInput(
+        fmt::format("the offsets give sequence {} a length of {}, but max_seqlen allows 0 to {}", i,
+                    own.length, args.longest));
   }
 }
 

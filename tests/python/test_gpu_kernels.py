@@ -95,6 +95,16 @@ def test_the_rows_after_the_last_block_are_zero(block_size):
         del result
 
 
+def test_pinned_offsets_may_be_reused_right_after_the_call():
+    x, offsets = torch.arange(8, device="cuda"), offsets_of([3, 5]).pin_memory()
+    expected = kernels.roll(x, offsets.cuda())
+    kernels.roll(x, offsets)  # Planning may wait.
+    torch.cuda._sleep(100_000_000)
+    result = kernels.roll(x, offsets)
+    offsets[1] = 6
+    assert torch.equal(result, expected)
+
+
 def test_a_new_thread_needs_no_context_of_its_own():
     q = torch.randn(1, 256, 2, 128, dtype=torch.bfloat16, device="cuda")
     expected = kernels.flash_attn_func(q, q, q)
@@ -141,8 +151,9 @@ def test_inductor_compiles_it_whole_under_autocast(name):
         assert_close(results, both_passes(call, tensors, offsets))
 
 
+@pytest.mark.parametrize("by", ["position_ids", "cu_seq_lens_q"])
 @pytest.mark.parametrize("model_type", MODELS)
-def test_a_patched_model_gives_a_pack_what_its_sequences_get_alone(model_type):
+def test_a_patched_model_gives_a_pack_what_its_sequences_get_alone(model_type, by):
     model = model_of(model_type)
     ids = torch.randint(2, 64, (1, sum(LENGTHS)))
 
@@ -155,8 +166,9 @@ def test_a_patched_model_gives_a_pack_what_its_sequences_get_alone(model_type):
     expected = logits_and_gradient(torch.cat(alone, 1))
     kernels.patch(model)
     positions = torch.cat([torch.arange(length) for length in LENGTHS])[None]
+    marks = {"position_ids": positions, "cu_seq_lens_q": offsets_of(LENGTHS)}[by]
     with torch.autocast("cuda", torch.bfloat16):
-        packed = model(ids.cuda(), position_ids=positions.cuda()).logits
+        packed = model(ids.cuda(), **{by: marks.cuda()}).logits
     for result, value in zip(logits_and_gradient(packed), expected, strict=True):
         assert (result - value).norm() <= 0.08 * value.norm()  # A leak gives 0.3 or more.
 

@@ -148,12 +148,43 @@ def test_a_batch_without_tokens_gives_empty_outputs_and_gradients():
     assert o.shape == torch.autograd.grad(o.sum(), q)[0].shape == q.shape
 
 
+def test_a_batch_of_none_gives_empty_outputs_and_no_gradient_to_weights():
+    x, weight = X[:0].clone().requires_grad_(), WEIGHT.clone().requires_grad_()
+    y, state = kernels.causal_conv1d(x, weight, output_final_state=True)
+    assert (y.shape, state.shape) == (x.shape, (0, 32, 4))
+    assert_same(torch.autograd.grad(y.sum(), (x, weight)), (x, torch.zeros_like(weight)))
+    q = Q[0, :0]
+    assert kernels.flash_attn_varlen_func(q, q, q, CU[:1], CU[:1], 0, 0).shape == q.shape
+
+
+@pytest.mark.parametrize("stale", [torch.nan, torch.inf])
+def test_the_oldest_input_in_a_convolutions_state_is_never_used(stale):
+    state = X[:, :4].mT.clone()
+    expected = kernels.causal_conv1d(X, WEIGHT, initial_state=state)[0]
+    state[..., 0] = stale
+    assert_same(kernels.causal_conv1d(X, WEIGHT, initial_state=state)[0], expected)
+
+
+def test_a_gradient_of_zero_needs_no_memory():
+    q = Q.clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(kernels.flash_attn_func(q, q, q).sgn().sum(), q)
+    assert_same(gradient, torch.zeros_like(q))
+
+
+def test_offsets_and_lengths_that_do_not_fit_are_named():
+    with pytest.raises(InvalidInput, match="offsets"):
+        kernels.roll(Q[0], torch.tensor([0, 2**32 + 3, 8]))
+    with pytest.raises(InvalidInput, match="length of 5, but max_seqlen allows 0 to 4"):
+        kernels.flash_attn_varlen_func(*PACKED[:5], 4, 4)
+
+
 def test_roll_takes_labels_and_masks():
     assert kernels.roll(torch.arange(8), CU, fill=-100).tolist() == [1, 2, -100, 4, 5, 6, 7, -100]
     assert kernels.roll(torch.ones(1, 2, dtype=torch.bool)).tolist() == [[True, False]]
 
 
 PACKED = (Q[0], Q[0], Q[0], CU, CU, 5, 5)
+LEARNED = torch.tensor(0.3, requires_grad=True)
 REFUSALS = [
     ("flash_attn_func", (Q, Q, Q, 0.1), {}, Unsupported, "dropout_p"),
     ("flash_attn_func", (Q, Q, Q), {"alibi_slopes": G}, Unsupported, "alibi_slopes"),
@@ -181,6 +212,10 @@ REFUSALS = [
     ("roll", (Q[0], CU), {"seqlens": CU}, InvalidInput, "seqlens cannot go with"),
     ("roll", (Q.short(),), {}, InvalidInput, "int16"),
     ("qsa_select", (Q, Q[0, 0]), {"topk": -1}, InvalidInput, "topk"),
+    ("rope", (Q, torch.ones(8, requires_grad=True)), {}, Unsupported, "gradient for inv_freq"),
+    ("flash_attn_func", (Q, Q, Q, 0, LEARNED), {}, Unsupported, "gradient for scale"),
+    ("chunk_gated_delta_rule", (Q, Q, Q, G, G, LEARNED), {}, Unsupported, "gradient for scale"),
+    ("roll", (Q,), {"fill": LEARNED}, Unsupported, "gradient for fill"),
 ]
 
 
@@ -217,9 +252,7 @@ def test_a_key_range_without_limits_hides_nothing():
 
 
 def test_gradients_that_we_lack_are_refused_and_not_dropped():
-    q, inv_freq = Q.clone().requires_grad_(), torch.ones(8, requires_grad=True)
-    with pytest.raises(Unsupported, match="inv_freq"):
-        kernels.rope(q, inv_freq).sum().backward()
+    q = Q.clone().requires_grad_()
     o, lse, _ = kernels.flash_attn_func(q, q, q, return_attn_probs=True)
     assert not lse.requires_grad
     with pytest.raises(Unsupported, match="attention_backward has no gradients"):

@@ -23,7 +23,7 @@ __device__ __forceinline__ void write_tables(const ReadOffsets& pack) {
         i <= pack.sequences ? pack.sequence(i) : ReadOffsets::Sequence{};
     assert(own.length >= 0 && own.length <= own.rows &&
            "seamcheck: offsets fall, or a sequence does not fit in its rows");
-    assert(own.length <= pack.longest && "seamcheck: a sequence is longer than the plan allows");
+    assert(own.length <= pack.longest && "seamcheck: a sequence is longer than max_seqlen allows");
     const BlockSum sum =
         sum_over_block<kThreads>(pack.piece_rows(own), reinterpret_cast<int32_t*>(shared_memory()));
     if (i <= pack.sequences) pack.write_entries(i, own, done + sum.before);

@@ -82,6 +82,18 @@ def _packs(
     return packs
 
 
+def _dense_copy(tensor: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+    to_card = device.type == "cuda"
+    # The card reads pinned memory later, when the caller may have reused it. A graph is meant to.
+    if to_card and tensor.is_cpu and not torch.cuda.is_current_stream_capturing():
+        tensor = tensor.clone()
+    if tensor.dtype != dtype:  # An int64 offset must not wrap around to a valid one.
+        tensor = tensor.to(device, non_blocking=to_card).clamp(-1, 2**31 - 1)
+    return tensor.to(
+        device, dtype, non_blocking=to_card, copy=True, memory_format=torch.contiguous_format
+    )
+
+
 class Launch:
     def __init__(self, pass_: Pass, key: tuple[Any, ...]) -> None:
         forms, options, (rank, ranks, values), deterministic, both_passes = key
@@ -110,6 +122,9 @@ class Launch:
             self._outputs.append((shape, strides, dtype, is_wanted))
             if is_wanted:
                 tensors[spec.name] = Form(shape, strides, dtype, self.device)
+        self._is_empty = shapes.sequences == 0 and 0 in forms[0].shape
+        if self._is_empty:  # No plan takes a batch of none.
+            return
         # On one rank the CUDA kernel clears them, as far as the longest sequence lets blocks reach.
         self._clears_spare_rows = pass_.outputs[0].axis == BLOCK and (
             self._card is None or ranks > 1 or given["max_seqlen"] is not None
@@ -170,18 +185,16 @@ class Launch:
 
     def run(self, arguments: tuple[Any, ...], group: Any) -> list[torch.Tensor]:
         device, card = self.device, self._card
+        if self._is_empty:
+            return [
+                torch.zeros(shape, dtype=kind, device=device) for shape, _, kind, _ in self._outputs
+            ]
         if card is not None and torch._C._cuda_getDevice() != card:
             with torch.cuda.device(card):
                 return self.run(arguments, group)
         tensors = [arguments[i] for i in self._used]
         for place, dtype in self._copies:
-            tensors[place] = tensors[place].to(
-                device,
-                dtype,
-                non_blocking=card is not None,
-                copy=True,
-                memory_format=torch.contiguous_format,
-            )
+            tensors[place] = _dense_copy(tensors[place], device, dtype)
         outputs, allocate = [], self._allocate
         for shape, strides, dtype, is_wanted in self._outputs:
             outputs.append(allocate(shape, strides, dtype))

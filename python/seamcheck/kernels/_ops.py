@@ -37,7 +37,9 @@ def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
 def _needs_dispatcher(tensors: tuple[Any, ...], options: tuple[Any, ...]) -> bool:
     """Whether anything would see the op, or convert its arguments, on the way to the kernel."""
     for tensor in tensors:
-        if tensor is not None and (type(tensor) not in _PLAIN_TENSORS or tensor.is_neg()):
+        if tensor is not None and (
+            type(tensor) not in _PLAIN_TENSORS or tensor.is_neg() or tensor._is_zerotensor()
+        ):
             return True
     return (
         (tensors[0] is not None and tensors[0].is_meta)
@@ -68,7 +70,7 @@ def _define(pass_: Pass, adjoint: tuple[Pass, Callable[..., Any]] | None) -> Cal
     _library.define(pass_.schema, tags=[torch.Tag.pt2_compliant_tag])
     op = getattr(torch.ops.seamcheck, pass_.name).default
     function = function_of(pass_, adjoint)
-    count = pass_.tensor_count
+    count, options = pass_.tensor_count, tuple(pass_.options)
     # A named tuple's constructor sorts keywords into places, and fills in the defaults.
     bind = collections.namedtuple("bind", pass_.names, defaults=pass_.defaults).__new__
 
@@ -101,12 +103,19 @@ def _define(pass_: Pass, adjoint: tuple[Pass, Callable[..., Any]] | None) -> Cal
 
     plain_apply = super(torch.autograd.Function, function).apply  # Without functorch's checks.
 
+    def dispatch(first: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        for name, value in keywords.items():  # The op would take such a tensor for its number.
+            is_learned = isinstance(value, torch.Tensor) and value.requires_grad
+            if is_learned and name in options and torch.is_grad_enabled():
+                raise Unsupported(f"{pass_.name} has no gradient for {name}")
+        return op(*first, **keywords)
+
     def call(*first: Any, **keywords: Any) -> Any:
         if torch.compiler.is_compiling():
-            return op(*first, **keywords)
+            return dispatch(first, keywords)
         arguments = bind(tuple, *first, **keywords)
         if _needs_dispatcher(arguments[:count], arguments[count:]):
-            return op(*arguments)
+            return dispatch(first, keywords)
         tracer = set_eval_frame(None)  # What _untraced does, in a tenth of the time.
         try:
             return with_autograd(plain_apply, execute, arguments)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 
 from ..core.errors import InvalidInput
@@ -122,11 +123,14 @@ def causal_conv1d(
     if initial_state is not None or output_final_state:
         # Our states hold one input less than the width, so the window gets a tap of 0.
         weight = F.pad(weight, (1, 0))
+    if initial_state is not None:  # That tap would still pass on a NaN in the oldest input.
+        oldest, later = initial_state[..., :1].to(x.dtype), initial_state[..., 1:].to(x.dtype)
+        initial_state = torch.cat([oldest.nan_to_num(), later], dim=-1)
     y, state = ops.conv1d(
         x,
         weight,
         wide(bias),
-        None if initial_state is None else initial_state.to(x.dtype),
+        initial_state,
         _offsets(cu_seqlens, cu_seqlens_cpu, group),
         cu_seqlens_padded,
         seqlens,

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..core.errors import InvalidInput
+from ..core.errors import InvalidInput, Unsupported
 from ._arguments import Tensor, autocast, index, name_of, wide
 from ._ops import ops
 
@@ -105,6 +105,8 @@ def rope(
     partition: str = "zigzag",
 ) -> Tensor:
     """Turns pair i of each head by `position * inv_freq[i]`."""
+    if inv_freq is not None and inv_freq.requires_grad and torch.is_grad_enabled():
+        raise Unsupported("rope has no gradient for inv_freq")
     return ops.rope(
         *autocast(x),
         wide(inv_freq),

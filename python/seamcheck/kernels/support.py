@@ -32,7 +32,7 @@ def supports(function: Callable[..., Any] | str, /, *arguments: Any, **keywords:
         raise InvalidInput(f"{name} is none of the functions {', '.join(FUNCTIONS)}")
     token = planning_only.set(True)
     try:
-        with torch.no_grad():
+        with torch.enable_grad():
             FUNCTIONS[name](*arguments, **keywords)
     except (InvalidInput, Unsupported, TypeError) as error:
         return Support(str(error))

@@ -1,5 +1,8 @@
 """capture, given a model and the names of its modules."""
 
+import copy
+import pickle
+
 import pytest
 import torch
 from torch import nn
@@ -61,3 +64,32 @@ def test_a_name_that_matches_nothing_is_an_error():
         seamcheck.capture(model_of(None), "attention", module="layers.0.cor")
     with pytest.raises(seamcheck.InvalidInput, match="needs a torch.nn.Module"):
         seamcheck.capture(scaled_dot_product_attention, "attention", module="core")
+    with pytest.raises(seamcheck.InvalidInput, match="one name or pattern"):
+        seamcheck.capture(model_of(None), "attention", module=["core"])
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_a_copy_of_the_model_runs_its_own_modules(tmp_path, duplicate):
+    model = model_of(None)
+    with seamcheck.capture(model, "attention", tmp_path, module="core"):
+        other = duplicate(model)
+        step(other)
+    assert other.layers[0].core.forward.__self__ is other.layers[0].core
+    assert not list(tmp_path.iterdir())
+
+
+def test_two_captures_of_a_shared_module_close_in_any_order(tmp_path):
+    model = model_of(None)
+    core = model.layers[1]["core"] = model.layers[0].core
+    first, second = (
+        seamcheck.capture(
+            model, "attention", tmp_path, module=f"{i}.core", call=i, conventions=HEADS_FIRST
+        )
+        for i in range(2)
+    )
+    first.close()
+    step(model)
+    second.close()
+    [verdict] = seamcheck.check(tmp_path).verdicts
+    assert verdict.status == "pass" and "layers.1.core-call1" in verdict.name
+    assert "forward" not in vars(core)

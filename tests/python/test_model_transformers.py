@@ -78,13 +78,16 @@ def test_a_loss_that_drops_the_count_is_a_mean_of_means():
     assert (way.status, way.module, way.cause) == ("fail", "", "mean_of_means")
 
 
-def test_a_refusal_is_unsupported_with_its_reason():
-    def refuse(module, args, kwargs):
-        if "seq_idx" in kwargs:
-            raise ValueError("packing needs a kernel")
-
+def test_a_refusal_is_unsupported_with_its_reason(tmp_path):
+    library = tmp_path / "envs/torch/library.py"  # Only PyTorch's own errors are no refusals.
+    library.parent.mkdir(parents=True)
+    library.write_text(
+        "def refuse(module, args, kwargs):\n"
+        "    if 'seq_idx' in kwargs:\n"
+        "        raise ValueError('packing needs a kernel')\n"
+    )
     model = tiny("llama")
-    model.register_forward_pre_hook(refuse, with_kwargs=True)
+    model.register_forward_pre_hook(runpy.run_path(str(library))["refuse"], with_kwargs=True)
     result = seamcheck.check_model(model, ways="packed", lens=[6, 5])
     assert result.exit_code == 2 and result.ways["packed"].reason == "packing needs a kernel"
 
@@ -111,6 +114,29 @@ def test_a_tiny_model_has_every_kind_of_layer():
     small = tiny_config(config)
     assert small.num_hidden_layers == 4 and {*small.layer_types} == {*kinds}
     assert len(small.mlp_only_layers) == 1
+
+
+def test_a_tiny_model_keeps_the_kinds_that_no_list_names():
+    layers = tiny("gemma3n_text").model.layers
+    kinds = {(layer.self_attn.is_sliding, layer.self_attn.is_kv_shared_layer) for layer in layers}
+    assert len(kinds) == 4
+    layers = tiny("jamba").model.layers
+    assert len({(type(layer), type(layer.feed_forward)) for layer in layers}) == 3
+
+
+def test_longrope_can_be_made_tiny():
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 48, "long_factor": [2.0] * 48}
+    config = transformers.Phi3Config(max_position_embeddings=131072, rope_parameters=rope)
+    assert tiny_config(config).rope_parameters["long_factor"] == [2.0] * 8
+
+
+def test_lengths_up_to_the_models_longest():
+    sizes = {"vocab_size": 16, "n_embd": 8, "n_layer": 1, "n_head": 1}
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_positions=16, **sizes)).eval()
+    result = seamcheck.check_model(model, lens=[16], ways="padded,left_padded,decoded")
+    assert result.summary["pass"] == 3, result
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_positions=8192, **sizes)).eval()
+    assert seamcheck.check_model(model.requires_grad_(False), lens=[4200], ways="decoded")
 
 
 def test_the_command_reads_a_folder(python, tmp_path):

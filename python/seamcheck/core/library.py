@@ -69,8 +69,12 @@ def call(command: str, **arguments: Any) -> Any:
         return {"dtype": dtype, "shape": array.shape, "address": lent[-1].ctypes.data}
 
     library = _library()
-    request = json.dumps({"command": command, **arguments}, default=lend)
-    handle = library.seamcheck_call(request.encode())
+    request = json.dumps({"command": command, **arguments}, default=lend, ensure_ascii=False)
+    try:
+        handle = library.seamcheck_call(request.encode())
+    except UnicodeEncodeError as error:
+        text = request[: error.end].rpartition('"')[2]
+        raise InvalidInput(f"the text that starts with {text!r} is not UTF-8") from None
     if not handle:
         raise MemoryError
     try:

@@ -54,7 +54,7 @@ class Callee:
         is_of_torch = str(getattr(plain, "__module__", "")).startswith("torch.")
         name = getattr(plain, "__name__", "") if is_of_torch else ""
         self.conventions, self.options = _TORCH_FUNCTIONS.get(name, ({}, {}))
-        owner = function.__self__ if inspect.ismethod(function) else function
+        owner = next((f.__self__ for f in (function, plain) if inspect.ismethod(f)), function)
         self._owner = None if inspect.isroutine(owner) or inspect.isclass(owner) else owner
 
         parameters = self._parameters(function)

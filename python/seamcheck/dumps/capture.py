@@ -8,6 +8,7 @@ import contextlib
 import fnmatch
 import functools
 import inspect
+import operator
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -30,6 +31,30 @@ class Captured(contextlib.ExitStack):
     """The modules of a model that are being captured, until `close()` or the end of a `with`."""
 
     modules: list[str]
+
+
+class _Forward:
+    """Stands in for a module's `forward` until it is closed. A copy is not captured."""
+
+    def __init__(self, module: Any, wrapper: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, module.forward, updated=())
+        self.usual, self.call = module.forward, wrapper
+        self.was_wrapped = "forward" in vars(module)  # By another library, or another capture.
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.call(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ([self.usual], 0)
+
+    def close(self, module: Any) -> None:
+        """Whatever has wrapped it since stays in place."""
+        self.call = self.usual
+        while isinstance(top := vars(module).get("forward"), _Forward) and top.call is top.usual:
+            if top.was_wrapped:
+                module.forward = top.usual
+            else:
+                del module.forward
 
 
 @overload
@@ -61,11 +86,8 @@ def capture(
     captured = Captured()
     captured.modules = list(wrappers)
     for own, wrapper in wrappers.values():
-        if "forward" in vars(own):  # Another library has wrapped it.
-            captured.callback(setattr, own, "forward", own.forward)
-        else:
-            captured.callback(delattr, own, "forward")
-        own.forward = wrapper
+        own.forward = _Forward(own, wrapper)
+        captured.callback(own.forward.close, own)
     return captured
 
 
@@ -73,12 +95,16 @@ def _matching(model: Any, pattern: str) -> dict[str, Any]:
     """A pattern may leave out the start of a name. Of nested matches, the outermost counts."""
     if not hasattr(model, "named_modules"):
         raise InvalidInput(f"module= needs a torch.nn.Module, not {type(model).__name__}")
-    modules = dict(model.named_modules())
+    if not isinstance(pattern, str):
+        raise InvalidInput(f"module= takes one name or pattern, not {pattern!r:.80}")
+    modules = dict(model.named_modules(remove_duplicate=False))
     found: dict[str, Any] = {}
+    covered: set[Any] = set()
     for path, own in modules.items():
         is_match = fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"*.{pattern}")
-        if is_match and not any(path.startswith(f"{outer}.") for outer in found):
+        if is_match and own not in covered:
             found[path] = own
+            covered.update(own.modules())
     if not found:
         require_known("module", pattern, list(modules)[1:200])
     return found

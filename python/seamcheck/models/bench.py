@@ -13,10 +13,12 @@ from ..core.errors import InvalidInput, Unsupported, WrongResult, describe_excep
 from . import running
 from .arrangements import Arrangement, alone, default_lens, sequence_of_token
 from .first_runs import FirstRuns
+from .records import LOSS, Job, Key, Observation, Recording
 from .request import Request
-from .running import Comparer, Data, Job, Key, Observation, Recorder, Recording
+from .running import Data
 from .sites import RESULT, Place
 from .subject import Step, Subject
+from .taps import Comparer, Recorder
 
 MARGIN = 3
 """The limit, as a multiple of the noise."""
@@ -47,9 +49,10 @@ class Bench:
         )
         if max(self.lens) > subject.longest:
             raise InvalidInput(f"the model takes at most {subject.longest} tokens in a sequence")
-        self._baseline: Baseline | None = None
+        self._baselines: dict[tuple[Any, ...], Baseline] = {}
         self.first_runs = first = FirstRuns(subject, request, self.lens, group, beat)
         self.anatomy, self.warnings = first.anatomy, first.warnings
+        self._first_mode = subject.is_training
         types = [torch.finfo(dtype) for dtype in first.dtypes if dtype.itemsize > 1]
         coarsest = max(types, key=lambda each: each.eps)
         if coarsest.bits == 16 and subject.dtype.itemsize > 2:
@@ -60,12 +63,12 @@ class Bench:
 
     def baseline(self, lens: tuple[int, ...], wants_loss: bool) -> "Baseline":
         """Only the last one is kept, as its file holds a run's activations."""
-        last = self._baseline and self._baseline.recording
-        if not last or (last.lens, last.wants_loss) != (lens, wants_loss):
-            self._baseline = last = None
-            self._baseline = Baseline(self, lens, wants_loss, self.first_runs.has_gradients)
-        assert self._baseline
-        return self._baseline
+        key = lens, wants_loss, self.subject.is_training
+        if key not in self._baselines:
+            self._baselines.clear()
+            gradients = self.first_runs.has_gradients and key[2] == self._first_mode
+            self._baselines[key] = Baseline(self, lens, wants_loss, gradients)
+        return self._baselines[key]
 
     def warn(self, warning: str) -> None:
         self.warnings += [warning] * (warning not in self.warnings)
@@ -192,7 +195,7 @@ class Baseline:
         """The loss and each weight's gradient over all the sequences, and their limits."""
         sums = {}
         weights = self.bench.subject.model.named_parameters() if self.gradients else ()
-        names = [running.LOSS] if self.recording.wants_loss else []
+        names = [LOSS] if self.recording.wants_loss else []
         for name in names + [name for name, weight in weights if weight.requires_grad]:
             parts = [totals[name] for totals in self._totals.values() if name in totals]
             noise = np.linalg.norm([noise.get(name, 0) for noise in self._total_noise.values()])
@@ -201,7 +204,7 @@ class Baseline:
         sizes = {name: float(np.linalg.norm(total)) for name, (total, _) in sums.items()}
         loose = self.bench.rounding * float(np.median([n for n in sizes.values() if n > 0] or [0]))
         for name, (total, limit) in sums.items():
-            if limit >= sizes[name] and name != running.LOSS:  # As in `limit`.
+            if limit >= sizes[name] and name != LOSS:  # As in `limit`.
                 sums[name] = total, max(limit, loose)
         return sums
 

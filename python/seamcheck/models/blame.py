@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from ..core.errors import Unsupported, WrongResult
 from .arrangements import Arrangement
 from .bench import Baseline
-from .running import LOSS
-from .sites import OUTPUT, RESULT, Place
+from .records import LOSS
+from .sites import RESULT, Place
 from .trial import Finding, Trial, is_wrong
 
 _FEWEST_TRIES, _MOST_TRIES = 9, 24
@@ -79,7 +79,7 @@ def innermost_module(trial: Trial, found: Finding) -> str:
         detailed.baseline.shake(detailed.baseline.sequences)
     anatomy, measures = trial.anatomy, detailed.measures(found.kind)
     wrong = [place for place in anatomy.sites if is_wrong(measures, place)]
-    wrong_inputs = {place.output for place in wrong if place.slot != OUTPUT}
+    wrong_inputs = {place.output for place in wrong if place.is_input}
 
     def within(outer: Place) -> list[Place]:
         return [place for place in wrong if outer in anatomy.ancestors(place)]
@@ -91,8 +91,8 @@ def innermost_module(trial: Trial, found: Finding) -> str:
         culprits = [
             place
             for place in within(outer)
-            if place.slot == OUTPUT
-            and place not in wrong_inputs
+            if not place.is_input
+            and place.output not in wrong_inputs
             and anatomy.order[place] <= anatomy.order[found.place]
         ]
         return culprits[0].module if culprits else outer.module
@@ -100,7 +100,7 @@ def innermost_module(trial: Trial, found: Finding) -> str:
     culprits = [
         place
         for place in within(outer)
-        if place.slot != OUTPUT
+        if place.is_input
         and anatomy.order[place] > anatomy.order[found.place]
         and place.output not in wrong
     ]

@@ -10,7 +10,7 @@ import numpy as np
 from ..core.arrays import Array
 from .arrangements import CACHED_WAYS, PADDING, Arrangement, alone, position_of_token
 from .bench import Baseline, Bench
-from .running import LOSS, Job, sketch
+from .records import LOSS, Job, sketch
 from .trial import Finding, Trial, is_wrong, ratios_of
 
 Cause = tuple[str, str]

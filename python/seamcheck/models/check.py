@@ -171,21 +171,18 @@ def _published(
     judged = {outcome.way for outcome in outcomes if outcome.status != "unsupported"}
     left_out = [way for way in WAYS if way not in judged] + facts.left_out
     left_out += [part for outcome in outcomes if outcome.way in judged for part in outcome.left_out]
+    ways = [
+        {**dataclasses.asdict(outcome), "name": facts.descriptor(outcome.way), "dtype": facts.dtype}
+        for outcome in outcomes
+    ]
+    said = {"model": facts.name, "left_out": list(dict.fromkeys(left_out)), "ways": ways}
     reply = call(
         "publish_model",
-        model=facts.name,
+        # A model's exception may quote a file name that is not UTF-8.
+        **json.loads(json.dumps(said, ensure_ascii=False).encode(errors="replace")),
         device=facts.device,
         seconds=seconds,
         interrupted=is_interrupted,
-        left_out=list(dict.fromkeys(left_out)),
-        ways=[
-            {
-                **dataclasses.asdict(outcome),
-                "name": facts.descriptor(outcome.way),
-                "dtype": facts.dtype,
-            }
-            for outcome in outcomes
-        ],
         files=files,
     )
     return ModelResult(reply["text"].rstrip(), reply["exit_code"], json.loads(reply["report"]))

@@ -1,5 +1,6 @@
 """From one way to its outcome."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -14,8 +15,8 @@ from . import arrangements, blame
 from .arrangements import CACHED_WAYS, PADDING, position_of_token
 from .bench import Bench
 from .causes import cause_of
+from .records import LOSS
 from .request import Outcome
-from .running import LOSS
 from .sites import INPUT, RESULT
 from .trial import Finding, Kind, Trial, ratios_of
 
@@ -32,6 +33,8 @@ def _arrangers(bench: Bench, way: str) -> Iterator[tuple[str, blame.Arrange]]:
     def on_one_rank(lens: tuple[int, ...]) -> arrangements.Arrangement | None:
         if way == "batched" and subject.joins == "batch":
             lens = (sorted(lens)[len(lens) // 2],) * len(lens)
+        if way.endswith("padded") and min(lens) == subject.longest > 1:
+            lens = (*lens[:-1], subject.longest - 1)  # The padding needs a position too.
         if way == "accumulated" and subject.has_loss:
             lens = tuple(length for length in lens if length > 1)
         # A micro-batch of one sequence is the baseline itself, unless the loss gets a count.
@@ -55,10 +58,18 @@ def _arrangers(bench: Bench, way: str) -> Iterator[tuple[str, blame.Arrange]]:
 
 def examine(bench: Bench, way: str, say: Callable[[Outcome], None]) -> Outcome:
     """`say` gets a failure at once, and again as more is known, in case the model then crashes."""
+    # In training mode, many models keep no cache.
+    with bench.subject.in_eval_mode() if way in CACHED_WAYS else contextlib.nullcontext():
+        return _examine(bench, way, say)
+
+
+def _examine(bench: Bench, way: str, say: Callable[[Outcome], None]) -> Outcome:
     subject, outcome = bench.subject, Outcome(way, "unsupported", warnings=bench.warnings)
     cases = [(name, arrange, bench.lens) for name, arrange in _arrangers(bench, way)]
     if way == "sharded" and subject.takes_padded_shards and not bench.request.lens:
         cases += [(name, arrange, (1,)) for name, arrange, _ in cases]  # Ranks with no real token.
+    elif way == "sharded" and not subject.takes_padded_shards:
+        outcome.left_out.append("shards with padding")
     for name, arrange, lens in cases:
         if not (arrangement := arrange(lens)):
             outcome.reason = "these lengths are too few or too short to be arranged in this way"
@@ -105,6 +116,9 @@ def _measure(outcome: Outcome, trial: Trial) -> None:
     # A projection that starts at 0 hides what feeds it.
     if mute := [p for (p, back), sizes in baseline.sizes.items() if not (back or sizes.any())]:
         outcome.left_out.append(f"what feeds {mute[0].module or 'the result'}, which gives only 0")
+    if trial.unread:
+        name = min(trial.unread, key=trial.anatomy.order.__getitem__).module
+        outcome.left_out.append(f"{name} in {outcome.way}, where it differs and has no effect")
     totals = baseline.totals().items() if trial.job.gradients else ()
     if spoilt := [name for name, (total, _) in totals if not np.isfinite(total).all()]:
         outcome.left_out.append(f"{_total_named(spoilt[0])}, which is not finite alone")

@@ -58,7 +58,7 @@ class FirstRuns:
         # A length of 1 could not be told from a batch axis.
         length, *longer = sorted({length for length in lens if length > 4})[:2] or [5]
         first, output = self._first(length)
-        if subject.model.training and not self.repeats:
+        if subject.is_training and not self.repeats:
             subject.model.eval()
             self.warnings = ["it is random in training mode, so it was checked in eval mode"]
             first, output = self._first(length)
@@ -102,7 +102,8 @@ class FirstRuns:
         # A model that draws random numbers, as to drop a layer now and then, gets many tries.
         for _ in range(_MOST_REPEATS):
             before = _random_state(subject.device)
-            self.repeats = output.equal(self._run(length)[1])
+            again, repeated = self._run(length)
+            self.repeats = output.equal(repeated) and sighting.repeats(again)
             if not self.repeats or before == _random_state(subject.device):
                 break
         return sighting, output

@@ -27,6 +27,8 @@ class Request:
     device: str | None
     command: Sequence[str]
     """The words of the command line that made this request, if one did."""
+    autocasts: Mapping[str, Any] = field(default_factory=dict)
+    """The caller's, by the type of device. They hold for one thread, and a worker has another."""
 
     def repeat(self, way: str, lens: Sequence[int] | None, **more: Any) -> str:
         """The command or the call that checks one way again."""

@@ -3,9 +3,9 @@
 import collections
 import contextlib
 import functools
-import itertools
 import math
 import sys
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ import torch
 from .arrangements import Call
 
 OUTPUT = -1
+_SAMPLED_VALUES = 64
 
 
 class Place(NamedTuple):
@@ -22,7 +23,11 @@ class Place(NamedTuple):
     call: int
     """Which of the module's calls within one forward pass."""
     slot: int = OUTPUT
-    """The number of an input tensor, or OUTPUT for the first output."""
+    """OUTPUT for the first output. Later outputs have lower numbers, and inputs higher ones."""
+
+    @property
+    def is_input(self) -> bool:
+        return self.slot > OUTPUT
 
     @property
     def output(self) -> "Place":
@@ -81,10 +86,27 @@ def _eager_modules(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Modul
             yield name, module
 
 
-class Hooks:
-    """Shows each module's inputs and first output to `see`, which may replace them."""
+def _sample(args: Any, kwargs: Any) -> torch.Tensor | None:
+    """A few values of a call's first tensor."""
+    for value in (*args, *kwargs.values()):
+        is_plain = type(value) is torch.Tensor and value.layout == torch.strided
+        if is_plain and not (value.is_nested or value.is_complex()) and value.numel():
+            flat = value.detach().flatten()
+            return flat[:: len(flat) // _SAMPLED_VALUES | 1].to(torch.float32, copy=True)
+    return None
 
-    def __init__(self) -> None:
+
+def _distance(one: torch.Tensor | None, other: torch.Tensor | None) -> float:
+    if one is None or other is None or one.shape != other.shape:
+        return 0 if one is other else math.inf
+    return float((one - other).nan_to_num(0, 0, 0).abs().sum())
+
+
+class Hooks:
+    """Shows each module's inputs and outputs to `see`, which may replace them."""
+
+    def __init__(self, usual_calls: Mapping[str, int]) -> None:
+        self._usual_calls = usual_calls
         self.calls: collections.Counter[str] = collections.Counter()
         self.forward_calls: Mapping[str, int] | None = None
         self.open: list[Place] = []
@@ -92,6 +114,7 @@ class Hooks:
     def start(self, call: Call) -> None:
         self.call, self.calls, self.forward_calls = call, collections.Counter(), None
         self.open = [RESULT]
+        self._samples: dict[str, dict[int, torch.Tensor | None]] = collections.defaultdict(dict)
 
     def turn(self) -> None:
         """The forward pass is over. Any further call of a module recomputes an earlier one."""
@@ -100,6 +123,21 @@ class Hooks:
     def see(self, place: Place, tensor: torch.Tensor, has_indices: bool = False) -> torch.Tensor:
         raise NotImplementedError
 
+    def _number(self, name: str, args: Any, kwargs: Any) -> int:
+        """Checkpoints are recomputed last first, so a shared module's call is told by its input."""
+        number, is_shared = self.calls[name], self._usual_calls.get(name, 1) > 1
+        self.calls[name] += 1
+        if self.forward_calls is None:
+            if is_shared:
+                self._samples[name][number] = _sample(args, kwargs)
+            return number
+        if not (samples := self._samples.get(name)):
+            return number % self.forward_calls.get(name, 1)
+        own = _sample(args, kwargs)
+        number = min(samples, key=lambda each: _distance(samples[each], own))
+        samples[number] = samples.pop(number)  # Calls with equal inputs take turns.
+        return number
+
     @contextlib.contextmanager
     def on(self, model: Any, inputs: bool, beat: Callable[[], None]) -> Iterator[None]:
         names = {module: name for name, module in _eager_modules(model)}
@@ -107,15 +145,13 @@ class Hooks:
         def before(module: Any, args: Any, kwargs: Any) -> Any:
             beat()
             name = names.get(module, "(a copy)")  # Hooks are copied with their module.
-            number = self.calls[name]
-            self.calls[name] += 1
-            if self.forward_calls:
-                number %= self.forward_calls.get(name, 1)
-            self.open.append(Place(name, number))
+            self.open.append(Place(name, self._number(name, args, kwargs)))
             return self._see_inputs(self.open[-1], args, kwargs) if inputs else None
 
         def after(_module: Any, _args: Any, output: Any) -> Any:
             output = self._see_output(self.open[-1], output)
+            if torch.is_grad_enabled() and type(output) is torch.Tensor and output.grad_fn:
+                output.grad_fn.register_prehook(lambda _: beat())
             self.open.pop()
             return output
 
@@ -129,32 +165,30 @@ class Hooks:
             yield
 
     def _see_inputs(self, place: Place, args: Any, kwargs: Any) -> Any:
-        slots = itertools.count()
+        # A slot follows from the path, so it does not depend on what else this way passes.
+        def seen(value: Any, path: str, depth: int = 0) -> Any:
+            if torch.is_tensor(value):
+                return self.see(place._replace(slot=zlib.crc32(path.encode())), value)
+            if not isinstance(value, dict | tuple | list) or depth > 2:
+                return value
+            parts = [seen(part, f"{path}/{key!r}", depth + 1) for key, part in _items(value)]
+            # The module may fill a list or a dict for its caller, so those are only looked at.
+            return tuple(parts) if type(value) is tuple else value
 
-        def seen(value: Any) -> Any:
-            if type(value) is tuple:
-                return tuple(map(seen, value))
-            slot = next(slots)
-            return self.see(place._replace(slot=slot), value) if torch.is_tensor(value) else value
-
-        # A keyword's slot must not depend on which others this way passes.
-        args, changed = seen(args), {}
-        for key, value in kwargs.items():
-            slots = itertools.count(int.from_bytes(key.encode(), "little") << 8)
-            changed[key] = seen(value)
-        return args, changed
+        return seen(args, ""), {key: seen(value, key) for key, value in kwargs.items()}
 
     def _see_output(self, place: Place, output: Any) -> Any:
         if torch.is_tensor(output):
             return self.see(place, output)
         if not isinstance(output, dict | tuple | list):
             return output
-        items = output.items() if isinstance(output, dict) else enumerate(output)
-        tensors = {key: value for key, value in items if torch.is_tensor(value) and value.ndim}
+        tensors = {key: part for key, part in _items(output) if torch.is_tensor(part) and part.ndim}
         if not tensors:
             return output
-        key, first = next(iter(tensors.items()))
+        (key, first), *others = tensors.items()
         seen = self.see(place, first, any(not t.is_floating_point() for t in tensors.values()))
+        for other, tensor in others:
+            self.see(place._replace(slot=OUTPUT - 1 - zlib.crc32(repr(other).encode())), tensor)
         if isinstance(output, tuple):
             parts = [*output[:key], seen, *output[key + 1 :]]
             return output._make(parts) if hasattr(output, "_make") else type(output)(parts)
@@ -162,15 +196,25 @@ class Hooks:
         return output
 
 
+def _items(container: dict[Any, Any] | Sequence[Any]) -> list[tuple[Any, Any]]:
+    return list(container.items() if isinstance(container, dict) else enumerate(container))
+
+
 class Sighting(Hooks):
     """Notes the shapes that one sequence gives."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__({})
         self.shapes: dict[Place, tuple[int, ...]] = {}
         self.callers: dict[Place, Place] = {}
         self.selections: set[Place] = set()
         self.dtypes: set[torch.dtype] = set()
+        self._samples_of_outputs: list[torch.Tensor | None] = []
+
+    def repeats(self, other: "Sighting") -> bool:
+        """In every module, since a fresh adapter's dropout does not reach the result."""
+        own, others = self._samples_of_outputs, other._samples_of_outputs
+        return len(own) == len(others) and not any(map(_distance, own, others))
 
     def see(self, place: Place, tensor: torch.Tensor, has_indices: bool = False) -> torch.Tensor:
         if self.forward_calls is not None or type(tensor) is not torch.Tensor:
@@ -178,7 +222,8 @@ class Sighting(Hooks):
         self.callers.update(zip(self.open[1:], self.open, strict=False))
         if tensor.is_floating_point():
             self.dtypes.add(tensor.dtype)
-        elif place.slot == OUTPUT or tensor.flatten().tolist() != self.call.positions[0].tolist():
+            self._samples_of_outputs += [_sample([tensor], {})] if place.slot == OUTPUT else []
+        elif not place.is_input or tensor.flatten().tolist() != self.call.positions[0].tolist():
             return tensor  # Other integers, such as sequence numbers, differ by design.
         if not tensor.is_nested:
             self.shapes[place] = tuple(tensor.shape)

@@ -63,6 +63,8 @@ class Subject(abc.ABC):
     longest = 2**31
     unfilled: tuple[str, ...] = ()
     adaptations = 0
+    autocasts: Mapping[str, torch.dtype] = {}
+    """By the type of device."""
 
     def __init__(self, model: torch.nn.Module, device: str | None) -> None:
         self.model = model.to(device) if device else model
@@ -92,16 +94,38 @@ class Subject(abc.ABC):
         """Tries another form of call, after a sequence alone has raised. False if none is left."""
         return False
 
+    @property
+    def is_training(self) -> bool:
+        """Adapters that are added to a loaded model are, though its root is not."""
+        return any(module.training for module in self.model.modules())
+
     def state(self) -> Any:
         """What trying the model has settled, for the other ranks to take over."""
-        return self.model.training, self.adaptations
+        return self.is_training, self.adaptations
 
     def take_state(self, state: Any) -> None:
         is_training, adaptations = state
-        if self.model.training and not is_training:
+        if not is_training:
             self.model.eval()
         while self.adaptations < adaptations:
             self.adapt()
+
+    @contextlib.contextmanager
+    def in_eval_mode(self) -> Iterator[None]:
+        modes = {module: module.training for module in self.model.modules()}
+        self.model.eval()
+        try:
+            yield
+        finally:
+            for module, is_training in modes.items():
+                module.training = is_training
+
+    @contextlib.contextmanager
+    def under_autocast(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for device, dtype in self.autocasts.items():
+                stack.enter_context(torch.autocast(device, dtype))
+            yield
 
     @contextlib.contextmanager
     def in_fp32(self) -> Iterator[None]:

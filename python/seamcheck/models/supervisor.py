@@ -85,7 +85,10 @@ def _workers(
 
 class Supervisor:
     def __init__(self, request: Request, timeout: float | None) -> None:
-        self.request, self.facts = request, Facts(request.name or "model")
+        casting = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
+        autocasts = {device: torch.get_autocast_dtype(device) for device in casting}
+        self.request = dataclasses.replace(request, autocasts=autocasts)
+        self.facts = Facts(request.name or "model")
         self.outcomes: dict[str, Outcome] = {}
         # On a GPU, compiling a kernel can take minutes.
         self._timeout = timeout or (600 if torch.cuda.device_count() else 120)

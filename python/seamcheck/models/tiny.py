@@ -46,9 +46,10 @@ _SIZES = {
     r"first_k_dense_replace|num_dense_layers": 1,
     r"o_groups|hc_sinkhorn_iters": 2,
     r".*sliding_window(_size)?|(attention_)?window_size|.*chunk_size": 16,
-    r"attn_layer_period|expert_layer_period": 2,
-    r"attn_layer_offset|expert_layer_offset": 1,
-    r"num_kv_shared_layers|num_nextn_predict_layers": 0,
+    r"attn_layer_period": 4,
+    r"attn_layer_offset|expert_layer_period": 2,
+    r"expert_layer_offset": 1,
+    r"num_nextn_predict_layers": 0,
 }
 
 
@@ -123,7 +124,8 @@ def _shrunk(usual: dict[str, Any]) -> dict[str, Any]:
     by_layer = {key: value for key, value in lists.items() if len(value) == depth > _LAYERS}
     chosen = {k: v for k, v in lists.items() if k not in by_layer and _LAYER_LIST.search(k)}
     is_chosen = ([i in numbers for i in range(depth)] for numbers in chosen.values())
-    kept = _kept_layers([*by_layer.values(), *is_chosen], depth)
+    shares_keys = [i >= depth - (settings.get("num_kv_shared_layers") or 0) for i in range(depth)]
+    kept = _kept_layers([*by_layer.values(), *is_chosen, shares_keys], depth)
     for key, value in settings.items():
         size = _size_for(key)
         if key == "per_layer_config" and value:
@@ -133,6 +135,8 @@ def _shrunk(usual: dict[str, Any]) -> dict[str, Any]:
             small[key] = _shrunk(value)
         elif key.endswith("source_layers") and key in by_layer:
             small[key] = [kept.index(value[i] if value[i] in kept else i) for i in kept]
+        elif key == "num_kv_shared_layers":
+            small[key] = sum(shares_keys[i] for i in kept)
         elif key in by_layer:
             small[key] = [value[i] if size is None else min(value[i], size) for i in kept]
         elif key in chosen:
@@ -143,6 +147,7 @@ def _shrunk(usual: dict[str, Any]) -> dict[str, Any]:
             small[key] = size if size == 64 else min(value, size)
         elif type(value) is int and re.search(r"token_id|_index$", key):
             small[key] = value if value < 257 else 3 + value % 250
+    _cut_rope_factors(settings, small)
     return {**small, **_latent_sizes(settings, small), **_TIED.get(usual.get("model_type", ""), {})}
 
 
@@ -157,6 +162,18 @@ def _latent_sizes(usual: dict[str, Any], small: dict[str, Any]) -> dict[str, Any
     if usual.get("num_key_value_heads") == usual.get("num_attention_heads"):
         sizes["num_key_value_heads"] = small.get("num_attention_heads", 4)
     return {key: size for key, size in sizes.items() if key in usual}
+
+
+def _head_size(settings: dict[str, Any]) -> int:
+    size = settings.get("qk_rope_head_dim") or settings.get("head_dim")
+    return int(size or settings["hidden_size"] // settings["num_attention_heads"])
+
+
+def _cut_rope_factors(usual: dict[str, Any], small: dict[str, Any]) -> None:
+    """LongRoPE has a factor for each pair of channels."""
+    rope = small.get("rope_parameters") or {}
+    for key in rope.keys() & {"short_factor", "long_factor"}:
+        rope[key] = rope[key][: len(rope[key]) * _head_size(small) // _head_size(usual)]
 
 
 def tiny_config(config: Any) -> Any:

@@ -3,6 +3,7 @@
 import inspect
 import re
 import traceback
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,8 @@ class TransformersSubject(Subject):
     def is_refusal(self, error: Exception) -> bool:
         """An exception that the library raises on purpose is one."""
         line = traceback.extract_tb(error.__traceback__)[-1]
-        is_meant = (line.line or "").startswith("raise") and "/torch/" not in line.filename
+        is_in_torch = Path(line.filename).is_relative_to(Path(torch.__file__).parent)
+        is_meant = (line.line or "").startswith("raise") and not is_in_torch
         is_of_kind = isinstance(error, ValueError | ImportError)
         is_asserted = isinstance(error, AssertionError) and "supported" in str(error)
         return super().is_refusal(error) or (is_meant and is_of_kind) or is_asserted
@@ -75,7 +77,7 @@ class TransformersSubject(Subject):
 
     def run(self, call: Call, inputs: torch.Tensor, step: Step) -> torch.Tensor:
         if step.way in CACHED_WAYS:
-            return self._continue(inputs, step.cache)
+            return self._continue(inputs, step.cache, max(step.lens))
         is_real = self.tensor(call.tokens != PADDING)
         arguments = {"position_ids": self.tensor(call.positions), "use_cache": False}
         if step.way == "sharded":
@@ -118,11 +120,11 @@ class TransformersSubject(Subject):
             "partition": step.partition,
         }
 
-    def _continue(self, new: torch.Tensor, cache: dict[str, Any]) -> torch.Tensor:
+    def _continue(self, new: torch.Tensor, cache: dict[str, Any], longest: int) -> torch.Tensor:
         """One step of `generate`'s own loop, on tokens of our choice."""
         model, count, is_first = self.model, new.shape[1], not cache
         if is_first:
-            cache.update(tokens=new, arguments=self._generation_arguments(new))
+            cache.update(tokens=new, arguments=self._generation_arguments(new, longest))
         else:
             cache["tokens"] = torch.cat([cache["tokens"], new], dim=1)
             cache["arguments"] = model._update_model_kwargs_for_generation(
@@ -142,7 +144,7 @@ class TransformersSubject(Subject):
         cache["outputs"] = model(**{**inputs, "return_dict": True})
         return cache["outputs"].logits
 
-    def _generation_arguments(self, prompt: torch.Tensor) -> dict[str, Any]:
+    def _generation_arguments(self, prompt: torch.Tensor, longest: int) -> dict[str, Any]:
         """The cache, the mask and the positions with which `generate` would start."""
 
         def keep(
@@ -160,7 +162,7 @@ class TransformersSubject(Subject):
                 input_ids=prompt,
                 attention_mask=torch.ones_like(prompt),
                 # A static cache is sized by this.
-                max_new_tokens=min(self.longest, 4096) - prompt.shape[1] or 1,
+                max_new_tokens=min(self.longest, max(longest, 4096)) - prompt.shape[1] or 1,
                 use_cache=True,
                 num_beams=1,
                 custom_generate=keep,

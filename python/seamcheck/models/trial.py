@@ -11,7 +11,7 @@ from ..core.arrays import Array
 from ..core.errors import Unsupported
 from .arrangements import CACHED_WAYS, PADDING, Arrangement
 from .bench import FINEST_ROUNDING, MARGIN, Baseline
-from .running import LOSS, NOT_JUDGED, Job, Key, Observation
+from .records import LOSS, NOT_JUDGED, Job, Key, Observation
 from .sites import RESULT, Place
 
 Kind = Literal["influence", "output", "stray gradient", "gradient", "total"]
@@ -64,7 +64,9 @@ class Trial:
         self.baseline, self.arrangement = baseline, arrangement
         self.anatomy = baseline.bench.anatomy
         has_gradients = baseline.gradients and arrangement.way not in (*CACHED_WAYS, "batched")
-        self.job = Job(has_gradients)
+        self.job = Job(has_gradients, in_place=arrangement.way in CACHED_WAYS)
+        self.unread: set[Place] = set()
+        """Anchors that differ here, with no effect on what follows."""
         self._release(released)
 
     def _release(self, places: Iterable[Place]) -> None:
@@ -245,8 +247,8 @@ class Trial:
         """Stops judging modules whose outputs differ by design. Returns whether there were any.
 
         Such a module gets its tokens in another order, or its caller corrects it afterwards. Then
-        putting it right spoils a later site, or changes nothing at all. With a real fault, putting
-        it right is what heals the later sites.
+        putting it right spoils a later site, or nothing reads the values that differ. With a real
+        fault, putting it right is what heals the later sites, though a small gain may hide that.
         """
         if self.arrangement.way == "batched":
             return False
@@ -261,24 +263,31 @@ class Trial:
         )
 
         # Most tokens decide, since a few may be near a tie, or near a limit that is not settled.
-        def is_repaired(place: Place) -> bool:
-            tokens = wrong[place]
-            right = [p for p in wrong if wrong[p][tokens].mean() < 0.5]
-            judged = [p for p in right if (lenient[p][0][tokens] >= 0).mean() > 0.5]
-            healed = next((p for p in self.anatomy.ancestors(place) if p in judged), None)
-            if healed is None:
-                return False
-            later = [p for p in right if order[place] < order[p] <= order[healed]]
-            # Past the next site that differs, it may be that one which spoils them.
-            differing = (order[p] for p in wrong.keys() - right if order[p] > order[place])
-            end = min(differing, default=len(order))
-            counts = ((spoilt[p] & ~wrong[p]).sum() for p in later if order[p] < end)
-            if 4 * max(counts, default=0) > tokens.sum():
-                return True
-            moved = ((seen.sketches[p, False] != usual.sketches[p, False]) for p in later)
-            return all(each[tokens].any(axis=1).mean() < 0.5 for each in moved)
+        def up_to_healing(place: Place) -> list[Place]:
+            """The sites after it that are right, up to the first of its callers that is."""
+            right = [p for p in wrong if wrong[p][wrong[place]].mean() < 0.5]
+            judged = [p for p in right if (lenient[p][0][wrong[place]] >= 0).mean() > 0.5]
+            healed = next((p for p in self.anatomy.ancestors(place) if p in judged), place)
+            return [p for p in right if order[place] < order[p] <= order[healed]]
 
-        repaired = {place for place in wrong if wrong[place].any() and is_repaired(place)}
-        if repaired:
-            self._release(repaired)
-        return bool(repaired)
+        def spoils(place: Place) -> bool:
+            # Past the next site that differs, it may be that one which spoils them.
+            differing = (p for p in wrong if wrong[p][wrong[place]].mean() >= 0.5)
+            end = min((order[p] for p in differing if order[p] > order[place]), default=len(order))
+            counts = ((spoilt[p] & ~wrong[p]).sum() for p in later[place] if order[p] < end)
+            return bool(4 * max(counts, default=0) > wrong[place].sum())
+
+        def is_unread(place: Place, other: Observation) -> bool:
+            moved = (seen.sketches[p, False] != other.sketches[p, False] for p in later[place])
+            return all(each[wrong[place]].any(axis=1).mean() < 0.5 for each in moved)
+
+        later = {p: sites for p in wrong if wrong[p].any() and (sites := up_to_healing(p))}
+        repaired = set(filter(spoils, later))
+        if unread := {place for place in later.keys() - repaired if is_unread(place, usual)}:
+            job = dataclasses.replace(job, stretched=frozenset(unread))
+            stretched = self.baseline.run(self.arrangement, job)
+            unread = {place for place in unread if is_unread(place, stretched)}
+            self.unread |= unread
+        if repaired or unread:
+            self._release(repaired | unread)
+        return bool(repaired or unread)

@@ -24,11 +24,13 @@ from . import running
 from .arrangements import Arrangement
 from .bench import Bench
 from .examine import examine
+from .records import Job, Observation, Recording
 from .request import Facts, Outcome, Request
-from .running import Comparer, Data, Job, Observation, Recording
+from .running import Data
 from .sites import RESULT
 from .subject import ForwardSubject, Step, Subject
 from .tables import Tables
+from .taps import Comparer
 
 # Longer than any way, since it is the supervisor that watches the time.
 _GROUP_TIMEOUT_SECONDS = 24 * 3600
@@ -75,6 +77,9 @@ def _subject(request: Request, group: Any) -> Subject:
     if not isinstance(model, torch.nn.Module):
         raise InvalidInput(f"the function must build a torch.nn.Module, not {type(model).__name__}")
     _reserve_hook_numbers(model)
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.is_cpu and not torch.nn.parameter.is_lazy(tensor) and tensor.is_shared():
+            tensor.data = tensor.data.clone()  # A fork does not copy shared memory.
     if request.forward or request.width or request.vocab:
         return ForwardSubject(model, request)
     if not hasattr(model, "can_generate"):
@@ -156,6 +161,7 @@ class _Worker:
         key = cp if _is_builder(self.request) and _takes_group(self.request.model) else 1
         if key not in self.subjects:
             subject = self.subjects[key] = _subject(self.request, self.groups.get(cp))
+            subject.autocasts = self.request.autocasts
             weights = sum(weight.numel() for weight in subject.model.parameters())
             threads = weights * sum(self.request.lens or [128]) // _WORK_OF_A_THREAD
             torch.set_num_threads(min(max(threads, 1), self.assignment.threads))

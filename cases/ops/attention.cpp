@@ -145,6 +145,8 @@ std::vector<std::string> named_cases(Tier tier) {
       "lens=37,3 causal=1 cp=2 with=sinks grad=1"};
   append(cases, {"lens=139,5 d=16 causal=1 window_left=9 softcap=2 with=sinks grad=1",
                  "lens=139,70,37,9,65 hq=1 d=16 cp=2 with=key_range grad=1"});
+  // The number of keys is too near to stand for a window's open end.
+  cases.emplace_back("lens=70,3 lens_k=9,5 d=16 window_left=4 grad=1");
   if (tier == Tier::smoke) return cases;
   // Long rows, where one key is below rounding unless it is counted.
   append(cases, crossed({"lens=1025 hq=1 d=32 causal=1 data=counting grad=1",

@@ -333,3 +333,25 @@ def test_a_known_failure_outside_the_selection_is_kept(command, tmp_path):
 def test_a_flat_tensor_without_offsets_is_refused_by_its_name():
     with pytest.raises(seamcheck.InvalidInput, match=r"x has the shape \(5,\).*cu_seqlens"):
         seamcheck.reference.evaluate("loss", x=normal(5))
+
+
+def test_smoke_catches_a_window_that_ends_at_the_number_of_keys():
+    """FlashAttention-2 takes that for no end, which is too near if there are more queries."""
+
+    @seamcheck.implements(
+        "attention",
+        gradients=False,
+        causal=False,
+        align="bottom_right",
+        conventions=seamcheck.Conventions(padding_as_tokens=True),
+    )
+    def attend(q, k, v, seqlens_k, window_size, scale):
+        left, right = window_size
+        if left >= 0 and right < 0:
+            right = k.shape[1]
+        options = {"window_left": left, "window_right": right, "scale": scale}
+        return seamcheck.reference.attention(q, k, v, **options)["o"]
+
+    result = seamcheck.run(attend, tier="smoke", where="window_right=-1 causal=0 cp=1")
+    assert result.summary["pass"] > 0 and result.summary["fail"] > 0, result
+    assert all("lens_k=" in failure.name for failure in result.failures), result

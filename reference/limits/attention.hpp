@@ -175,9 +175,10 @@ class GradientErrors {
   TileVariances add_tile(const Array& k, const Array& p, int64_t column,
                          const ops::attention::Gradients& g) {
     const Setting& setting = softmax_.setting();
-    // dS may be rounded before it is scaled, or after.
-    const double least =
-        setting.precision.underflow / std::clamp(std::abs(scale_), setting.precision.u, 1.0);
+    // dS may be rounded before it is scaled, or after. Under a softcap, the scale may be that of
+    // tanh's argument, as in FlashAttention-2.
+    const double scale = std::abs(scale_) / std::max(setting.softcap, 1.0);
+    const double least = setting.precision.underflow / std::clamp(scale, setting.precision.u, 1.0);
     const Array p_error = softmax_.weight_error(p, column);
     Array ds_error = p_error * g.dp.abs() + p.colwise() * delta_;
     if (const double u = setting.precision.score_u; u > 0) {

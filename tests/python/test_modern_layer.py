@@ -44,6 +44,24 @@ def test_sinks_softcap_and_key_ranges():
     assert not seamcheck.run(seamcheck.implements("attention")(attend), cases=cases[0])
 
 
+@pytest.mark.parametrize(("divisor", "status"), [(30, "pass"), (30 * 1024, "fail")])
+def test_ds_may_be_rounded_to_fp16_once_it_is_divided_by_the_softcap(divisor, status):
+    """As in FlashAttention-2, which multiplies dq and dk by the softcap at the end."""
+
+    @seamcheck.implements("attention", causal=True, conventions=Conventions(heads_first=True))
+    def capped(q, k, v, scale, softcap):
+        products = q.double() @ k.double().mT
+        products.register_hook(lambda ds: (ds / divisor).half().double() * divisor)
+        scores = softcap * (scale * products / softcap).tanh()
+        later = torch.ones_like(scores, dtype=torch.bool).triu(1)
+        return (scores.masked_fill(later, -torch.inf).softmax(-1) @ v.double()).to(q.dtype)
+
+    common = "attention format=bshd dtype=fp16 hq=1 causal=1 softcap=30 grad=1 data=sharp"
+    sizes = ["lens=22 d=1", *(["lens=199 d=128"] if status == "pass" else [])]
+    result = seamcheck.run(capped, cases=[f"{common} {size}" for size in sizes])
+    assert {verdict.status for verdict in result.verdicts} == {status}, result
+
+
 def test_a_function_meets_an_addition_only_if_it_names_it():
     def met(function, **keywords):
         declared = seamcheck.implements("attention", **keywords)(function)

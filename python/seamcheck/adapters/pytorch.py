@@ -1,4 +1,4 @@
-"""PyTorch's own attention. Ran with 2.11 and 2.16, but FlexAttention on a CPU only."""
+"""PyTorch's own attention. Ran with 2.11, and on a CPU also with 2.16."""
 
 import functools
 from typing import Any

@@ -21,7 +21,7 @@ function kernelDetails(row) {
     command([...row.switches, failure.command].join(" ")),
   ]);
   return details(
-    row.reason || "What was tried",
+    row.reason.replace(/^(.{120}).+/s, "$1…") || "What was tried",
     failures,
     paragraph(`It calls ${row.kernel}. ${row.note}`),
     command([...row.switches, "seamcheck run --backend", row.name, row.selection].join(" ")),
@@ -31,8 +31,14 @@ function kernelDetails(row) {
   );
 }
 
+function nameOf(row) {
+  const lines = Object.entries(row.versions).map((pair) => pair.join(" "));
+  if (row.selection && row.selection !== "--tier=smoke") lines.push(row.selection);
+  return [element("b", {}, row.name), ...lines.map(faint)];
+}
+
 const COMMON_COLUMNS = [
-  { title: "Name", cell: (row) => [element("b", {}, row.name), ...Object.entries(row.versions).map((pair) => faint(pair.join(" ")))] },
+  { title: "Name", cell: nameOf },
   { title: "Hardware", cell: (row) => row.hardware ?? "" },
   { title: "Verdict", cell: (row) => verdictBadge(row.verdict) },
 ];
@@ -113,7 +119,8 @@ function tally(rows, noun) {
   const count = (test) => distinct(rows.filter(test).map((row) => row.name)).length;
   const [all, judged] = [count(() => true), count((row) => row.verdict !== "not run")];
   const wrong = count((row) => row.verdict === "wrong");
-  return `Of ${counted(judged, noun)} that ran, ${wrong} gave a wrong result in some row; ${all - judged} more did not run.`;
+  const rest = all > judged ? `; ${all - judged} more did not run` : "";
+  return `Of ${counted(judged, noun)} that ran, ${wrong} gave a wrong result in some row${rest}.`;
 }
 
 const everyRow = [...data.kernels, ...data.models];

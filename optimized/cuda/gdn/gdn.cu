@@ -70,7 +70,9 @@ void take_portable_scratch(Job<T>& job, const Wanted& wanted, bool is_cut, Conte
 template <class T>
 void take_fused_scratch(Job<T>& job, const Wanted& wanted, bool is_cut, Context& context) {
   using namespace fused;
-  take(job.inverse_norms, job.chunks, job.key_heads, 1, context);
+  if (job.l2norm || wanted.token_gradients) {
+    take(job.inverse_norms, job.chunks, job.key_heads, 1, context);
+  }
   job.taken_tasks = context.take<uint32_t>(kGoals);
   const auto take_home = [&](Home home, int32_t heads, int32_t dim) {
     job.homes[home] =

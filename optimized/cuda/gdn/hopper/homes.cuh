@@ -6,15 +6,15 @@
 namespace seamcheck::optimized::cuda::gdn::fused {
 
 // An absent view gets no map, and is never copied.
-inline CUtensorMap map_chunks(const View& view) {
-  return view.present() ? map_panels(view, kChunk) : CUtensorMap{};
+inline CUtensorMap map_chunks(const View& view, int rows = kChunk) {
+  return view.present() ? map_panels(view, rows) : CUtensorMap{};
 }
 
 struct HomeMaps {
   CUtensorMap maps[kHomes];
 
-  explicit HomeMaps(const View (&homes)[kHomes]) {
-    for (int home = 0; home < kHomes; ++home) maps[home] = map_chunks(homes[home]);
+  explicit HomeMaps(const View (&homes)[kHomes], int rows = kChunk) {
+    for (int home = 0; home < kHomes; ++home) maps[home] = map_chunks(homes[home], rows);
   }
 };
 
@@ -48,6 +48,19 @@ struct HomeOfHead {
 template <class T>
 __device__ __forceinline__ T* rows_at(const View& view, const Corner& corner) {
   return view.at<T>(corner.batch, corner.first_token + corner.row, corner.head);
+}
+
+// A warp stores those rows of a tile that are not skipped, which the copy engine cannot do.
+template <class T, int kUnroll, int kRows>
+__device__ __forceinline__ void store_last_rows(const View& view, int column, const Corner& corner,
+                                                const Panels<kRows, kSlice>& tile) {
+  T* rows = rows_at<T>(view, corner) + column;
+#pragma unroll kUnroll
+  for (int vector = -corner.row * kVectorsPerLine + lane_index(); vector < kRows * kVectorsPerLine;
+       vector += kWarpSize) {
+    T* row = rows + vector / kVectorsPerLine * view.token_stride;
+    *reinterpret_cast<uint4*>(row + column_of_vector(vector)) = vector_at(tile, vector);
+  }
 }
 
 // In bf16 the backward scan finds beta w, and so leaves dv itself. Otherwise, and where dbeta could

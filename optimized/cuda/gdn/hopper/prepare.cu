@@ -16,6 +16,7 @@ struct PrepareMemory {
   union {
     Keys keys;
     struct {
+      BlockRow leaving[kGroupWarps];
       Overlaps overlaps;
       SolverMemory solvers[kGroupWarps];
     } later;
@@ -28,6 +29,7 @@ struct PrepareMemory {
 template <class T>
 struct PrepareWork {
   CUtensorMap q, k;
+  HomeMaps homes;  // For a BlockRow.
   Job<T> job;
 };
 
@@ -105,7 +107,10 @@ class GivenGates {
   }
 
  private:
-  __device__ static int token(int i) { return (i * kGroupThreads + threadIdx.x) / kGroupWarps; }
+  // A warp's tokens have their places in different banks.
+  __device__ static int token(int i) {
+    return 32 * i + lane_index() / 8 * 8 + 2 * warp_index() + lane_index() / 4 % 2;
+  }
 
   float g_[2] = {}, beta_[2] = {};
 };
@@ -222,7 +227,7 @@ __global__ void __launch_bounds__(kGroupThreads, kBlocksAtOnce)
     (threadIdx.x < kChunk ? norms.k : norms.q)[place_of(threadIdx.x % kChunk)] = inverse;
   };
   note(memory.inverse_norms);
-  if (first_member == 0) note(job.inverse_norms(chunk.number, key_head));
+  if (first_member == 0 && job.inverse_norms) note(job.inverse_norms(chunk.number, key_head));
   if (!kFolds<T> && job.l2norm) {
     __syncthreads();
     if (first_member == 0) store_units(job, chunk, key_head, memory.keys);
@@ -238,7 +243,8 @@ __global__ void __launch_bounds__(kGroupThreads, kBlocksAtOnce)
   if (member >= job.group) return;
   Gates& gates = memory.gates[turn];
   finish_gates(job, gates, job.gates(chunk.number, key_head * job.group + member));
-  Solver<T>(job, chunk, key_head, member, memory.later.overlaps, gates, memory.later.solvers[turn])
+  Solver<T>(job, work.homes, chunk, key_head, member, memory.later.overlaps, gates,
+            memory.later.solvers[turn], memory.later.leaving[turn])
       .run();
 }
 
@@ -250,7 +256,7 @@ void prepare(const Job<T>& job, Context& context) {
   static_assert(kBlocksAtOnce * (sizeof(PrepareMemory) + 1024) <= kSharedBytes + 1024);
   launch(prepare_chunk<T>,
          {int64_t{job.chunks} * Assignment::per_chunk(job), kGroupThreads, sizeof(PrepareMemory)},
-         context, PrepareWork<T>{map_chunks(job.given[0]), map_chunks(job.given[1]), job});
+         context, PrepareWork<T>{map_chunks(job.given[0]), map_chunks(job.given[1]), HomeMaps(job.homes, 16), job});
 }
 
 template void prepare(const Job<bf16>&, Context&);

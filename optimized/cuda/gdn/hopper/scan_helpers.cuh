@@ -80,13 +80,17 @@ class ScanHelpers {
       if (step_ % 2 != turn) return;
       const int32_t number = task.chunk_at(job_, task.direction, i).number;
       const Gates& gates = job_.gates(number, task.head);
-      const InverseNorms& norms = job_.inverse_norms(number, task.key_head);
       const auto own = [](const float* by_token) {
         const float2 pair = __ldg(reinterpret_cast<const float2*>(by_token) + lane_index());
         return TwoTokens{{pair.x, pair.y}};
       };
       const TwoTokens entry = own(gates.entry), exit = own(gates.exit), beta = own(gates.beta);
-      const TwoTokens q = own(norms.q), k = own(norms.k);
+      TwoTokens q{{1, 1}}, k{{1, 1}};
+      if (kFolds<T> && job_.l2norm) {
+        const InverseNorms& norms = job_.inverse_norms(number, task.key_head);
+        q = own(norms.q);
+        k = own(norms.k);
+      }
       const float gain = gates.gain<T>(task.direction);
       const bool keeps_state = !kOutputs && work_.keeps && task.kept_place(job_, i) != kNotKept;
       memory_.copied.wait_for_room(step_);
@@ -169,14 +173,7 @@ class ScanHelpers {
       const SliceTile& tile = memory_.values[recurrence][stage];
       memory_.results_ready[recurrence][stage].wait(step_ / Memory::kValueStages % 2);
       if (sends && corner.row < 0) {
-        const View& view = kOutputs ? job_.o : job_.homes[place.home];
-        T* rows = rows_at<T>(view, corner) + column;
-#pragma unroll 4
-        for (int vector = -corner.row * kVectorsPerLine + lane_index(); vector < kVectorsPerPanel;
-             vector += kWarpSize) {
-          T* row = rows + vector / kVectorsPerLine * view.token_stride;
-          *reinterpret_cast<uint4*>(row + column_of_vector(vector)) = vector_at(tile, vector);
-        }
+        store_last_rows<T, 4>(kOutputs ? job_.o : job_.homes[place.home], column, corner, tile);
       } else if (sends && lane_index() == 0) {
         fence_async_proxy();
         store_tile(kOutputs ? work_.o : work_.homes.maps[place.home], column, corner, tile);

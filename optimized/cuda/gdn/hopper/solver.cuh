@@ -42,7 +42,7 @@ struct alignas(16) DiagonalBlock {
   // As `Vector`, which has at most four.
   template <class Vector>
   __device__ __forceinline__ Vector& at(int row, int column) {
-    const uint32_t bytes = 64 * row + 4 * (column ^ ((row & 2) * 4 + (row & 4)));
+    const uint32_t bytes = 4 * ((16 * row + column) ^ ((row & 2) * 4 + (row & 4) * 5));
     return *reinterpret_cast<Vector*>(reinterpret_cast<char*>(elements) + bytes);
   }
 };
@@ -51,30 +51,30 @@ struct alignas(16) SolverMemory {
   DiagonalBlock diagonals[kBlocks];
   // By token: the parts of beta, and the decays from its block's first token and to the next one's.
   float applied[kChunk], remaining[kChunk], from_edge[kChunk], to_edge[kChunk];
-  float score_factors[kChunk];      // Of P's columns.
-  uint4 rows[16][kVectorsPerLine];  // On their way out, swizzled.
+  float score_factors[kChunk];  // Of P's columns.
 };
+
+using BlockRow = Panels<16, kChunk>;  // Of a tile, on its way out.
 
 template <class T>
 class Solver {
  public:
-  __device__ __forceinline__ Solver(const Job<T>& job, const Chunk& chunk, int32_t key_head,
-                                    int32_t member, const Overlaps& overlaps, const Gates& gates,
-                                    SolverMemory& memory)
+  __device__ __forceinline__ Solver(const Job<T>& job, const HomeMaps& maps, const Chunk& chunk,
+                                    int32_t key_head, int32_t member, const Overlaps& overlaps,
+                                    const Gates& gates, SolverMemory& memory, BlockRow& leaving)
       : job_(job),
+        maps_(maps),
         overlaps_(overlaps),
         gates_(gates),
         memory_(memory),
+        leaving_(leaving),
         skipped_(skipped_rows(chunk)) {
 #pragma unroll
     for (int direction = kForward; direction <= kBackward; ++direction) {
       const HomeOfHead place(job, static_cast<Direction>(direction), key_head, member);
-      const View& view = job.homes[place.home];
-      has_home_[direction] = __any_sync(kAllLanes, view.present());
-      strides_[direction] = view.token_stride;
-      first_vectors_[direction] = rows_at<T>(view, place.corner(chunk)) +
-                                  lane_index() / kVectorsPerLine * view.token_stride +
-                                  lane_index() % kVectorsPerLine * 8;
+      has_home_[direction] = __any_sync(kAllLanes, job.homes[place.home].present());
+      homes_[direction] = place.home;
+      corners_[direction] = place.corner(chunk);
     }
   }
 
@@ -82,19 +82,14 @@ class Solver {
     find_factors();
     weigh_diagonal();
     substitute();
-#pragma unroll
-    for (int block = 0; block < kBlocks; ++block) {
-      diagonal_scores_[block] = parked_scores(block);
-    }
     finish_row<0>();
     finish_row<1>();
     finish_row<2>();
     finish_row<3>();
+    wait_until_committed_read();
   }
 
  private:
-  static constexpr int kRowsAtOnce = kWarpSize / kVectorsPerLine;
-
   // The thread's two rows of a block. The index is that of a sum.
   struct ByOwnRow {
     float values[2];
@@ -117,11 +112,6 @@ class Solver {
   // In an Accumulator, elements 2 and 3 lie below the diagonal in every lane, and 4 and 5 above it.
   __device__ __forceinline__ static bool is_below(int e) {
     return e / 2 == 1 || (e / 2 != 2 && Accumulator::column(e % 2) < Accumulator::row(0));
-  }
-
-  // The substitution needs their registers.
-  __device__ __forceinline__ uint4& parked_scores(int block) const {
-    return (&memory_.rows[0][0])[block * kWarpSize + lane_index()];
   }
 
   __device__ __forceinline__ void find_factors() {
@@ -174,7 +164,7 @@ class Solver {
 
 #pragma unroll
       for (int e = 0; e < 8; e += 2) scores[e / 2] = pack<T>(p[e], p[e + 1]);
-      parked_scores(block) = bits_as<uint4>(scores);
+      diagonal_scores_[block] = bits_as<uint4>(scores);
 #pragma unroll
       for (int e = 0; e < 8; e += 2) {
         if (e != 2) diagonal_pair(block, e) = {l[e], l[e + 1]};
@@ -269,6 +259,7 @@ class Solver {
     for (int block = kRow + 1; block < kBlocks; ++block) {
       blocks[block] = to_operand<T>(weighed(1, kRow, block, score_factors(kRow)));
     }
+    if (__any_sync(kAllLanes, skipped_ >= 16 * (kRow + 1))) return;
     if (has_home_[kForward]) store_row<kRow, kForward>(n, blocks);
     if (has_home_[kBackward] && !tiles_agree_) store_row<kRow, kBackward>(n, blocks);
   }
@@ -314,41 +305,41 @@ class Solver {
     blocks[kRow].bits[2] = diagonal_scores_[kRow].z;
     blocks[kRow].bits[3] |= diagonal_scores_[kRow].w;
 
+    wait_until_committed_read();
     __syncwarp();
-    const int lane = lane_index();
+    const uint32_t own_row = shared_address(&leaving_) + block_offset(0, lane_index());
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
-      store_matrices(shared_address(&memory_.rows[lane % 16][(2 * block + lane / 16) ^ lane % 8]),
-                     blocks[block].bits);
+      store_matrices(own_row ^ block * 32, blocks[block].bits);
     }
+    fence_async_proxy();
     __syncwarp();
-    uint4 vectors[16 / kRowsAtOnce];
-#pragma unroll
-    for (int first = 0; first < 16; first += kRowsAtOnce) {
-      const int row = first + lane / kVectorsPerLine;
-      vectors[first / kRowsAtOnce] = memory_.rows[row][(lane ^ row) % kVectorsPerLine];
+    send_row(kRow, kDirection);
+    if (kFolds<T> && kDirection == kForward && tiles_agree_) send_row(kRow, kBackward);
+  }
+
+  __device__ __forceinline__ void send_row(int row, Direction direction) const {
+    Corner corner = corners_[direction];
+    corner.row += 16 * row;
+    if (__any_sync(kAllLanes, corner.row < 0)) {
+      store_last_rows<T, 1>(job_.homes[homes_[direction]], 0, corner, leaving_);
+    } else if (elect_one_lane()) {
+      store_tile(maps_.maps[homes_[direction]], 0, corner, leaving_);
+      commit_bulk_stores();
     }
-    const auto store = [&](Direction direction) {
-#pragma unroll
-      for (int first = 16 * kRow; first < 16 * kRow + 16; first += kRowsAtOnce) {
-        store_if(first + lane / kVectorsPerLine >= skipped_,
-                 first_vectors_[direction] + first * strides_[direction],
-                 vectors[first % 16 / kRowsAtOnce]);
-      }
-    };
-    store(kDirection);
-    if (kFolds<T> && kDirection == kForward && tiles_agree_) store(kBackward);
   }
 
   const Job<T>& job_;
+  const HomeMaps& maps_;
   const Overlaps& overlaps_;
   const Gates& gates_;
   SolverMemory& memory_;
+  BlockRow& leaving_;
   const int skipped_;
   bool tiles_agree_;  // As they do if the backward scan applies all of beta.
   bool has_home_[2];  // By Direction, as are the next two.
-  T* first_vectors_[2];
-  int64_t strides_[2];
+  Home homes_[2];
+  Corner corners_[2];
   uint4 diagonal_scores_[kBlocks];
   Tf32Block backward_inverses_[kBlocks - 1];
   Tf32Block above_[kBlocks][kBlocks];  // L^T.

@@ -109,8 +109,9 @@ class WorkQueue : public Handover<kStages> {
 };
 
 // Starts a copy out of shared memory. The corner's row must not be negative.
+template <int kRows>
 __device__ __forceinline__ void store_tile(const CUtensorMap& map, int column, Corner corner,
-                                           const SliceTile& from) {
+                                           const Panels<kRows, kSlice>& from) {
   asm volatile(
       "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4, %5}], [%6];" ::
           "l"(&map),
@@ -118,19 +119,19 @@ __device__ __forceinline__ void store_tile(const CUtensorMap& map, int column, C
       "r"(shared_address(&from))
       : "memory");
 }
-// Without a branch, which would hold up the loads around it.
-__device__ __forceinline__ void store_if(bool condition, void* global, uint4 bits) {
-  asm volatile(
-      "{ .reg .pred stores; setp.ne.b32 stores, %0, 0;\n"
-      "@stores st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int{condition}),
-      "l"(global), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
+// wait_until_bulk_read() in two parts, for a thread that has work to do between them.
+__device__ __forceinline__ void commit_bulk_stores() {
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+__device__ __forceinline__ void wait_until_committed_read() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 // A tile as vectors of 8 elements, in the order of their addresses.
 constexpr int kVectorsPerLine = kLineBytes / sizeof(uint4);
 constexpr int kVectorsPerPanel = kChunk * kVectorsPerLine;
-template <int kColumns>
-__device__ __forceinline__ uint4 vector_at(const Panels<kChunk, kColumns>& tile, int index) {
+template <int kRows, int kColumns>
+__device__ __forceinline__ uint4 vector_at(const Panels<kRows, kColumns>& tile, int index) {
   return reinterpret_cast<const uint4*>(tile.bytes)[index];
 }
 template <class T, int kColumns>

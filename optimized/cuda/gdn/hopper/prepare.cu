@@ -31,6 +31,7 @@ struct PrepareWork {
   CUtensorMap q, k;
   HomeMaps homes;  // For a BlockRow.
   Job<T> job;
+  int32_t chunks_ahead;  // For prefetch_keys().
 };
 
 // As job.chunk(), but the lanes search together: a block can do nothing before it.
@@ -79,6 +80,21 @@ __device__ __forceinline__ void copy_keys(const PrepareWork<T>& work, PrepareMem
     copy_panel(panel + Keys::offset(kChunk, 0), has_queries ? work.q : work.k, column,
                has_queries ? corner : corner_of_zeros(), memory.keys_ready);
   }
+}
+
+// The first warp that has no value head asks the keys of a block that will soon start into L2.
+template <class T>
+__device__ __forceinline__ void prefetch_keys(const PrepareWork<T>& work, int32_t own_chunk,
+                                              int32_t key_head) {
+  const int32_t number = own_chunk + work.chunks_ahead;
+  if (number >= work.job.chunks) return;
+  const Chunk chunk = find_chunk(work.job, number);
+  if (__all_sync(kAllLanes, chunk.rows() <= 0)) return;
+  if (elect_one_lane()) {
+    KeyTile::prefetch(work.k, corner_of(chunk, key_head));
+    if (work.job.given[0].present()) KeyTile::prefetch(work.q, corner_of(chunk, key_head));
+  }
+  __syncwarp();
 }
 
 // g and beta of four value heads, which lie side by side in memory. The whole block takes part.
@@ -215,7 +231,10 @@ __global__ void __launch_bounds__(kGroupThreads, kBlocksAtOnce)
   const Job<T>& job = work.job;
   if (blockIdx.x == 0 && threadIdx.x < kGoals) job.taken_tasks[threadIdx.x] = 0;
   const auto [chunk, key_head, first_member] = Assignment(job, blockIdx.x);
-  if (__all_sync(kAllLanes, chunk.rows() <= 0)) return;
+  if (__all_sync(kAllLanes, chunk.rows() <= 0)) {
+    if (first_member + group_warp() == job.group) prefetch_keys(work, chunk.number, key_head);
+    return;
+  }
   if (threadIdx.x == 0) copy_keys(work, memory, corner_of(chunk, key_head));
 
   const GivenGates given(job, chunk, key_head, first_member);
@@ -240,7 +259,10 @@ __global__ void __launch_bounds__(kGroupThreads, kBlocksAtOnce)
   const int turn = __shfl_sync(kAllLanes, (warp_index() + blockIdx.x) % kGroupWarps, 0);
 
   const int32_t member = first_member + turn;
-  if (member >= job.group) return;
+  if (member >= job.group) {
+    if (member == job.group) prefetch_keys(work, chunk.number, key_head);
+    return;
+  }
   Gates& gates = memory.gates[turn];
   finish_gates(job, gates, job.gates(chunk.number, key_head * job.group + member));
   Solver<T>(job, work.homes, chunk, key_head, member, memory.later.overlaps, gates,
@@ -254,9 +276,14 @@ template <class T>
 void prepare(const Job<T>& job, Context& context) {
   if (context.sizing()) return;
   static_assert(kBlocksAtOnce * (sizeof(PrepareMemory) + 1024) <= kSharedBytes + 1024);
-  launch(prepare_chunk<T>,
-         {int64_t{job.chunks} * Assignment::per_chunk(job), kGroupThreads, sizeof(PrepareMemory)},
-         context, PrepareWork<T>{map_chunks(job.given[0]), map_chunks(job.given[1]), HomeMaps(job.homes, 16), job});
+  const uint32_t per_chunk = Assignment::per_chunk(job);
+  // Half of the blocks that run at once.
+  const int32_t chunks_ahead =
+      ceil_div(multiprocessor_count() * kBlocksAtOnce / 2, static_cast<int32_t>(per_chunk));
+  launch(prepare_chunk<T>, {int64_t{job.chunks} * per_chunk, kGroupThreads, sizeof(PrepareMemory)},
+         context,
+         PrepareWork<T>{map_chunks(job.given[0]), map_chunks(job.given[1]), HomeMaps(job.homes, 16),
+                        job, chunks_ahead});
 }
 
 template void prepare(const Job<bf16>&, Context&);

@@ -14,14 +14,34 @@ struct RecurrenceCounts {
   uint32_t steps = 0, kept_states = 0;
 };
 
+// Two recurrences take turns at starting their steps, so that one has products under way while the
+// other does arithmetic.
+class Turns {
+ public:
+  __device__ __forceinline__ Turns(int recurrence, bool are_taken)
+      : recurrence_(recurrence), are_taken_(are_taken) {
+    if (recurrence == 1) pass();
+  }
+  __device__ __forceinline__ void wait() const {
+    if (are_taken_) named_barrier_sync(1 + recurrence_, kSlices * kGroupThreads);
+  }
+  __device__ __forceinline__ void pass() const {
+    if (are_taken_) named_barrier_arrive(2 - recurrence_, kSlices * kGroupThreads);
+  }
+
+ private:
+  int recurrence_;
+  bool are_taken_;
+};
+
 template <class T, Direction kDirection, bool kOutputs>
 class Recurrence {
  public:
   using Memory = ScanMemory<kOutputs>;
 
   __device__ __forceinline__ Recurrence(const Job<T>& job, const ListedTask& task, Memory& memory,
-                                        int index, RecurrenceCounts& counts)
-      : job_(job), task_(task), memory_(memory), index_(index), counts_(counts) {}
+                                        int index, RecurrenceCounts& counts, Turns turns)
+      : job_(job), task_(task), memory_(memory), index_(index), counts_(counts), turns_(turns) {}
 
   __device__ __forceinline__ void run() {
     const auto for_each = [&](int /*columns*/, auto body) {
@@ -91,9 +111,10 @@ class Recurrence {
     StateFragments state;
     round_operand(state, [&](int i) { return state_[i]; });
     Sums recalled, o;
+    turns_.wait();
     start_product<T, kOverColumns>(recalled, state, inputs.k, false);
-
     if constexpr (kOutputs) start_product<T, kOverColumns>(o, state, inputs.q, false);
+    turns_.pass();
 
     // Any sooner, and the assembler would scale the state before it starts the products.
     const float whole_decay = factors.whole_decay;
@@ -106,8 +127,8 @@ class Recurrence {
     });
     const ByColumn through_q(factors.through_q), shares(factors.shares);
     Sums r;
-    start_product<T, kOverColumns>(r, error, inputs.inverse, false);
     if constexpr (kOutputs) {
+      start_triangular_product<T, kOverColumns>(r, error, inputs.inverse, false);
       wait_for_products<1>(o);
       // If this followed the first products, the assembler would wait for both.
       scale_state(whole_decay);
@@ -115,6 +136,8 @@ class Recurrence {
       for (int i = 0; i < kSums; ++i) o[i] *= through_q[i];
       pin(o);
     } else {
+      // A triangular product here would make the assembler run all products one by one.
+      start_product<T, kOverColumns>(r, error, inputs.inverse, false);
       scale_state(whole_decay);
       keep_state(keeps_state, state);
     }
@@ -125,7 +148,7 @@ class Recurrence {
     if constexpr (kOutputs) {
       const ByColumn beta(factors.beta);
       round_operand(written, [&](int i) { return kFolds<T> ? r[i] : r[i] * beta[i]; });
-      start_product<T, kOverRows>(o, written, inputs.scores, true);
+      start_triangular_product<T, kOverRows>(o, written, inputs.scores, true);
     }
     round_operand(at_exit, [&](int i) { return r[i] * shares[i]; });
     start_product<T, kOverRows>(state_, at_exit, inputs.k, true);
@@ -225,6 +248,7 @@ class Recurrence {
   Memory& memory_;
   const int index_;
   RecurrenceCounts& counts_;
+  const Turns turns_;
   float state_[kDim / 2] = {};
   float gain_ = 1;
   float decay_so_far_ = 1;

@@ -79,14 +79,16 @@ __global__ void __launch_bounds__(kThreads, 1)
     grow_registers<kRecurrenceRegisters<kOutputs>>();
     if (recurrence >= recurrences) return;
     RecurrenceCounts counts;
+    const Turns turns(recurrence, kOutputs && recurrences == kSlices);
     memory.tasks.template for_each<true>([&](const ListedTask& task, uint32_t /*number*/) {
       if (__any_sync(kAllLanes, task.is_idle)) return;
       if constexpr (!kOutputs) {
         if (__any_sync(kAllLanes, task.direction == kBackward)) {
-          return Recurrence<T, kBackward, kOutputs>(job, task, memory, recurrence, counts).run();
+          return Recurrence<T, kBackward, kOutputs>(job, task, memory, recurrence, counts, turns)
+              .run();
         }
       }
-      Recurrence<T, kForward, kOutputs>(job, task, memory, recurrence, counts).run();
+      Recurrence<T, kForward, kOutputs>(job, task, memory, recurrence, counts, turns).run();
     });
   }
 }

@@ -230,6 +230,27 @@ __device__ __forceinline__ void start_product(Result& sums, Left& a, const Right
   queue_product<T, kOver>(sums, a, b, adds);
 }
 
+// The same if column i of the result takes only the columns of `a` up to i. It leaves out the
+// quarter of `b` that is 0. The halves of the result go apart, since products on the same sums must
+// have one width.
+template <class T, bool kOver>
+__device__ __forceinline__ void start_triangular_product(Sums& sums, Fragments& a,
+                                                         const SliceTile& b, bool adds) {
+  auto& halves = reinterpret_cast<float(&)[2][kSums / 2]>(sums);
+  const auto right = b.template operand<kOver>(0, 0);
+  begin_product();
+#pragma unroll
+  for (int k = 0; k < kChunk; k += 16) {
+#pragma unroll
+    for (int n = kChunk / 2; n >= 0; n -= kChunk / 2) {
+      if (k >= n + kChunk / 2) continue;
+      const uint32_t offset = kOver == kOverRows ? b.offset(k, n) : b.offset(n, k);
+      wgmma<T>(halves[2 * n / kChunk], a[k / 16], moved(right, offset), adds || k > 0);
+    }
+  }
+  end_product();
+}
+
 // After begin_product(), starts sums = a b^T.
 template <class T>
 __device__ __forceinline__ void queue_row_products(Sums& sums, const KeyTile& a, const KeyTile& b) {

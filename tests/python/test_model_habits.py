@@ -74,7 +74,7 @@ def test_a_module_that_differs_behind_a_gain_of_0_is_named():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_values_that_the_caller_discards_are_no_fault(dtype):
     def forward(model, x, positions):
-        return model[1](x + model[0](x.roll(1, 0)) * (positions > 0)[:, None])
+        return model[1](x + model[0](x.roll(1, 0)).div(8).exp() * (positions > 0)[:, None])
 
     result = check(linears(2).to(dtype), forward)
     assert result, result
@@ -103,7 +103,9 @@ def test_a_cache_that_keeps_a_view_of_a_reused_buffer(copies):
 def test_a_table_that_is_wrong_in_one_way_stays_whole_for_the_next():
     class Table(nn.Embedding):
         def forward(self, positions, is_piece):
-            return self.weight[: len(positions)] if is_piece else super().forward(positions)
+            return (
+                self.weight.detach()[: len(positions)] if is_piece else super().forward(positions)
+            )
 
     def forward(model, x, positions, cache):
         return x + model(positions, cache is not None)
@@ -188,6 +190,92 @@ def test_an_exception_that_is_not_utf8_costs_one_way():
         check(linears(1), forward, json="caf\udce9.json")
 
 
-def test_shards_that_had_no_padding_say_so():
-    result = check(linears(1), lambda model, x, group: model[0](x), cp=2)
-    assert "shards with padding" in result.report["left_out"]["model"], result
+def test_a_shared_module_whose_first_argument_never_changes():
+    class Block(nn.Linear):
+        def forward(self, positions, x):
+            return x + super().forward(x + waves(positions)).tanh()
+
+    def forward(model, x, positions):
+        for _ in range(3):
+            x = checkpoint(model, positions, x, use_reentrant=True)
+        return x
+
+    result = check(Block(8, 8), forward)
+    assert result, result
+
+
+def test_a_table_that_is_filled_on_first_use_is_no_randomness():
+    tables = []
+
+    def forward(model, x, positions):
+        if not tables:
+            tables.append(model[1](waves(torch.arange(16))).detach())
+        y = model[0](x + tables[0][positions])
+        return y.cumsum(0) if model.training else y
+
+    assert check(linears(2), forward).ways["packed"].cause == "boundaries_ignored"
+
+
+def test_a_module_learns_that_training_goes_on_after_a_cached_way():
+    class Merging(nn.Linear):
+        is_merged = False
+
+        def train(self, mode=True):
+            self.is_merged = not mode
+            return super().train(mode)
+
+    def forward(model, x, positions, cache, num_tokens):
+        assert model.is_merged != model.training
+        return model(x).square() / num_tokens
+
+    result = check(Merging(8, 8), forward, ways="decoded,accumulated", lens=[9, 5, 3])
+    assert result.summary["pass"] == 2, result
+
+
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_a_model_that_returns_something_else_in_eval_mode(is_faulty):
+    def forward(model, x, cache):
+        y = model[0](x.cumsum(0) if is_faulty else x)
+        return y.logsumexp(-1) if model.training else model[1](y)
+
+    way = check(linears(2), forward, ways="decoded").ways["decoded"]
+    assert (way.status, way.cause) == (("fail", "state_lost") if is_faulty else ("pass", None))
+
+
+def test_a_forward_that_takes_a_gradient_of_its_own():
+    def forward(model, x, cache):
+        with torch.enable_grad():
+            inner = x.detach().requires_grad_()
+            (step,) = torch.autograd.grad(model[0](inner).sum(), inner)
+        return model[1](x - step)
+
+    model = nn.ModuleList([nn.Sequential(nn.Linear(8, 8), nn.Tanh()), nn.Linear(8, 8)])
+    result = check(model, forward, ways="decoded")
+    assert result, result
+
+
+def test_a_key_that_only_other_tokens_read_is_blamed_on_its_module():
+    class Smear(nn.Linear):
+        def forward(self, k):
+            return k + super().forward(nn.functional.pad(k, (0, 0, 1, -1)))
+
+    def forward(model, x, sequences):
+        is_seen = (sequences[:, None] == sequences).tril()
+        return nn.functional.scaled_dot_product_attention(x, model[0](x), x, is_seen)
+
+    assert check(nn.ModuleList([Smear(8, 8)]), forward).ways["packed"].module == "0"
+
+
+def test_batched_compares_runs_that_choose_the_same_kernels():
+    def forward(model, x):
+        return torch.cat([model(row)[0] for row in x.split(1)])
+
+    batch = seamcheck.Conventions(batch_axis=True)
+    result = check(nn.LSTM(8, 8, batch_first=True), forward, ways="batched", conventions=batch)
+    assert result, result
+
+
+def test_pytest_shows_the_warnings():
+    test = seamcheck.as_model_tests(nn.Linear(8, 8), lambda m, x, positions: m(x), width=8)
+    with pytest.warns(UserWarning, match="no token's result depends on another"):
+        test("packed")

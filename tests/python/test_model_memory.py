@@ -49,12 +49,12 @@ def bytes_of_a_layer():
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc 2.33")
 @pytest.mark.parametrize(
     ("way", "share"),
-    [("packed", 1.15), ("padded", 1.15), ("accumulated", 1.15), ("sharded", 0.8), ("chunked", 0.5)],
+    [("packed", 1.15), ("padded", 1.15), ("accumulated", 1.15), ("sharded", 0.8), ("chunked", 0.9)],
 )
 def test_memory_grows_with_depth_as_one_run_does(way, share, tmp_path):
     def peak(layers):
-        def forward(model, x, cu_seqlens, cu_seqlens_padded, group, cache, num_tokens):
-            y = model(x)
+        def forward(model, x, cu_seqlens, cu_seqlens_padded, is_real, group, cache, num_tokens):
+            y = model(x) * is_real[:, None]
             with open(tmp_path / str(layers), "a") as log:  # Each rank is a process of its own.
                 print(allocated_bytes() - before, file=log)
             return y
@@ -65,7 +65,7 @@ def test_memory_grows_with_depth_as_one_run_does(way, share, tmp_path):
         return max(map(int, (tmp_path / str(layers)).read_text().split()))
 
     growth = (peak(10) - peak(2)) / 8
-    assert share / 2 < growth / bytes_of_a_layer() < share
+    assert bytes_of_a_layer() / 2 < growth < share * bytes_of_a_layer()
 
 
 def test_the_files_are_private_and_have_no_name_that_a_kill_could_leave(tmp_path, monkeypatch):

@@ -177,7 +177,7 @@ class Loss(Faulty):
         self.head = nn.Linear(WIDTH, 8)
 
     def forward(self, x, t):
-        return self.head(x).square() / (
+        return (self.head(x).square() * t.is_real[:, None]) / (
             t.is_real.sum().clamp(min=1) if self.fault == "own_count" else t.count
         )
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -52,7 +52,7 @@ class Bench:
         self._baselines: dict[tuple[Any, ...], Baseline] = {}
         self.first_runs = first = FirstRuns(subject, request, self.lens, group, beat)
         self.anatomy, self.warnings = first.anatomy, first.warnings
-        self._first_mode = subject.is_training
+        self._eval_runs = None if subject.is_training else first
         types = [torch.finfo(dtype) for dtype in first.dtypes if dtype.itemsize > 1]
         coarsest = max(types, key=lambda each: each.eps)
         if coarsest.bits == 16 and subject.dtype.itemsize > 2:
@@ -61,12 +61,30 @@ class Bench:
         finest = FINEST_ROUNDING if subject.device.type == "cpu" else _TF32_ROUNDING
         self.rounding: float = max(coarsest.eps / 2, finest)
 
-    def baseline(self, lens: tuple[int, ...], wants_loss: bool) -> "Baseline":
+    @contextlib.contextmanager
+    def in_eval_mode(self) -> Iterator[None]:
+        """There a model may call other modules, and return something else."""
+        subject, usual = self.subject, self.first_runs
+        with subject.in_eval_mode():
+            try:
+                first = self._eval_runs = self._eval_runs or FirstRuns(
+                    subject, self.request, self.lens, self.group, self.beat
+                )
+            except InvalidInput as error:
+                raise WrongResult(f"in eval mode, {error}") from error
+            self.first_runs, self.anatomy = first, first.anatomy
+            try:
+                yield
+            finally:
+                self.first_runs, self.anatomy = usual, usual.anatomy
+
+    def baseline(self, lens: tuple[int, ...], wants_loss: bool, way: str) -> "Baseline":
         """Only the last one is kept, as its file holds a run's activations."""
-        key = lens, wants_loss, self.subject.is_training
+        # With gradients, many modules choose another kernel, which `batched` would show.
+        gradients = self.first_runs.has_gradients and way != "batched"
+        key = lens, wants_loss, self.subject.is_training, gradients
         if key not in self._baselines:
             self._baselines.clear()
-            gradients = self.first_runs.has_gradients and key[2] == self._first_mode
             self._baselines[key] = Baseline(self, lens, wants_loss, gradients)
         return self._baselines[key]
 
@@ -195,7 +213,7 @@ class Baseline:
         """The loss and each weight's gradient over all the sequences, and their limits."""
         sums = {}
         weights = self.bench.subject.model.named_parameters() if self.gradients else ()
-        names = [LOSS] if self.recording.wants_loss else []
+        names = [LOSS] if self.recording.wants_loss or self.bench.subject.returns_shares else []
         for name in names + [name for name, weight in weights if weight.requires_grad]:
             parts = [totals[name] for totals in self._totals.values() if name in totals]
             noise = np.linalg.norm([noise.get(name, 0) for noise in self._total_noise.values()])

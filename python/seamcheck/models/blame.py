@@ -103,6 +103,8 @@ def innermost_module(trial: Trial, found: Finding) -> str:
         if place.is_input
         and anatomy.order[place] > anatomy.order[found.place]
         and place.output not in wrong
+        and place.output not in trial.job.released
+        and (RESULT in measures or place.output in measures)  # Averages leave the last unjudged.
     ]
     # Of several faults the first counts, and within it the innermost module.
     inner = [place for place in culprits if culprits[0].output in anatomy.ancestors(place)]

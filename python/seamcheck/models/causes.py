@@ -35,6 +35,9 @@ class _Experiments:
 
     def leak(self) -> Cause | None:
         trial, found = self.trial, self.found
+        sums_padding = self.baseline.bench.subject.returns_shares and self.arrangement.has_padding
+        if found.place.module == LOSS and sums_padding:  # Each real token's share was right.
+            return "padding_leaks", "padding has a share of the loss"
         if not found.is_leak:
             return None
         if self.arrangement.has_padding:

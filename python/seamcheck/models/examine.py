@@ -31,7 +31,8 @@ def _arrangers(bench: Bench, way: str) -> Iterator[tuple[str, blame.Arrange]]:
     subject, request = bench.subject, bench.request
 
     def on_one_rank(lens: tuple[int, ...]) -> arrangements.Arrangement | None:
-        if way == "batched" and subject.joins == "batch":
+        is_unpadded = way == "batched" or (way == "accumulated" and not subject.takes_padded_shards)
+        if is_unpadded and subject.joins == "batch":
             lens = (sorted(lens)[len(lens) // 2],) * len(lens)
         if way.endswith("padded") and min(lens) == subject.longest > 1:
             lens = (*lens[:-1], subject.longest - 1)  # The padding needs a position too.
@@ -59,7 +60,7 @@ def _arrangers(bench: Bench, way: str) -> Iterator[tuple[str, blame.Arrange]]:
 def examine(bench: Bench, way: str, say: Callable[[Outcome], None]) -> Outcome:
     """`say` gets a failure at once, and again as more is known, in case the model then crashes."""
     # In training mode, many models keep no cache.
-    with bench.subject.in_eval_mode() if way in CACHED_WAYS else contextlib.nullcontext():
+    with bench.in_eval_mode() if way in CACHED_WAYS else contextlib.nullcontext():
         return _examine(bench, way, say)
 
 
@@ -71,6 +72,8 @@ def _examine(bench: Bench, way: str, say: Callable[[Outcome], None]) -> Outcome:
     elif way == "sharded" and not subject.takes_padded_shards:
         outcome.left_out.append("shards with padding")
     for name, arrange, lens in cases:
+        if name in outcome.left_out:
+            continue  # It refused the real case, and a single token is no evidence.
         if not (arrangement := arrange(lens)):
             outcome.reason = "these lengths are too few or too short to be arranged in this way"
             continue
@@ -78,7 +81,7 @@ def _examine(bench: Bench, way: str, say: Callable[[Outcome], None]) -> Outcome:
         started = time.thread_time()
         trial = None  # Its baseline must go before the next one is recorded.
         try:
-            trial = Trial(bench.baseline(arrangement.lens, wants_loss), arrangement)
+            trial = Trial(bench.baseline(arrangement.lens, wants_loss, way), arrangement)
             found = trial.judge()
             has_evidence = found or trial.has_evidence()
         except Exception as error:

@@ -99,6 +99,7 @@ class FirstRuns:
             self.warnings.append(f"its backward pass raises {describe_exception(error)}")
         subject.model.zero_grad()
         output = output.detach()
+        sighting = self._run(length)[0]  # The first run may have called a module to fill a table.
         # A model that draws random numbers, as to drop a layer now and then, gets many tries.
         for _ in range(_MOST_REPEATS):
             before = _random_state(subject.device)

@@ -61,6 +61,7 @@ class Job:
     """If given, values are put right only where they are within these."""
     stretched: frozenset[Place] = frozenset()
     """Anchors whose values past those limits are made huge, to see whether anything reads them."""
+    stretch: float = 2**10
     in_place: bool = False
     """Values are put right in the model's own tensors. A copy would heal a cache that keeps a
     view of a reused buffer."""

@@ -64,6 +64,16 @@ def run(
     beat: Callable[[], None],
 ) -> Observation:
     job, model, losses = tap.job, subject.model, []
+    sketches: dict[str, torch.Tensor] = {}
+
+    def take_gradients() -> None:
+        for name, weight in model.named_parameters() if job.changed is None else ():
+            if weight.grad is not None:
+                width = weight.shape[-1] if weight.ndim > 1 else 1
+                rows = weight.grad.to_dense().reshape(-1, width)
+                sketches[name] = sketches.get(name, 0) + sketch(rows, 4).flatten()
+        model.zero_grad()
+
     model.zero_grad()
     with (
         tap.on(model, tap.recording.detailed, beat),
@@ -73,6 +83,8 @@ def run(
         for call in calls:
             inputs = data.inputs(call.tokens, job.changed)
             output, inputs = forward(subject, tap, call, inputs, step)
+            if subject.returns_shares:
+                losses.append(output.detach().cpu().double().sum().item())
             if step.wants_loss:
                 losses.append(output.item())
                 gradient = torch.ones_like(output)
@@ -85,14 +97,11 @@ def run(
                 seeds = [(output, gradient), (inputs, torch.zeros_like(inputs))]
                 if seeds := [seed for seed in seeds if seed[0].requires_grad]:
                     torch.autograd.backward(*zip(*seeds, strict=True))
+            if step.way == "sharded":  # A model that sums over the ranks would sum these again.
+                take_gradients()
     observation = tap.observation()
     if losses:
         observation.totals[LOSS] = np.array([sum(losses)])
-    sketches = {}
-    for name, weight in model.named_parameters() if job.changed is None else ():
-        if weight.grad is not None:
-            rows = weight.grad.to_dense().reshape(-1, weight.shape[-1] if weight.ndim > 1 else 1)
-            sketches[name] = sketch(rows, 4).flatten()
+    take_gradients()
     observation.totals.update(zip(sketches, read([*sketches.values()]), strict=True))
-    model.zero_grad()
     return observation

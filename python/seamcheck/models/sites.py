@@ -86,14 +86,13 @@ def _eager_modules(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Modul
             yield name, module
 
 
-def _sample(args: Any, kwargs: Any) -> torch.Tensor | None:
-    """A few values of a call's first tensor."""
-    for value in (*args, *kwargs.values()):
-        is_plain = type(value) is torch.Tensor and value.layout == torch.strided
-        if is_plain and not (value.is_nested or value.is_complex()) and value.numel():
-            flat = value.detach().flatten()
-            return flat[:: len(flat) // _SAMPLED_VALUES | 1].to(torch.float32, copy=True)
-    return None
+def _sample(value: Any) -> torch.Tensor | None:
+    """A few values of a tensor."""
+    is_plain = type(value) is torch.Tensor and value.layout == torch.strided
+    if not is_plain or value.is_nested or value.is_complex() or not value.numel():
+        return None
+    flat = value.detach().flatten()
+    return flat[:: len(flat) // _SAMPLED_VALUES | 1].to(torch.float32, copy=True)
 
 
 def _distance(one: torch.Tensor | None, other: torch.Tensor | None) -> float:
@@ -114,7 +113,7 @@ class Hooks:
     def start(self, call: Call) -> None:
         self.call, self.calls, self.forward_calls = call, collections.Counter(), None
         self.open = [RESULT]
-        self._samples: dict[str, dict[int, torch.Tensor | None]] = collections.defaultdict(dict)
+        self._samples: dict[str, dict[int, list[Any]]] = collections.defaultdict(dict)
 
     def turn(self) -> None:
         """The forward pass is over. Any further call of a module recomputes an earlier one."""
@@ -129,12 +128,12 @@ class Hooks:
         self.calls[name] += 1
         if self.forward_calls is None:
             if is_shared:
-                self._samples[name][number] = _sample(args, kwargs)
+                self._samples[name][number] = [*map(_sample, (*args, *kwargs.values()))]
             return number
         if not (samples := self._samples.get(name)):
             return number % self.forward_calls.get(name, 1)
-        own = _sample(args, kwargs)
-        number = min(samples, key=lambda each: _distance(samples[each], own))
+        own = [*map(_sample, (*args, *kwargs.values()))]  # The first may be the same in each call.
+        number = min(samples, key=lambda each: [*map(_distance, samples[each], own)])
         samples[number] = samples.pop(number)  # Calls with equal inputs take turns.
         return number
 
@@ -222,7 +221,7 @@ class Sighting(Hooks):
         self.callers.update(zip(self.open[1:], self.open, strict=False))
         if tensor.is_floating_point():
             self.dtypes.add(tensor.dtype)
-            self._samples_of_outputs += [_sample([tensor], {})] if place.slot == OUTPUT else []
+            self._samples_of_outputs += [_sample(tensor)] if place.slot == OUTPUT else []
         elif not place.is_input or tensor.flatten().tolist() != self.call.positions[0].tolist():
             return tensor  # Other integers, such as sequence numbers, differ by design.
         if not tensor.is_nested:

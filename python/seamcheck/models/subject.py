@@ -58,6 +58,8 @@ class Subject(abc.ABC):
     takes_positions = True
     has_loss = False
     """Whether `run` returns the model's own loss when the step asks for it."""
+    returns_shares = False
+    """Whether the rows of its result add up to the loss, those of padding included."""
     seams: Mapping[str, int] = {}
     """The sizes of its windows, chunks and convolutions."""
     longest = 2**31
@@ -118,7 +120,8 @@ class Subject(abc.ABC):
             yield
         finally:
             for module, is_training in modes.items():
-                module.training = is_training
+                if module.training != is_training:
+                    module.train(is_training)  # An adapter may have merged its weights.
 
     @contextlib.contextmanager
     def under_autocast(self) -> Iterator[None]:
@@ -188,6 +191,7 @@ class ForwardSubject(Subject):
         self.takes_padded_shards = self._conventions.padding_as_tokens or not takes.isdisjoint(
             _NEEDED["padded"]
         )
+        self.returns_shares = "num_tokens" in takes and not takes.isdisjoint(_NEEDED["padded"])
         self._tells_real_lengths = (
             "cu_seqlens_padded" in takes and not self._conventions.padding_as_tokens
         )
@@ -247,6 +251,11 @@ class ForwardSubject(Subject):
         if not (torch.is_tensor(output) and output.is_floating_point()):
             what = output.dtype if torch.is_tensor(output) else type(output).__name__
             raise WrongResult(f"forward returned {what}, and not one tensor of real numbers")
+        if type(output) is not torch.Tensor:
+            output = output.clone()  # This waits for a functional collective.
+        if self._conventions.loss == "mean" and step.group is not None:
+            # The value is cp times the share. `gradients` says what becomes of its gradient.
+            output = output.detach() / step.group.size() + (output - output.detach())
         rows = output if self._has_batch_axis else output[None]
         rows = rows.movedim(-1, 1) if moves_tokens and rows.ndim > 1 else rows
         if rows.shape[:2] != call.tokens.shape or not rows.numel():
@@ -261,7 +270,10 @@ class ForwardSubject(Subject):
         if name in OFFSETS or name == "max_seqlen":
             is_real = self._tells_real_lengths and name in ("cu_seqlens", "seqlens")
             lengths = np.array(call.lengths if is_real else call.padded)
-            lengths //= cp if self._conventions.local_offsets else 1
+            if self._conventions.local_offsets:
+                if (lengths % cp).any():
+                    raise Unsupported("local_offsets needs lengths that cp divides")
+                lengths //= cp
             if name == "max_seqlen":
                 return int(lengths.max())
             offsets = lengths if name == "seqlens" else np.cumsum([0, *lengths])

@@ -58,7 +58,7 @@ class _Tap(Hooks):
 
         def pass_through(tensor: torch.Tensor, is_gradient: bool) -> torch.Tensor:
             own = tensor
-            if not self.job.in_place or 0 in tensor.stride():
+            if not self.job.in_place or tensor.requires_grad or 0 in tensor.stride():
                 # A tensor of its own gets the gradient that comes back through this site alone.
                 own = tensor.clone() if site.is_anchor else tensor.view_as(tensor)
             view = own.detach().movedim(axes, (0, 1)[: len(axes)])
@@ -126,9 +126,9 @@ class Recorder(_Tap):
         self.to_host(write, own.view(torch.uint8))
 
 
-def _stretched(rows: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+def _stretched(rows: torch.Tensor, expected: torch.Tensor, gain: float) -> torch.Tensor:
     """Relative to the baseline, so that nested modules do not compound it."""
-    gain, most = 2**7 if rows.dtype == torch.float16 else 2**10, torch.finfo(rows.dtype).max
+    gain, most = gain / 8 if rows.dtype == torch.float16 else gain, torch.finfo(rows.dtype).max
     direction = torch.nn.functional.normalize(rows.float().nan_to_num(), dim=1)
     length = expected.float().norm(dim=1, keepdim=True)
     return (gain * length * direction).clamp(-most, most).to(rows.dtype)
@@ -180,7 +180,7 @@ class Comparer(_Tap):
             expected = (expected * (signs * (2 * job.shake) + (1 - job.shake))).to(rows.dtype)
         if job.limits is not None and not is_gradient and place in job.limits:
             is_within = errors <= self._to_device(job.limits[place][tokens, None])
-            wrong = _stretched(rows, expected) if place in job.stretched else rows
+            wrong = _stretched(rows, expected, job.stretch) if place in job.stretched else rows
             expected = expected.where(is_within, wrong)
         if replaced.all():
             return expected

@@ -250,8 +250,6 @@ class Trial:
         putting it right spoils a later site, or nothing reads the values that differ. With a real
         fault, putting it right is what heals the later sites, though a small gain may hide that.
         """
-        if self.arrangement.way == "batched":
-            return False
         strict = self._values(usual, False)
         limits = {place: limit for place, (_, limit) in strict.items()}
         job = dataclasses.replace(self.job, gradients=False, limits=limits, changed=changed)
@@ -281,12 +279,23 @@ class Trial:
             moved = (seen.sketches[p, False] != other.sketches[p, False] for p in later[place])
             return all(each[wrong[place]].any(axis=1).mean() < 0.5 for each in moved)
 
+        def moves_others(place: Place, other: Observation) -> bool:
+            """As a first token's key does, which that token itself does not need."""
+            apart = {p: seen.sketches[p, False] - other.sketches[p, False] for p in later[place]}
+            counts = ((np.linalg.norm(apart[p], axis=1) > limits[p]).sum() for p in apart)
+            return bool(2 * max(counts) >= wrong[place].sum())
+
         later = {p: sites for p in wrong if wrong[p].any() and (sites := up_to_healing(p))}
         repaired = set(filter(spoils, later))
         if unread := {place for place in later.keys() - repaired if is_unread(place, usual)}:
             job = dataclasses.replace(job, stretched=frozenset(unread))
             stretched = self.baseline.run(self.arrangement, job)
-            unread = {place for place in unread if is_unread(place, stretched)}
+            # What overflows becomes NaN under a mask that multiplies.
+            if any(np.isinf(errors).any() for errors in stretched.errors.values()):
+                job = dataclasses.replace(job, stretch=16)
+                stretched = self.baseline.run(self.arrangement, job)
+            unread = {p for p in unread if is_unread(p, stretched)}
+            unread -= {p for p in unread if moves_others(p, stretched)}
             self.unread |= unread
         if repaired or unread:
             self._release(repaired | unread)

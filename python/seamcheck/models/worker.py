@@ -24,7 +24,7 @@ from . import running
 from .arrangements import Arrangement
 from .bench import Bench
 from .examine import examine
-from .records import Job, Observation, Recording
+from .records import LOSS, Job, Observation, Recording
 from .request import Facts, Outcome, Request
 from .running import Data
 from .sites import RESULT
@@ -185,7 +185,9 @@ class _Worker:
     def run(self, arrangement: Arrangement, recording: Recording, job: Job) -> Observation:
         """Runs an arrangement on all its ranks."""
         cp, conventions = len(arrangement.ranks), self.request.conventions
-        if job.gradients and conventions.gradients == "averaged":
+        is_ddp = isinstance(self.bench.subject.model, torch.nn.parallel.DistributedDataParallel)
+        averages = is_ddp and not conventions.reduces_gradients
+        if job.gradients and (conventions.gradients == "averaged" or averages):
             recording, job = _expecting_averages(recording), dataclasses.replace(job, share=1 / cp)
         order = arrangement, recording, job, self.bench.subject.state()
         for peer in self.peers[: cp - 1]:
@@ -197,7 +199,7 @@ class _Worker:
                 raise Unsupported(share)
             whole.add(share)
         if conventions.reduces_gradients:
-            whole.totals = {name: total / cp for name, total in whole.totals.items()}
+            whole.totals |= {k: total / cp for k, total in whole.totals.items() if k != LOSS}
         return whole
 
     def _help(self) -> None:

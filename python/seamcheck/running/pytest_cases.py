@@ -1,6 +1,7 @@
 """The matrix, or the ways of the model check, as pytest tests."""
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -134,6 +135,8 @@ def as_model_tests(
     batches = _Batches(lambda _: check_model(model, forward, **options), ways, len(ways))
 
     def test(way: str) -> None:
+        for warning in batches.judged(way)[0].details.get("warnings") or ():
+            warnings.warn(f"seamcheck: {warning}", stacklevel=1)
         batches.settle(way, is_required=options.get("ways") is not None)
 
     return pytest.mark.parametrize("way", ways)(test)

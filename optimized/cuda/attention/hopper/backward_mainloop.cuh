@@ -59,7 +59,7 @@ class BackwardMainloop {
   static constexpr bool kReadsAhead = (Memory::kDim == 96 || Memory::kDim == 128) && !kCapped;
   // At 96 the values fit in registers too, which leaves more of that bandwidth.
   static constexpr bool kHoldsValues = Memory::kDim == 96;
-  using Columns = ColumnValues<kQueries, !Memory::kSharesKeys && !kCapped>;
+  using Columns = ColumnValues<kQueries, kReadsAhead || Memory::kDim == 192>;
   using KeySums = float[Memory::kDim / 2];
   using ValueSums = float[Memory::kDimV / 2];
   using QueryHalf = float[Memory::kHalfColumns / 2];

@@ -1,5 +1,5 @@
-// What the matrix cannot ask of the CUDA kernels: odd addresses, states outside fp16's range, and
-// the order of a selection.
+// What the matrix cannot ask of the CUDA kernels: odd addresses, states outside fp16's range, the
+// order of a selection, and equal bits in different packs.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -223,6 +223,37 @@ TEST_F(CudaKernels, ATableOfManyShortRunsMovesEveryRow) {
   }
   run(&Kernels::move_rows, {upload(from), to, upload(runs)});
   EXPECT_EQ(download(to).values(), expected.values());
+}
+
+// Alone, the sequence is long enough for Hopper's pairs of blocks. In the pack it gets single ones.
+TEST_F(CudaKernels, AttentionGivesALongSequenceTheSameBitsInAPack) {
+  constexpr int32_t kRows = 2101;
+  constexpr int64_t kHeads = 4;
+  const std::vector<Piece> alone = {{.rows = kRows, .length = kRows}};
+  const std::vector<Piece> pack = {alone[0],
+                                   {.first_row = kRows, .rows = 1, .offset = kRows, .length = 1}};
+  for (const auto& [dim, value_dim] : {std::pair{128, 128}, {192, 128}, {256, 256}}) {
+    const View q = upload(random(DType::bf16, {kRows + 1, kHeads, dim}, -2, 2));
+    const View k = upload(random(DType::bf16, {kRows + 1, 1, dim}, -2, 2));
+    const View v = upload(random(DType::bf16, {kRows + 1, 1, value_dim}, -2, 2));
+    const auto attend = [&, value_dim = value_dim](const std::vector<Piece>& pieces) {
+      const AttentionForward arguments{
+          .q = q,
+          .k = k,
+          .v = v,
+          .o = upload(random(DType::fp32, {kRows + 1, kHeads, value_dim}, -1, 1)),
+          .lse = upload(Tensor(DType::fp32, {kRows + 1, kHeads, 1})),
+          .queries = upload(pieces),
+          .keys = upload(pieces),
+          .mask = {.right = 0},
+          .scale = 0.1F};
+      run(&Kernels::attention_forward, arguments);
+      std::vector<double> values = download(arguments.o).values();
+      values.resize(kRows * kHeads * value_dim);
+      return values;
+    };
+    EXPECT_TRUE(attend(alone) == attend(pack)) << "d " << dim;
+  }
 }
 
 TEST_F(CudaKernels, Fp16StatesMayLieFarOutsideItsRange) {

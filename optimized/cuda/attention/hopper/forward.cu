@@ -4,103 +4,15 @@
 //
 // A job packs several heads of a group into its tile, with fewer tokens. Short jobs are bound by
 // what lies between them, so one thread takes jobs ahead, and the stores run beside the next job's
-// scores.
+// scores. Long jobs are bound by the card's power, so a pair of blocks shares each one, and reads
+// its keys and values from L2 only once.
+#include "optimized/cuda/attention/hopper/forward_loads.cuh"
 #include "optimized/cuda/attention/hopper/head_sizes.cuh"
 #include "optimized/cuda/attention/hopper/hopper.hpp"
 #include "optimized/cuda/attention/hopper/lazy_softmax.cuh"
-#include "optimized/cuda/attention/hopper/schedule.cuh"
 
 namespace seamcheck::optimized::cuda::hopper {
 namespace {
-
-template <int kDim, int kDimV>
-struct ForwardMemory {
-  static constexpr int kGroups = kDim == 64 ? 3 : 2;
-  static constexpr int kThreads = (kGroups + 1) * kGroupThreads;
-  static constexpr int kQueries = kGroups * kGroupRows;
-  static constexpr int kKeys = kDim == 256 ? 80 : 128;
-  static constexpr int kStages = kDim == 64 ? 4 : 2;
-  static constexpr int kJobStages = kDim <= 128 ? 2 : 1;
-  static constexpr int kSums = kDimV / 2;  // Of each thread.
-
-  Panels<kQueries, kDim> q[kJobStages];
-  Panels<kKeys, kDim> k[kStages];
-  Panels<kKeys, kDimV> v[kStages];
-  alignas(16) RowRange ranges[2][kJobStages][kQueries];  // They last as long as their jobs.
-  WorkTileQueue<kJobStages> queue;
-  Pipeline<kStages> k_pipeline, v_pipeline;
-  // Between the thread that takes jobs and the one that loads keys.
-  Barrier job_posted, job_wanted;
-
-  __device__ __forceinline__ RowRange* ranges_of(PipelineState<kJobStages> job_pipe_state) {
-    return ranges[job_pipe_state.parity][job_pipe_state.stage];
-  }
-};
-
-struct ForwardWork {
-  CUtensorMap q, k, v;
-  Schedule schedule;
-  View o, lse;
-  int32_t tile_tokens;  // A tile has this many rows of each of its heads.
-  Scoring scoring;
-  bool merge;
-  const float* sinks;
-};
-
-// Takes each job shortly before it is needed, and loads its queries.
-template <class Memory>
-__device__ __forceinline__ void take_jobs(const ForwardWork& work, Memory& memory) {
-  uint32_t parity = 0;
-  for (PipelineState<Memory::kJobStages> job_pipe_state;; job_pipe_state.advance()) {
-    const TakenJob taken = work.schedule.take();
-    // The last job still needs the only buffer. With two, asking early slows short jobs.
-    if (Memory::kJobStages == 1 && taken.steps > 0) memory.q[0].prefetch(work.q, taken.own());
-    const uint32_t range_bytes = work.tile_tokens * sizeof(RowRange);
-    Barrier& posted = memory.queue.post(job_pipe_state, taken, sizeof memory.q[0] + range_bytes);
-    const Job& job = memory.queue.at(job_pipe_state);
-    if (job.steps != Job::kNone) {
-      memory.q[job_pipe_state.stage].load(work.q, job.own, posted);
-      copy_bytes(memory.ranges_of(job_pipe_state),
-                 work.schedule.ranges + int64_t{job.tile} * work.tile_tokens, range_bytes, posted);
-    }
-    memory.job_posted.arrive();
-    if (job.steps == Job::kNone) return;
-    memory.job_wanted.wait(parity);
-    parity ^= 1;
-  }
-}
-
-template <class Memory>
-__device__ __forceinline__ void load_keys(const ForwardWork& work, Memory& memory) {
-  // Taking a job much earlier would leave the blocks with uneven work at the end.
-  constexpr int32_t kStepsAhead = 3;
-  PipelineState<Memory::kStages> k_pipe_state, v_pipe_state;
-  const auto load_next = [](auto& tiles, auto& pipeline, auto& pipe_state, const CUtensorMap& map,
-                            Corner corner) {
-    tiles[pipe_state.stage].load(map, corner, pipeline.fill(pipe_state, sizeof tiles[0]));
-    pipe_state.advance();
-  };
-  uint32_t parity = 0;
-  for (PipelineState<Memory::kJobStages> job_pipe_state;; job_pipe_state.advance()) {
-    memory.job_posted.wait(parity);
-    parity ^= 1;
-    const Job& job = memory.queue.at(job_pipe_state);
-    const int32_t steps = job.steps;
-    Corner values = job.other;
-    if (steps == Job::kNone) return;
-    if (steps <= kStepsAhead) memory.job_wanted.arrive();
-    load_next(memory.k, memory.k_pipeline, k_pipe_state, work.k, values);
-#pragma unroll 1
-    for (int32_t left = steps; left > 0; --left) {
-      if (left == kStepsAhead + 1) memory.job_wanted.arrive();
-      Corner keys = values;
-      keys.row -= Memory::kKeys;
-      if (left > 1) load_next(memory.k, memory.k_pipeline, k_pipe_state, work.k, keys);
-      load_next(memory.v, memory.v_pipeline, v_pipe_state, work.v, values);
-      values = keys;
-    }
-  }
-}
 
 // Four lanes share two rows. What is needed once for each row is found by two lanes for the first,
 // and by the other two for the second.
@@ -153,7 +65,7 @@ __device__ __forceinline__ RowResult finish_row(const ForwardWork& work, Corner 
 }
 
 // A computing warpgroup.
-template <class T, bool kCapped, class Memory>
+template <class T, bool kCapped, int kBlocks, class Memory>
 class ForwardMainloop {
  public:
   __device__ __forceinline__ ForwardMainloop(const ForwardWork& work, Memory& memory, int group)
@@ -168,16 +80,19 @@ class ForwardMainloop {
     }
     while (steps_ != Job::kNone) run_job();
     if (group_ == 0) warp_scheduler_sync();  // Leaves no barrier half full.
+    Blocks::sync();
   }
 
  private:
   static constexpr int kKeys = Memory::kKeys;
+  static constexpr int kEarlyWeights = Memory::template kEarlyWeights<kBlocks>;
+  using Blocks = Cluster<kBlocks>;
   using Sums = float[Memory::kSums];
   using Weights = uint32_t[kKeys / 16][4];
 
   // It comes with the job's first scores, and leaves with those of the next job.
   __device__ __forceinline__ void run_job() {
-    release_keys(steps_ == 1);
+    release_keys(Memory::kHoldsQueries || steps_ == 1);
     const bool joins = work_.merge || work_.sinks != nullptr;
     const float earlier = joins ? earlier_lse(work_, corner(lane_slot())) : -kInfinity;
     LazySoftmax softmax;
@@ -189,8 +104,7 @@ class ForwardMainloop {
     const RowResult found = finish_row(work_, corner(lane_slot()), earlier, softmax);
     const RowResult rows[2] = {found.of_slot(0), found.of_slot(1)};
     job_pipe_state_.advance();
-    // With one buffer, the next queries have only just been asked for.
-    constexpr bool kScoresFirst = Memory::kJobStages > 1;
+    constexpr bool kScoresFirst = Memory::kQueriesAhead;
     if constexpr (kScoresFirst) wait_for_job();
     finish_sum(sums);
     // After the last job these scores are of stale buffers, and are not used. A branch around them
@@ -229,11 +143,12 @@ class ForwardMainloop {
       start_sum(sums, weights);
       warp_scheduler_arrive();
       wait_for_products<1>(scores_);
-      release_keys(left == 1);
+      release_keys(!Memory::kHoldsQueries && left == 1);
       mask();
-      if (left > 1) memory_.k_pipeline.wait(k_pipe_state_);
-      finish_sum(sums);
-      softmax.weigh<T>(weights, scores_, work_.scoring.scale_log2, sums);
+      softmax.weigh<T, kEarlyWeights>(weights, scores_, work_.scoring.scale_log2, sums, [&] {
+        if (left > 1) memory_.k_pipeline.wait(k_pipe_state_);
+        finish_sum(sums);
+      });
     }
   }
 
@@ -241,6 +156,9 @@ class ForwardMainloop {
   // And for its first keys.
   __device__ __forceinline__ void wait_for_job() {
     steps_ = __shfl_sync(kAllLanes, memory_.queue.wait(job_pipe_state_).steps, 0);
+    if constexpr (Memory::kHoldsQueries) {
+      memory_.q[job_pipe_state_.stage].read(group_ * kGroupRows, queries_);
+    }
     if (steps_ != Job::kNone) memory_.k_pipeline.wait(k_pipe_state_);
   }
 
@@ -254,26 +172,32 @@ class ForwardMainloop {
   }
   __device__ __forceinline__ Corner corner(int slot) const {
     const Corner own = job().own;
-    return {own.row + token_in_tile(slot), own.first_token, own.head + head_in_tile(slot),
+    const int32_t first_row = own.row + Blocks::rank() * work_.tile_tokens;
+    return {first_row + token_in_tile(slot), own.first_token, own.head + head_in_tile(slot),
             own.batch};
   }
 
   __device__ __forceinline__ void start_scores() {
-    start_row_products<T>(scores_, memory_.q[job_pipe_state_.stage], group_ * kGroupRows,
-                          memory_.k[k_pipe_state_.stage]);
+    const auto& keys = Blocks::operand(memory_.k[k_pipe_state_.stage]);
+    if constexpr (Memory::kHoldsQueries) {
+      start_row_products<T>(scores_, queries_, keys);
+    } else {
+      start_row_products<T>(scores_, Blocks::operand(memory_.q[job_pipe_state_.stage]),
+                            group_ * kGroupRows, keys);
+    }
   }
   __device__ __forceinline__ void release_keys(bool and_queries) {
-    memory_.k_pipeline.release(k_pipe_state_);
+    Blocks::release(memory_.k_pipeline, k_pipe_state_);
     k_pipe_state_.advance();
     if (and_queries) memory_.queue.pipeline.release(job_pipe_state_);
   }
   __device__ __forceinline__ void start_sum(Sums& sums, Weights& weights) {
     memory_.v_pipeline.wait(v_pipe_state_);
-    start_weighted_sum<T>(sums, weights, memory_.v[v_pipe_state_.stage]);
+    start_weighted_sum<T>(sums, weights, Blocks::operand(memory_.v[v_pipe_state_.stage]));
   }
   __device__ __forceinline__ void finish_sum(Sums& sums) {
     wait_for_products<0>(sums);
-    memory_.v_pipeline.release(v_pipe_state_);
+    Blocks::release(memory_.v_pipeline, v_pipe_state_);
     v_pipe_state_.advance();
   }
 
@@ -291,25 +215,39 @@ class ForwardMainloop {
   PipelineState<Memory::kStages> k_pipe_state_, v_pipe_state_;
   int32_t steps_ = 0;
   float scores_[kKeys / 2];
+  uint32_t queries_[Memory::kQueryFragments][4];
 };
+
+template <class T, bool kCapped, int kBlocks, class Memory>
+__device__ __forceinline__ void run_block(const ForwardWork& work) {
+  auto& memory = shared_as<Memory>();
+  if (threadIdx.x == 0) {
+    memory.queue.pipeline.initialize(Memory::kGroups);
+    memory.k_pipeline.initialize(kBlocks * Memory::kGroups);
+    memory.v_pipeline.initialize(kBlocks * Memory::kGroups);
+    memory.job_posted.initialize(1);
+    memory.job_wanted.initialize(kBlocks);
+    memory.job_sent.initialize(1);
+  }
+  Cluster<kBlocks>::sync();
+  split_roles<Memory::kGroups>(
+      [&](int warp) {
+        if (warp == 0) load_keys<kBlocks>(work, memory);
+        if (warp == 1) take_jobs<kBlocks>(work, memory);
+      },
+      [&](int group) { ForwardMainloop<T, kCapped, kBlocks, Memory>(work, memory, group).run(); });
+}
 
 template <class T, bool kCapped, class Memory>
 __global__ void __launch_bounds__(Memory::kThreads, 1)
     attend(const __grid_constant__ ForwardWork work) {
-  auto& memory = shared_as<Memory>();
-  if (threadIdx.x == 0) {
-    memory.queue.pipeline.initialize(Memory::kGroups);
-    memory.k_pipeline.initialize(Memory::kGroups);
-    memory.v_pipeline.initialize(Memory::kGroups);
-    memory.job_posted.initialize(1);
-    memory.job_wanted.initialize(1);
-  }
-  split_roles<Memory::kGroups>(
-      [&](int warp) {
-        if (warp == 0) load_keys(work, memory);
-        if (warp == 1) take_jobs(work, memory);
-      },
-      [&](int group) { ForwardMainloop<T, kCapped, Memory>(work, memory, group).run(); });
+  run_block<T, kCapped, 1, Memory>(work);
+}
+
+template <class T, class Memory>
+__global__ void __launch_bounds__(Memory::kThreads, 1) __cluster_dims__(2)
+    attend_in_pairs(const __grid_constant__ ForwardWork work) {
+  run_block<T, false, 2, Memory>(work);
 }
 
 // Fewer tokens in a tile waste less at the ends of short sequences and of narrow windows, and cost
@@ -319,6 +257,33 @@ int32_t count_packed_heads(const AttentionForward& arguments) {
   return std::gcd(arguments.q.heads / arguments.k.heads, kMostHeads);
 }
 
+// A pair's tile has twice the tokens, and so hides more at the edges of a mask. That is repaid only
+// where queries see many keys.
+class Pairing {
+ public:
+  Pairing(const AttentionForward& arguments, int32_t tile_tokens)
+      : arguments_(arguments), least_span_(std::max(kLeastSpan, kLeastTiles * tile_tokens)) {}
+
+  // This ignores the lengths. Where it holds, single blocks take a pair's steps too, so that a
+  // sequence's results do not depend on the rest of its pack.
+  bool possible() const {
+    return !arguments_.key_range.present() &&
+           arguments_.mask.left + arguments_.mask.right >= least_span_;
+  }
+  bool pays() const { return is_long(arguments_.queries) && is_long(arguments_.keys); }
+
+ private:
+  static constexpr int32_t kLeastSpan = 2048;
+  static constexpr int32_t kLeastTiles = 64;
+
+  bool is_long(const Table<Piece>& pieces) const {
+    return pieces.rows >= least_span_ * pieces.count;
+  }
+
+  const AttentionForward& arguments_;
+  int64_t least_span_;
+};
+
 template <bool kCapped>
 void run(const AttentionForward& arguments, Context& context) {
   dispatch_head_sizes<ForwardMemory, kCapped>(arguments, [&](auto zero, auto* layout) {
@@ -327,13 +292,25 @@ void run(const AttentionForward& arguments, Context& context) {
     const Context::Scope scope(context);
     const int32_t heads = count_packed_heads(arguments);
     const int32_t tokens = Memory::kQueries / heads;
-    Tiling tiling = Tiling::of(arguments, tokens, Memory::kKeys, heads);
+    auto* kernel = attend<decltype(zero), kCapped, Memory>;
+    int32_t job_blocks = 1, aligned_rows = 0;
+    if constexpr (Memory::kPairs && !kCapped) {
+      const Pairing pairing(arguments, tokens);
+      if (pairing.possible()) aligned_rows = 2 * tokens;
+      if (pairing.possible() && pairing.pays()) {
+        kernel = attend_in_pairs<decltype(zero), Memory>;
+        job_blocks = 2;
+      }
+    }
+    Tiling tiling = Tiling::of(arguments, job_blocks * tokens, Memory::kKeys, heads);
     tiling.merges = arguments.merge;
+    tiling.aligned_rows = aligned_rows;
+    tiling.job_blocks = job_blocks;
     const Schedule schedule = make_schedule(tiling, context);
     if (context.sizing()) return;
     const ForwardWork work{map_panels(arguments.q, tokens, heads),
-                           map_panels(arguments.k, Memory::kKeys),
-                           map_panels(arguments.v, Memory::kKeys),
+                           map_panels(arguments.k, Memory::kKeys / job_blocks),
+                           map_panels(arguments.v, Memory::kKeys / job_blocks),
                            schedule,
                            arguments.o,
                            arguments.lse,
@@ -341,8 +318,7 @@ void run(const AttentionForward& arguments, Context& context) {
                            Scoring::of(arguments.scale, arguments.softcap),
                            arguments.merge,
                            arguments.sinks};
-    launch(attend<decltype(zero), kCapped, Memory>,
-           {schedule.blocks(), Memory::kThreads, sizeof(Memory)}, context, work);
+    launch(kernel, {schedule.blocks(job_blocks), Memory::kThreads, sizeof(Memory)}, context, work);
   });
 }
 

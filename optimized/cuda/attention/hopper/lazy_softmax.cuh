@@ -20,24 +20,31 @@ class LazySoftmax {
                                               const float (&scores)[kCount], float scale_log2) {
     for (int slot = 0; slot < 2; ++slot) base_[slot] = highest(scores, slot) * scale_log2;
     note_blind_rows();
-    exponentiate<T>(weights, total_, scores, scale_log2);
+    collect<T>(weights, total_, [&](int i) { return weight(scores, i, scale_log2); });
   }
 
-  // Finds a later step's weights. If a base moves, `sums` are brought to it.
-  template <class T, int kCount, int kSums>
+  // Finds a later step's weights. The last step's product uses `weights` and `sums` until
+  // finish_sum() returns, and kEarly exponentials are taken before that. If a base moves, `sums`
+  // are brought to it.
+  template <class T, int kEarly, int kCount, int kSums, class FinishSum>
   __device__ __forceinline__ void weigh(uint32_t (&weights)[kCount / 8][4],
                                         const float (&scores)[kCount], float scale_log2,
-                                        float (&sums)[kSums]) {
+                                        float (&sums)[kSums], FinishSum finish_sum) {
+    if (any_blind_) find_bases(scores, scale_log2);
+    float early[kEarly + 1];
+#pragma unroll
+    for (int i = 0; i < kEarly; ++i) {
+      early[i] = weight(scores, i, scale_log2);
+      asm volatile("" : "+f"(early[i])::"memory");
+    }
+    finish_sum();
     float added[2];
-    bool moving[2] = {base_[0] == -kInfinity, base_[1] == -kInfinity};
-    bool any_moving = any_blind_;
-#pragma unroll 1
-    for (bool again = false;; again = true) {
-      if (any_moving) move_bases(moving, scores, scale_log2, sums);
-      exponentiate<T>(weights, added, scores, scale_log2);
-      for (int slot = 0; slot < 2; ++slot) moving[slot] = added[slot] > kLargestSum<T>;
-      any_moving = __any_sync(kAllLanes, moving[0] | moving[1]);
-      if (!any_moving || again) break;
+    collect<T>(weights, added,
+               [&](int i) { return i < kEarly ? early[i] : weight(scores, i, scale_log2); });
+    const bool moving[2] = {added[0] > kLargestSum<T>, added[1] > kLargestSum<T>};
+    if (__builtin_expect(__any_sync(kAllLanes, moving[0] | moving[1]), false)) {
+      move_bases(moving, scores, scale_log2, sums);
+      collect<T>(weights, added, [&](int i) { return weight(scores, i, scale_log2); });
     }
     for (int slot = 0; slot < 2; ++slot) total_[slot] += added[slot];
   }
@@ -48,18 +55,34 @@ class LazySoftmax {
   template <class T>
   static constexpr float kLargestSum = std::is_same_v<T, fp16> ? 0x1p15F : 0x1p24F;
 
-  template <class T, int kCount>
-  __device__ __forceinline__ void exponentiate(uint32_t (&weights)[kCount / 8][4],
-                                               float (&added)[2], const float (&scores)[kCount],
-                                               float scale_log2) const {
+  template <int kCount>
+  __device__ __forceinline__ float weight(const float (&scores)[kCount], int i,
+                                          float scale_log2) const {
+    return fast_exp2(fmaf(scores[i], scale_log2, -finite(base_[slot_of(i)])));
+  }
+
+  // Rounds and adds up each weight_of(i).
+  template <class T, int kFragments, class WeightOf>
+  __device__ __forceinline__ static void collect(uint32_t (&weights)[kFragments][4],
+                                                 float (&added)[2], WeightOf weight_of) {
 #pragma unroll
-    for (int i = 0; i < kCount; i += 2) {
-      const float base = finite(base_[slot_of(i)]);
-      const float first = fast_exp2(fmaf(scores[i], scale_log2, -base));
-      const float second = fast_exp2(fmaf(scores[i + 1], scale_log2, -base));
+    for (int i = 0; i < kFragments * 8; i += 2) {
+      const float first = weight_of(i);
+      const float second = weight_of(i + 1);
       weights[i / 8][i / 2 % 4] = pack<T>(first, second);
       added[slot_of(i)] = i < 4 ? first + second : added[slot_of(i)] + (first + second);
     }
+  }
+
+  // For the rows that have none. Their sums are zero, and so need no scaling.
+  template <int kCount>
+  __device__ __forceinline__ void find_bases(const float (&scores)[kCount], float scale_log2) {
+#pragma unroll
+    for (int slot = 0; slot < 2; ++slot) {
+      const float top = highest(scores, slot) * scale_log2;
+      if (base_[slot] == -kInfinity) base_[slot] = fmaxf(base_[slot], top);
+    }
+    note_blind_rows();
   }
 
   // A row moves to its highest score if any of its four lanes asks.
@@ -78,7 +101,6 @@ class LazySoftmax {
     }
 #pragma unroll
     for (int i = 0; i < kSums; ++i) sums[i] *= shrink[slot_of(i)];
-    note_blind_rows();
   }
 
   template <int kCount>

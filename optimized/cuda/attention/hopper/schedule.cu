@@ -6,6 +6,8 @@ namespace {
 // A section with this many jobs in each sequence ends on short ones, which even out the blocks.
 constexpr int32_t kEnoughKeyJobs = 256;
 constexpr int32_t kEnoughQueryJobs = 512;
+// Only the last section needs that, and the keys of a smaller one fit L2 better.
+constexpr int32_t kEarlyQueryJobs = 128;
 
 // A job that keeps keys serves several heads if it stays this short, and leaves enough jobs.
 constexpr int32_t kMostJobSteps = 512;
@@ -40,12 +42,18 @@ __device__ JobOrder choose_order(const Tiling& tiling, int32_t tiles) {
     }
   }
   const float own_tiles = (tiling.keeps_keys ? keys : queries) / tiling.own_rows;
-  const int32_t enough = tiling.keeps_keys ? kEnoughKeyJobs : kEnoughQueryJobs;
+  const auto section_with = [&](int32_t enough, int32_t jobs) {
+    const float least = enough / (ceilf(own_tiles) * tiling.job_blocks);
+    int32_t size = 1;
+    while (size < jobs && (size < least || jobs % size != 0)) ++size;
+    return size;
+  };
   const int32_t jobs = tiling.query_heads / order.job_heads;
-  while (order.section_jobs < jobs &&
-         (order.section_jobs * ceilf(own_tiles) < enough || jobs % order.section_jobs != 0)) {
-    ++order.section_jobs;
-  }
+  const int32_t last_jobs =
+      section_with(tiling.keeps_keys ? kEnoughKeyJobs : kEnoughQueryJobs, jobs);
+  order.last_section = jobs - last_jobs;
+  order.section_jobs =
+      tiling.keeps_keys ? last_jobs : section_with(kEarlyQueryJobs, order.last_section);
   return order;
 }
 
@@ -60,6 +68,15 @@ struct PiecePair {
   __device__ RowRange seen_by(int32_t row) const {
     if (!tiling.keeps_keys) return keys_seen(tiling.mask, tiling.key_range, own, row, other);
     return watchers() ? watchers()[row].possible : tiling.mask.queries_of(own, row, other);
+  }
+
+  // Moves the `end` of a tile's keys up to where its neighbours' steps end too. The tile ends
+  // `from_end` rows before the piece. Counting from key 0, where there is room, adds no step.
+  __device__ int32_t align(int32_t end, int32_t from_end) const {
+    const int32_t last_row = own.rows - from_end / tiling.aligned_rows * tiling.aligned_rows - 1;
+    const int32_t steps = ceil_div(seen_by(last_row).end, tiling.step_rows);
+    const int32_t top = min(int64_t{steps} * tiling.step_rows, int64_t{other.rows});
+    return end + (top - end) % tiling.step_rows;
   }
 
   // The tiles of queries that a tile of keys reaches, counted from the end. Neither bound rises
@@ -122,6 +139,7 @@ __global__ void describe_tiles(const __grid_constant__ Tiling tiling, const Sche
       job.first_until = pair.query_tiles(first_row).begin - reached.begin;
       job.last_from = pair.query_tiles(end_row + tiling.own_rows).end - reached.begin;
     } else {
+      if (tiling.aligned_rows > 0 && end > extent.some.begin) end = pair.align(end, place.row);
       job.steps = ceil_div(end - extent.some.begin, tiling.step_rows);
       // One step of absent keys gives such a tile its zeros.
       if (job.steps == 0) job.steps = tiling.merges ? Job::kNone : 1;

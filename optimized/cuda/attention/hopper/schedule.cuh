@@ -48,9 +48,10 @@ struct TakenJob {
 };
 
 // It follows the sequences' lengths, and so is chosen on the device.
-struct alignas(8) JobOrder {
+struct alignas(16) JobOrder {
   int32_t job_heads;
   int32_t section_jobs;  // Of one tile. They run side by side, and what they stream stays in L2.
+  int32_t last_section;  // The job from which on all the rest are one section.
   bool orders_queries;   // Whether the sums of dq have a fixed order.
 };
 
@@ -66,24 +67,34 @@ struct Schedule {
   // For each tile of keys whose `ranges` hold too much, what its piece's queries see; else null.
   const RowRange** exact_ranges;
 
-  int64_t blocks() const {
-    return std::min<int64_t>(int64_t{tiles} * heads, multiprocessor_count());
+  int64_t blocks(int job_blocks = 1) const {
+    return std::min<int64_t>(int64_t{tiles} * heads, ceil_div(multiprocessor_count(), job_blocks)) *
+           job_blocks;
   }
 
   // Under a causal mask, late queries and early keys see most, so they come first.
-  __device__ __forceinline__ TakenJob take() const {
+  template <class IndexSource>
+  __device__ __forceinline__ TakenJob take(IndexSource index_source) const {
     const JobOrder by = *order;
     for (;;) {
-      const uint32_t index = atomicAdd(taken, 1);
-      const uint32_t place = index / by.section_jobs;
+      const uint32_t index = index_source();
+      const bool last = index >= by.last_section * tiles;
+      const uint32_t first = last ? by.last_section : 0;
+      const uint32_t section_jobs = last ? heads / by.job_heads - first : by.section_jobs;
+      const uint32_t rest = index - first * tiles;
+      const uint32_t place = rest / section_jobs;
       const int32_t head =
-          (place / tiles * by.section_jobs + index % by.section_jobs) * by.job_heads;
+          (first + place / tiles * section_jobs + rest % section_jobs) * by.job_heads;
       const Job* job = jobs + (keeps_keys ? tiles - 1 - place % tiles : place % tiles);
       const int32_t steps = head < heads ? job->steps : Job::kNone;
       if (steps == Job::kNone && head < heads) continue;
       const int32_t key_head = head / group_size;
       return {job, steps, by.job_heads, keeps_keys ? key_head : head, keeps_keys ? head : key_head};
     }
+  }
+  __device__ __forceinline__ uint32_t next_index() const { return atomicAdd(taken, 1); }
+  __device__ __forceinline__ TakenJob take() const {
+    return take([&] { return next_index(); });
   }
 };
 
@@ -98,6 +109,9 @@ struct Tiling {
   KeyRanges inverse;
   float ordered_span;  // The sums of dq have a fixed order if keys see at most this many queries.
   bool merges;         // A tile of queries that sees no key then has nothing to store.
+  // Unless this is 0, the tiles within this many queries cut the keys into the same steps.
+  int32_t aligned_rows = 0;
+  int32_t job_blocks = 1;  // The blocks that split a tile's rows.
 
   template <class Arguments>
   static Tiling of(const Arguments& arguments, int own_rows, int step_rows, int packed_heads = 1) {

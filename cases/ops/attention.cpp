@@ -173,7 +173,15 @@ std::vector<std::string> named_cases(Tier tier) {
   // Long rows may be summed in another way than short ones.
   append(cases, crossed({"lens=2101 hq=1 causal=1 grad=1"}, {"d=64", "d=200 dv=16"}));
   cases.emplace_back("lens=199,131,70,9,40 hq=8 hkv=2 d=72 with=key_range,sinks grad=1");
+  // Several blocks may share the keys of a long sequence with grouped heads.
+  append(cases, crossed({"lens=2101 hq=4 hkv=1 causal=1"},
+                        {"d=128", "d=192 dv=128 dtype=fp16", "d=256 data=counting"}));
   if (tier == Tier::standard) return cases;
+  append(cases,
+         crossed({"lens=4201,33 causal=1 with=sinks", "lens=2101 data=sharp",
+                  "lens=4401 causal=1 window_left=2100 data=edges", "lens=8401 cp=2 causal=1",
+                  "lens=2301 lens_k=2061 causal=1", "format=bshd lens=2101x2 causal=1"},
+                 {"hq=4 hkv=1 d=128 dtype=fp16", "hq=4 hkv=1 d=192 dv=128"}));
   append(cases,
          crossed({"lens=2101 hq=2 hkv=1 d=56", "lens=4301 hq=1 d=88", "lens=4301 hq=1 d=128",
                   "lens=4301 hq=1 d=192 dv=128", "lens=2101 hq=2 hkv=1 d=256"},

@@ -58,7 +58,7 @@ Traits traits_of(const Case& c) {
 TEST(Matrix, TiersHaveTheirSizesAndHoldNoCaseTwice) {
   const std::map<std::string, std::vector<std::size_t>> sizes = {
       {"partition", {34, 608, 4552}},    {"roll", {63, 1182, 9594}},
-      {"attention", {101, 2513, 16605}}, {"qsa_compress", {29, 524, 3472}},
+      {"attention", {101, 2516, 16620}}, {"qsa_compress", {29, 524, 3472}},
       {"qsa_select", {43, 866, 6373}},   {"qsa_attention", {49, 1568, 7541}},
       {"qsa", {26, 431, 2881}},          {"gdn", {67, 1759, 11006}},
       {"conv1d", {53, 1104, 8399}},      {"rope", {30, 660, 3486}},
